@@ -1,0 +1,3 @@
+from teamdetr.cli import main
+
+main()

@@ -1,0 +1,25 @@
+"""The errors that the package raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+
+__all__ = ["InputError", "TeamDetrError"]
+
+
+class TeamDetrError(Exception):
+    """A failure with a message meant for the user. The command prints it and exits with ``exit_status``."""
+
+    exit_status = 1
+
+
+class InputError(TeamDetrError, ValueError):
+    """A file, name or setting that cannot be used. The message says where, what was found and what to do."""
+
+    exit_status = 2
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of the ``known`` names, or lists them if none is near."""
+    choices = list(known)
+    nearest = difflib.get_close_matches(name, choices, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."

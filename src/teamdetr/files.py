@@ -1,0 +1,68 @@
+"""Reading text as editors save it, and writing so that a crash never leaves half a file."""
+
+import codecs
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from teamdetr.errors import InputError, TeamDetrError
+
+
+def decode_text(data: bytes) -> str:
+    """UTF-8, or UTF-16 if a byte-order mark says so. Raises ``UnicodeDecodeError``."""
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_utf16 else "utf-8-sig")
+
+
+def read_text(path: Path, max_bytes: int | None = None) -> str:
+    """The text of a file; an ``InputError`` that names it if it is unreadable or too large."""
+    try:
+        if max_bytes is not None and (size := path.stat().st_size) > max_bytes:
+            raise InputError(f"{path}: the file has {size:,} bytes; the limit is {max_bytes:,}.")
+        return decode_text(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+
+
+def read_json(path: Path, max_bytes: int | None = None) -> Any:
+    try:
+        return json.loads(read_text(path, max_bytes))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: is not valid JSON ({error.msg}).") from error
+    except RecursionError as error:
+        raise InputError(f"{path}: the JSON is nested too deeply.") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path beside ``path`` to write to. It replaces ``path`` once the block ends without error."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise TeamDetrError(f"{path}: cannot be written ({error.strerror or error}).") from error
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(data)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode("utf-8", errors="backslashreplace"))
+
+
+def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
+    write_text(path, json.dumps(value, indent=indent, ensure_ascii=False) + "\n")
