@@ -1,0 +1,33 @@
+"""Additive attention (Bahdanau et al., 2015). B: batch, Q: contexts, S: inputs."""
+
+import torch
+from torch import Tensor, nn
+
+from teamdetr.attention.dot_product import masked_softmax
+
+
+class AdditiveAttention(nn.Module):
+    """m_i = tanh(W_c c + W_y y_i), s = softmax_i(w · m_i), z = Σ s_i y_i."""
+
+    def __init__(self, context_width: int, input_width: int, hidden: int) -> None:
+        super().__init__()
+        self.context = nn.Linear(context_width, hidden, bias=False)  # W_c
+        self.input = nn.Linear(input_width, hidden, bias=False)  # W_y
+        self.score = nn.Linear(hidden, 1, bias=False)  # w
+
+    def forward(
+        self, context: Tensor, inputs: Tensor, padding: Tensor | None = None, keys: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Returns z and s: (B, input width) and (B, S), or (B, Q, ...) for Q contexts to a row.
+
+        context is (B, width) or (B, Q, width); inputs is (B, S, input width); padding is (B, S), True
+        where excluded. keys is ``self.input(inputs)``, for a caller that attends to them many times.
+        """
+        if context.ndim == 2:
+            mixed, weights = self.forward(context[:, None], inputs, padding, keys)
+            return mixed[:, 0], weights[:, 0]
+        keys = self.input(inputs) if keys is None else keys
+        hidden = torch.tanh_(self.context(context)[:, :, None] + keys[:, None])  # (B, Q, S, hidden)
+        scores = self.score(hidden).squeeze(-1)
+        weights = masked_softmax(scores, None if padding is None else padding[:, None])
+        return weights @ inputs, weights

@@ -1,0 +1,81 @@
+"""The Transformer's feed-forward and encoder layers. B: batch, S: tokens, D: width, H: heads."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from torch import Tensor, nn
+
+from teamdetr.attention.dot_product import MultiHeadAttention
+
+Activation = Literal["relu", "prelu", "gelu"]
+
+_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"relu": nn.ReLU, "prelu": nn.PReLU, "gelu": nn.GELU}
+
+
+class FeedForward(nn.Module):
+    """linear2(dropout(activation(linear1(x)))), at each position alone."""
+
+    def __init__(
+        self, width: int, hidden: int, activation: Activation = "relu", dropout: float = 0.0
+    ) -> None:
+        super().__init__()
+        if activation not in _ACTIVATIONS:
+            raise ValueError(f"activation must be one of {', '.join(_ACTIVATIONS)}; got '{activation}'.")
+        self.linear1 = nn.Linear(width, hidden)
+        self.activation = _ACTIVATIONS[activation]()
+        self.dropout = nn.Dropout(dropout)
+        self.linear2 = nn.Linear(hidden, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.linear2(self.dropout(self.activation(self.linear1(x))))
+
+
+class EncoderLayer(nn.Module):
+    """Self-attention, then feed-forward. Each is x ← norm(x + f(x)), or x ← x + f(norm(x)) if pre-norm.
+
+    ``dropout`` acts on each f before the sum. ``inner_dropout`` acts on the attention weights and after
+    the activation; it equals ``dropout`` unless given.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        hidden: int,
+        activation: Activation = "relu",
+        dropout: float = 0.0,
+        *,
+        inner_dropout: float | None = None,
+        pre_norm: bool = False,
+    ) -> None:
+        super().__init__()
+        inner_dropout = dropout if inner_dropout is None else inner_dropout
+        self.pre_norm = pre_norm
+        self.attention = MultiHeadAttention(width, heads, inner_dropout)
+        self.norm1 = nn.LayerNorm(width)
+        self.feed_forward = FeedForward(width, hidden, activation, inner_dropout)
+        self.norm2 = nn.LayerNorm(width)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(
+        self,
+        x: Tensor,
+        position: Tensor | None = None,
+        padding: Tensor | None = None,
+        mask: Tensor | None = None,
+        *,
+        need_weights: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Returns the new tokens (B, S, D) and, if asked for, the weights (B, H, S, S).
+
+        position is added to the queries and keys, not to the values. padding is (B, S) and mask is
+        (S, S) or (B, S, S), True where excluded.
+        """
+        values = self.norm1(x) if self.pre_norm else x
+        placed = values if position is None else values + position
+        mixed, weights = self.attention(placed, placed, values, padding, mask, need_weights=need_weights)
+        x = x + self.dropout(mixed)
+        if self.pre_norm:
+            return x + self.dropout(self.feed_forward(self.norm2(x))), weights
+        x = self.norm1(x)
+        return self.norm2(x + self.dropout(self.feed_forward(x))), weights
