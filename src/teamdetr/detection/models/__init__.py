@@ -1,0 +1,3 @@
+"""The detectors. ``presets`` builds each by name."""
+
+__all__: list[str] = []
