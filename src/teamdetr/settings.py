@@ -155,7 +155,8 @@ def _checked(kind: type, values: Any, source: str = "", prefix: str = "") -> Ove
         if not isinstance(given, Mapping):
             what = f"'{path[:-1]}' is a section and" if path else "the file"
             raise InputError(
-                f"{source}{what} must hold 'key: value' pairs ({', '.join(hints)}); got {reprlib.repr(given)}."
+                f"{source}{what} must hold 'key: value' pairs; got {reprlib.repr(given)}. "
+                f"Its keys are {', '.join(hints)}."
             )
         checked: Overrides = {}
         for name, value in _undotted(given).items():
@@ -234,7 +235,9 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
 def _describe(hint: Any) -> str:
     origin, arguments = get_origin(hint) or hint, get_args(hint)
     if len(options := _options(hint)) > 1:
-        return " or ".join(_describe(option) for option in options if not (option is int and float in options))
+        return " or ".join(
+            _describe(option) for option in options if not (option is int and float in options)
+        )
     if origin is Literal:
         return " or ".join(repr(choice) for choice in arguments)
     if origin in (tuple, list, Sequence):

@@ -1,1 +1,3 @@
 """The one training loop, with its schedules, weight averaging, run folders and processes."""
+
+__all__: list[str] = []

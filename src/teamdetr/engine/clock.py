@@ -1,4 +1,4 @@
-"""The clock that ``--minutes`` is measured by. It stands still during downloads and while the machine sleeps."""
+"""The clock behind ``--minutes``. It stands still during downloads and while the machine sleeps."""
 
 import threading
 import time

@@ -44,8 +44,12 @@ class Validation:
 class Task(ABC, Generic[Batch]):
     """A model, its data and its loss. The engine moves ``model`` to the device before anything else."""
 
-    model: nn.Module
+    model: nn.Module  # its average is a deep copy
     samples_per_epoch: int
+
+    # For runs bounded by the clock.
+    validation_cost: float = 0.0  # a validation takes about as long as training on this many samples
+    reserve_seconds: float = 0.0  # for work after the run, and for what the last validation does extra
 
     def parameter_groups(self) -> list[ParameterGroup]:
         """By default everything trains at one rate, and only matrices decay."""
@@ -68,11 +72,16 @@ class Task(ABC, Generic[Batch]):
 
         ``model`` is ``self.model`` in training mode, perhaps wrapped for many processes: call it once.
         The engine seeds torch's global generator from the draw first, for dropout and noise.
+        Non-finite outputs must not raise: the engine skips such a step.
         """
 
     @abstractmethod
     def validate(self, model: nn.Module, progress: float) -> Validation:
-        """Score ``model`` (the averaged weights, if any), in evaluation mode. Every process calls this."""
+        """Score ``model`` (the averaged weights, if any), in evaluation mode, without gradients.
+
+        Every process calls this. ``progress`` is the share of the run at which the validation fell
+        due: exactly 8 / 12 after the eighth of twelve epochs, and 1 for the last of the schedule.
+        """
 
     @abstractmethod
     def save(self, model: nn.Module, folder: Path) -> None:

@@ -1,0 +1,75 @@
+"""RUN/checkpoint: the two latest states of a run, each in a file whose name holds its checksum."""
+
+import io
+import pickle
+import re
+import zlib
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from teamdetr.console import log
+from teamdetr.errors import InputError
+from teamdetr.files import write_bytes
+
+FORMAT_VERSION = 1
+_NAME = re.compile(r"([0-9]+)-([0-9a-f]{8})\.pt")  # serial number, CRC-32
+
+
+def _files(folder: Path) -> list[tuple[int, int, Path]]:
+    """Serial number, checksum and path of each checkpoint, the latest first."""
+    matches = ((_NAME.fullmatch(path.name), path) for path in folder.glob("*.pt"))
+    return sorted(
+        ((int(match[1]), int(match[2], 16), path) for match, path in matches if match), reverse=True
+    )
+
+
+def save_checkpoint(folder: Path, state: dict[str, Any], keep: int = 2) -> None:
+    """Older checkpoints are removed only once the new one is safely on the disk."""
+    buffer = io.BytesIO()
+    torch.save({"format_version": FORMAT_VERSION, **state}, buffer)
+    data, older = buffer.getvalue(), _files(folder)
+    serial = older[0][0] + 1 if older else 1
+    write_bytes(folder / f"{serial:06d}-{zlib.crc32(data):08x}.pt", data)
+    for path in (*(path for _, _, path in older[keep - 1 :]), *folder.glob(".*.partial")):
+        path.unlink(missing_ok=True)
+
+
+def load_checkpoint(folder: Path) -> dict[str, Any] | None:
+    """The latest state that is intact, or None if the run has saved none yet."""
+    damaged = []
+    for _, checksum, path in _files(folder):
+        try:
+            data = path.read_bytes()
+        except OSError as error:
+            raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
+        if zlib.crc32(data) != checksum:
+            damaged.append(path)
+            continue
+        state = _parse(data, path)
+        for bad in damaged:
+            log.warning(f"{bad} is damaged. Continuing from the checkpoint before it.")
+            bad.replace(bad.with_suffix(".damaged"))  # or it would count as one of the two that are kept
+        return state
+    if damaged:
+        raise InputError(
+            f"{damaged[0]}: the checkpoint is damaged, and there is no intact one before it. Restore it from "
+            f"a copy, or remove {folder} to train again from the start. The saved model is not affected."
+        )
+    return None
+
+
+def _parse(data: bytes, path: Path) -> dict[str, Any]:
+    try:
+        state = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError) as error:
+        raise InputError(
+            f"{path}: is not a teamdetr checkpoint; those hold only tensors and values."
+        ) from error
+    version = state.get("format_version") if isinstance(state, dict) else None
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{path}: has format version {version}; this teamdetr reads {FORMAT_VERSION}. Upgrade teamdetr."
+        )
+    return state

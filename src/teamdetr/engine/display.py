@@ -1,0 +1,87 @@
+"""Showing a run: a bar on a terminal, a line now and then in a log, and TensorBoard if asked for."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from teamdetr.console import log, stderr_console
+from teamdetr.engine.schedule import Schedule
+from teamdetr.extras import require
+from teamdetr.settings import flatten
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes}:{seconds:02d}" if minutes < 60 else f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"
+
+
+class Display:
+    def __init__(self, schedule: Schedule, tensorboard: Path | None) -> None:
+        self._schedule = schedule
+        self._shown_at = schedule.at.seconds
+        self._bar = Progress(
+            BarColumn(),
+            TaskProgressColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=stderr_console(),
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            disable=not (stderr_console().is_interactive and log.isEnabledFor(logging.INFO)),
+        )
+        self._row = self._bar.add_task("starting", total=1, completed=schedule.at.progress)
+        self._writer = None
+        if tensorboard is not None:
+            writer = require("torch.utils.tensorboard", "tensorboard").SummaryWriter
+            self._writer = writer(str(tensorboard), purge_step=schedule.at.step + 1)
+
+    @contextmanager
+    def showing(self) -> Iterator[None]:
+        try:
+            if not self._bar.disable:
+                self._bar.start()
+            yield
+        finally:
+            if not self._bar.disable:
+                self._bar.stop()
+            if self._writer:
+                self._writer.close()
+
+    def step(self, loss: float) -> None:
+        at = self._schedule.at
+        if self._writer and at.step % 10 == 0:
+            self._record({"train": {"loss": loss, "lr": self._schedule.lr}})
+        if at.seconds - self._shown_at < (max(20, at.seconds / 30) if self._bar.disable else 0.25):
+            return
+        self._shown_at = at.seconds
+        if self._bar.disable:
+            log.info(self._status(f"loss {loss:.3f}", percent=True))
+        else:
+            self._bar.update(self._row, completed=at.progress, description=self._status(f"loss {loss:.3f}"))
+            self._bar.refresh()
+
+    def validating(self) -> None:
+        self._bar.update(self._row, description=self._status("validating"), refresh=True)
+
+    def validated(self, line: dict[str, Any], summary: str, is_best: bool) -> None:
+        loss = "" if line["loss"] is None else f"loss {line['loss']:.3f}  "
+        log.info(self._status(f"{loss}{summary}{'  (best)' if is_best else ''}", percent=True))
+        self._shown_at = self._schedule.at.seconds
+        if self._writer:
+            self._record({"validation": line})
+            self._writer.flush()
+
+    def _status(self, news: str, percent: bool = False) -> str:
+        schedule = self._schedule
+        start = f"{schedule.at.progress:4.0%}  " if percent else ""
+        left = f"  {duration(schedule.seconds_left())} left" if schedule.at.progress < 1 else ""
+        return f"{start}epoch {schedule.epoch:.1f}  step {schedule.at.step}  {news}{left}"
+
+    def _record(self, values: dict[str, Any]) -> None:
+        for name, value in flatten(values).items():
+            if self._writer and isinstance(value, int | float):
+                self._writer.add_scalar(name.replace(".", "/", 1), value, self._schedule.at.step)

@@ -1,0 +1,153 @@
+"""A run's folder. One process holds it at a time, and a kill at any moment leaves it usable."""
+
+import itertools
+import json
+import math
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from teamdetr.errors import InputError, TeamDetrError
+from teamdetr.files import read_text, write_text
+from teamdetr.yaml_files import format_yaml
+
+_RESULTS = ("config.yaml", "model", "checkpoint", "metrics.jsonl", "arrays")
+
+
+def read_history(run: Path) -> list[dict[str, Any]]:
+    """The lines of a run's metrics.jsonl; none if it has not validated yet."""
+    path = RunFolder(run).metrics
+    try:
+        return (
+            [json.loads(line) for line in read_text(path).split("\n") if line.strip()]
+            if path.exists()
+            else []
+        )
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}: a line is not valid JSON ({error.msg}).") from error
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.request = path / ".request.yaml"  # what the user asked for, until config.yaml can be written
+        self.model = path / "model"
+        self.checkpoint = path / "checkpoint"
+        self.metrics = path / "metrics.jsonl"
+        self._lock = path / ".lock"
+
+    @classmethod
+    def new(cls, parent: Path = Path("runs")) -> "RunFolder":
+        """An empty folder named by the time, which no other run has."""
+        name = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
+        with _writing(parent, InputError):
+            parent.mkdir(exist_ok=True)
+            for number in itertools.count(1):
+                path = parent / (name if number == 1 else f"{name}_{number}")
+                with suppress(FileExistsError):
+                    path.mkdir()
+                    break
+        return cls(path)
+
+    def settings_file(self) -> Path:
+        """What a run that is resumed takes its settings from."""
+        for path in (self.config, self.request):
+            if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+                return path
+        what = "holds no config.yaml" if os.path.exists(self.path) else "does not exist"  # noqa: PTH110
+        raise InputError(f"{self.path}: {what}, so there is no run to resume. Name the folder of a run.")
+
+    def holds_run(self) -> bool:
+        return any((self.path / name).exists() for name in _RESULTS)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system releases the lock when its process ends, however that happens."""
+        lock = FileLock(self._lock, blocking=False)
+        with _writing(self.path, InputError):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except Timeout as error:
+                raise InputError(
+                    f"{self.path}: another run is writing to this folder. Wait, or choose another --out."
+                ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def write_request(self, overrides: dict[str, Any]) -> None:
+        if self.request.exists():  # left by a run that was killed before it began
+            (self.path / "split.json").unlink(missing_ok=True)
+        write_text(self.request, format_yaml(overrides))
+
+    def write_config(self, settings: dict[str, Any], comment: str) -> None:
+        write_text(self.config, f"# {comment}\n{format_yaml(settings)}")
+        self.request.unlink(missing_ok=True)
+
+    def discard(self, existing: set[Path]) -> None:
+        """Undo a new run that has saved nothing. What is in ``existing`` was there before it."""
+        with suppress(OSError):
+            for path in {self.config, self.request, self.path / "split.json", self._lock} - existing:
+                path.unlink(missing_ok=True)
+            for folder in itertools.takewhile(lambda f: f not in existing, (self.path, *self.path.parents)):
+                folder.rmdir()
+
+    def stage_model(self, step: int, write: Callable[[Path], None]) -> None:
+        """Write a model beside its place. ``publish`` moves it in, once a checkpoint vouches for it."""
+        staged = self._staged(step)
+        with _writing(self.model, TeamDetrError):
+            staged.mkdir()
+            try:
+                write(staged)
+            except BaseException:
+                shutil.rmtree(staged, ignore_errors=True)
+                raise
+
+    def publish(self, history: list[dict[str, Any]], best_step: int | None) -> None:
+        """Make the model, the metrics and the arrays agree with the latest checkpoint."""
+        with _writing(self.path, TeamDetrError):
+            if best_step is not None and (staged := self._staged(best_step)).exists():
+                # File by file: between two renames of whole folders there would be no model at all.
+                if not self.model.exists():
+                    staged.rename(self.model)
+                for path in staged.glob("*"):
+                    path.replace(self.model / path.name)
+            for leftover in self.path.glob(".model-*"):
+                shutil.rmtree(leftover)
+            listed = {self.path / line["arrays"] for line in history if "arrays" in line}
+            for unlisted in set(self.path.glob("arrays/step-*.safetensors")) - listed:
+                unlisted.unlink()
+        if history or self.metrics.exists():
+            write_text(self.metrics, "".join(json.dumps(line) + "\n" for line in history))
+
+    def _staged(self, step: int) -> Path:
+        return self.path / f".model-{step}"
+
+
+def plain_json(value: Any) -> Any:
+    """``value`` in Python's own types, with null for numbers that JSON does not have."""
+    if isinstance(value, dict):
+        return {str(key): plain_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain_json(item) for item in value]
+    if hasattr(value, "tolist"):  # NumPy's and PyTorch's numbers and arrays
+        return plain_json(value.tolist())
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@contextmanager
+def _writing(path: Path, failure: type[TeamDetrError]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = "a file has that name" if isinstance(error, FileExistsError) else error.strerror or error
+        raise failure(f"{path}: cannot be written ({reason}).") from error

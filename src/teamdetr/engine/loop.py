@@ -1,0 +1,216 @@
+"""The training loop. Every process runs it; the first alone writes files."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from teamdetr.console import log
+from teamdetr.engine import processes
+from teamdetr.engine.averaging import Average, running_statistics
+from teamdetr.engine.checkpoints import save_checkpoint
+from teamdetr.engine.clock import Clock
+from teamdetr.engine.config import TrainConfig
+from teamdetr.engine.devices import seed_device
+from teamdetr.engine.display import Display, duration
+from teamdetr.engine.folder import RunFolder, plain_json
+from teamdetr.engine.health import LONGEST_STREAK, Losses, Watch
+from teamdetr.engine.interrupts import Interrupted, StopRequest
+from teamdetr.engine.loading import batches
+from teamdetr.engine.schedule import Position, Schedule
+from teamdetr.engine.stepping import Stepper, derived_seed
+from teamdetr.engine.task import Task, Validation
+from teamdetr.errors import InputError, TeamDetrError
+from teamdetr.files import write_bytes
+
+
+@dataclass(kw_only=True)
+class Record:
+    """What the validations have found."""
+
+    history: list[dict[str, Any]] = field(default_factory=list)  # the lines of metrics.jsonl
+    best_step: int | None = None
+    best_score: float = -math.inf
+    without_gain: int = 0  # validations in a row
+    is_finished: bool = False
+
+    def best(self) -> dict[str, Any]:
+        return next(line for line in self.history if line["step"] == self.best_step)
+
+
+class Loop:
+    def __init__(
+        self,
+        task: Task[Any],
+        config: TrainConfig,
+        *,
+        folder: RunFolder,
+        device: torch.device,
+        clock: Clock,
+        stop: StopRequest,
+        state: dict[str, Any] | None,
+    ) -> None:
+        """``task.model`` is on ``device`` already. ``state`` is the checkpoint to continue from, if any."""
+        self._task, self._config, self._folder, self._device = task, config, folder, device
+        self._clock, self._stop = clock, stop
+        self._signal_number = 0
+        self._stepper = Stepper(task, config, device)
+        self._average = Average(task.model, config.average) if config.average else None
+        self._models = [task.model, self._average.model] if self._average else [task.model]
+        self._record, position, losses = Record(), Position(), Losses()
+        if state:
+            self._restore(state)
+            self._record, position = Record(**state["record"]), Position(**state["position"])
+            losses = Losses(**state["losses"] | {"streak": 0})
+        self._earlier_seconds = position.seconds
+        self._schedule = Schedule(config, task.samples_per_epoch, task.validation_cost, position)
+        self._watch = Watch(self._models, losses, steps_per_reading=1 if device.type == "cpu" else 10)
+        self._lr = self._schedule.lr
+
+    def run(self) -> Record:
+        schedule, at = self._schedule, self._schedule.at
+        logs_board = self._config.tensorboard and processes.is_first()
+        self._task.model.train()
+        self._task.on_progress(at.progress)
+        schedule.record_start(self._agree())
+        display = Display(schedule, self._folder.path / "tensorboard" if logs_board else None)
+        with display.showing(), batches(self._task, schedule, self._device) as stream, torch.enable_grad():
+            while not self._record.is_finished:
+                mark = schedule.validation_due()
+                if self._signal_number:
+                    self._save()
+                    raise Interrupted(f"Stopped at step {at.step}, and saved.", self._signal_number)
+                if schedule.checkpoint_due(before_validation=mark is not None):
+                    self._save()
+                if mark is not None:
+                    self._validate(mark, display)
+                    continue
+                self._task.on_progress(at.progress)
+                self._lr = schedule.lr
+                self._watch.add(self._stepper.step(stream, self._lr))
+                schedule.record_step(self._agree())
+                if self._average:
+                    self._average.follow(at.progress)
+                self._check_health()
+                display.step(self._watch.losses.recent)
+        self._warn_if_late()
+        return self._record
+
+    def _agree(self) -> float:
+        """The first process's clock. Also passes round any request to stop, so all stop on the same step."""
+        now = self._earlier_seconds + self._clock.seconds() if processes.is_first() else 0.0
+        now, signal_number, self._schedule.reserve_seconds = processes.largest(
+            [now, self._stop.signal_number, self._task.reserve_seconds]
+        )
+        self._signal_number = int(signal_number)
+        return now
+
+    def _check_health(self) -> None:
+        self._watch.judge(self._schedule.at, self._config.warmup)
+        if self._watch.losses.streak >= LONGEST_STREAK:
+            raise TeamDetrError(
+                f"The loss or its gradient was not finite for {LONGEST_STREAK} steps in a row, up to step "
+                f"{self._schedule.at.step}. Try a lower rate (--set train.lr={self._config.lr / 3:.2g}), "
+                "or on a GPU --set train.precision=float32."
+            )
+
+    def _validate(self, mark: float, display: Display) -> None:
+        task, record, at = self._task, self._record, self._schedule.at
+        display.validating()
+        means = self._watch.take_means()
+        model = self._average.complete(at.progress) if self._average else task.model
+        processes.copy_from_first(running_statistics(model))  # so that all score the model that is saved
+        seed_device(derived_seed(self._config.seed, at.step, 1), self._device)
+        with torch.no_grad():
+            found = task.validate(model.eval(), mark)
+            score = processes.broadcast(-math.inf if math.isnan(found.score) else float(found.score))
+            record.without_gain = 0 if score > record.best_score else record.without_gain + 1
+            if is_best := score >= record.best_score:  # of equals, the one that has trained longer
+                record.best_score, record.best_step = score, at.step
+                if processes.is_first():
+                    self._folder.stage_model(at.step, partial(task.save, model))
+            # Copied now: they may be views of what after_validation overwrites.
+            arrays = {name: array.cpu().contiguous().clone() for name, array in found.arrays.items()}
+            task.after_validation(self._models)
+        task.model.train()
+        self._schedule.record_validation(self._agree())
+        record.history.append(self._line(found, means, arrays))
+        runs_out = self._config.patience is not None and record.without_gain >= self._config.patience
+        record.is_finished = mark == 1 or runs_out
+        self._save()
+        if processes.is_first():
+            self._folder.publish(record.history, record.best_step)
+        display.validated(record.history[-1], found.summary, is_best)
+        if runs_out and mark < 1:
+            log.info(f"Stopping early: no better score in {record.without_gain} validations.")
+
+    def _line(
+        self, found: Validation, means: dict[str, float], arrays: dict[str, torch.Tensor]
+    ) -> dict[str, Any]:
+        """This validation's line of metrics.jsonl. Its arrays are written here."""
+        at = self._schedule.at
+        line = {
+            "step": at.step,
+            "epoch": round(self._schedule.epoch, 4),
+            "seconds": round(at.seconds, 2),
+            "lr": self._lr,
+            "loss": means.pop("loss", None),
+            "gradient_norm": means.pop("gradient_norm", None),
+            "losses": means,
+            "skipped_steps": self._watch.losses.skipped,
+            "score": found.score,
+            **found.metrics,
+        }
+        if arrays:
+            line["arrays"] = name = f"arrays/step-{at.step:08d}.safetensors"
+            if processes.is_first():
+                write_bytes(self._folder.path / name, safetensors.torch.save(arrays))
+        return plain_json(line)
+
+    def _save(self) -> None:
+        self._watch.read()
+        if processes.is_first():
+            is_finished = self._record.is_finished
+            state = {
+                "samples_per_epoch": self._task.samples_per_epoch,
+                "position": asdict(self._schedule.at),
+                "record": asdict(self._record),
+                "losses": asdict(self._watch.losses),
+                "model": self._task.model.state_dict(),
+                "average": self._average.model.state_dict() if self._average else None,
+                "averaged_at": self._average.progress if self._average else None,
+                "optimizer": None if is_finished else self._stepper.state_dict(),
+                "task": self._task.state_dict(),
+            }
+            save_checkpoint(self._folder.checkpoint, state, keep=1 if is_finished else 2)
+        self._schedule.record_checkpoint(self._agree())
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        if state["samples_per_epoch"] != self._task.samples_per_epoch:
+            raise InputError(
+                f"{self._folder.path}: the run began with {state['samples_per_epoch']:,} training samples; "
+                f"the data now has {self._task.samples_per_epoch:,}. Restore the data, or start a new run."
+            )
+        try:
+            self._task.model.load_state_dict(state["model"])
+        except RuntimeError as error:
+            raise InputError(
+                f"{self._folder.config}: no longer describes the model in the checkpoint. Undo the change "
+                f"to it or to the data, or start a new run. ({str(error).splitlines()[-1].strip()[:200]})"
+            ) from error
+        if self._average:
+            self._average.model.load_state_dict(state["average"] or state["model"])
+            self._average.progress = state["averaged_at"] or 0.0
+        self._stepper.load_state_dict(state["optimizer"])
+        self._task.load_state_dict(state["task"])
+
+    def _warn_if_late(self) -> None:
+        minutes, at = self._config.minutes, self._schedule.at
+        if minutes and at.seconds > minutes * 60 * 1.1:
+            log.warning(
+                f"The run took {duration(at.seconds)}, not {duration(minutes * 60)}: starting, a step and one "
+                f"validation ({duration(at.validation_seconds or 0)}) need more time than that."
+            )
