@@ -73,7 +73,7 @@ class Backbone(nn.Module):
             if found is None or found.shape != own.shape:
                 raise InputError(
                     f"{path}: these are not weights of a {self.config.name}: '{key}' is missing or has "
-                    "another shape. Check backbone.name and backbone.weights."
+                    "another shape. Check architecture.backbone.name and architecture.backbone.weights."
                 )
             state[key] = found
         self.body.load_state_dict(state)
@@ -116,6 +116,6 @@ def _weights_file(config: BackboneConfig) -> Path:
         return fetch(f"timm/{config.name}.{config.weights}", "model.safetensors")
     except DownloadError as error:
         raise DownloadError(
-            f"{error} Set backbone.weights to another of timm's tags for {config.name} (such as a1_in1k), "
-            f"to a weights file, or to '{RANDOM}'."
+            f"{error} Set architecture.backbone.weights to another of timm's tags for {config.name} "
+            f"(such as a1_in1k), to a weights file, or to '{RANDOM}'."
         ) from error

@@ -20,6 +20,7 @@ class DetectionModel(nn.Module, ABC):
 
     backbone: Any  # a module with ``load_pretrained()``
     softmax = False  # whether the logits end with a "no object" slot, and compete, as in DETR
+    typical_size = (800, 1066)  # the height and width at which its cost is quoted
 
     def __init__(self, config: Any) -> None:
         super().__init__()
@@ -72,3 +73,7 @@ class DetectionModel(nn.Module, ABC):
     def anchor_key(self) -> str | None:
         """The state-dict key behind ``get_anchors`` and ``set_anchors``."""
         return None
+
+    def inherit(self, source: "DetectionModel") -> tuple[str, ...]:
+        """Get ready for ``source``'s weights. Returns the key prefixes that mean the same in both models."""
+        return ("",) if type(source) is type(self) else ("backbone.",)

@@ -1,6 +1,6 @@
 """The settings of the paper's detectors. The defaults are DAB-DETR-R50's; ``presets`` has the others."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from teamdetr.detection.matching import TermWeights
@@ -20,7 +20,7 @@ class DetrConfig:
     num_queries: int = 300
     detections: int = 300  # kept per image
 
-    backbone: BackboneConfig = BackboneConfig()
+    backbone: BackboneConfig = field(default_factory=BackboneConfig)
     width: int = 256
     heads: int = 8
     encoder_layers: int = 6
@@ -33,11 +33,11 @@ class DetrConfig:
     anchor_storage: Literal["logit", "box"] = "logit"  # what the optimiser trains; a box is unbounded
     patterns: int = 3  # Anchor DETR: queries per point
     points: int = 4  # DINO: sampling points per head and level
-    denoising: DenoisingConfig = DenoisingConfig()  # DN-DETR and DINO
-    team: TeamConfig = TeamConfig().off()
+    denoising: DenoisingConfig = field(default_factory=DenoisingConfig)  # DN-DETR and DINO
+    team: TeamConfig = field(default_factory=TeamConfig().off)
 
-    cost_weights: TermWeights = TermWeights(label=2.0)
-    loss_weights: TermWeights = TermWeights(label=1.0)
+    cost_weights: TermWeights = field(default_factory=TermWeights)
+    loss_weights: TermWeights = field(default_factory=lambda: TermWeights(label=1.0))
     logit_eps: float = 1e-3
     giou_eps: float = 1e-6
 

@@ -1,4 +1,4 @@
-"""The paper's training objective: L = λ_cls L_cls + λ_l1 L_l1 + λ_giou L_giou + λ_pos L_pos, in every layer."""
+"""The paper's objective: L = λ_cls L_cls + λ_l1 L_l1 + λ_giou L_giou + λ_pos L_pos, in every layer."""
 
 from collections.abc import Sequence
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from teamdetr.console import log
 from teamdetr.detection.models import criterion, denoising
 from teamdetr.detection.models.backbone import Backbone
 from teamdetr.detection.models.base import DetectionModel
@@ -78,6 +79,20 @@ class Detr(DetectionModel):
 
     def anchor_key(self) -> str | None:
         return "decoder.anchors" if self.has_anchors else None
+
+    def inherit(self, source: DetectionModel) -> tuple[str, ...]:
+        if not isinstance(source, Detr) or type(source.encoder) is not type(self.encoder):
+            return ("backbone.",)
+        families = {self.config.family, source.config.family}
+        if len(families) == 1 or families == {"dab", "dn"}:
+            return ("",)
+        self.encoder.start_as_detr()
+        if self.config.temperature != source.config.temperature:
+            log.info(
+                f"The encoder was trained with positions at temperature {source.config.temperature:g}, and "
+                f"this model uses {self.config.temperature:g}. Set architecture.temperature to match."
+            )
+        return ("backbone.", "encoder.")
 
     def _decoder_keys(self, *names: str) -> list[str]:
         return [f"decoder.{name}" for name, _ in self.decoder.named_parameters() if name in names]

@@ -48,6 +48,17 @@ class DenseEncoder(nn.Module):
             x, _ = layer(x, scaled, memory.padding)
         return replace(memory, cells=x)
 
+    @torch.no_grad()
+    def start_as_detr(self) -> None:
+        """Make DAB-DETR's additions neutral, so that with DETR's weights this computes what DETR's does."""
+        if self.position_scale is not None:
+            weight, bias = self.position_scale.layers[-1].parameters()
+            weight.zero_()
+            bias.fill_(1)
+        for module in self.modules():
+            if isinstance(module, nn.PReLU):
+                module.weight.zero_()
+
 
 class DeformableEncoder(nn.Module):
     """DINO's: three maps and a coarser fourth, each cell reading a few points of every level."""

@@ -11,11 +11,15 @@ from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.config import DetrConfig
 from teamdetr.detection.models.denoising import DenoisingConfig
 from teamdetr.detection.models.detr import Detr
+from teamdetr.detection.models.nano import Nano, NanoConfig
 from teamdetr.detection.teams import TeamConfig
 from teamdetr.errors import InputError, suggest
 
 # The key is stored in model folders. Each architecture is a config class and the model built from it.
-ARCHITECTURES: dict[str, tuple[type, type[DetectionModel]]] = {"detr": (DetrConfig, Detr)}
+ARCHITECTURES: dict[str, tuple[type, type[DetectionModel]]] = {
+    "detr": (DetrConfig, Detr),
+    "nano": (NanoConfig, Nano),
+}
 
 _DAB = DetrConfig()
 _CONDITIONAL = DetrConfig(
@@ -40,6 +44,10 @@ _WITH_ANCHOR_BOXES = {
 }
 
 PRESETS: dict[str, Any] = {
+    "team-nano": NanoConfig(),
+    "team-small": NanoConfig(
+        backbone=BackboneConfig(name="resnet50", weights="a1_in1k"), width=160, heads=8, decoder_layers=3
+    ),
     "detr-r50": replace(
         _CONDITIONAL,
         family="detr",

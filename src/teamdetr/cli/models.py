@@ -1,0 +1,48 @@
+"""``teamdetr models`` and ``teamdetr import``."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    app.command("models")(models)
+    app.command("import")(import_)
+
+
+def models(as_json: Annotated[bool, typer.Option("--json", help="Print the list as JSON.")] = False) -> None:
+    """List the detectors that can be trained, with their sizes and costs."""
+    from teamdetr.detection.models.catalogue import catalogue
+
+    entries = catalogue()
+    if as_json:
+        print(json.dumps([asdict(entry) for entry in entries]))
+        return
+    row = "{:<28} {:>11} {:>7} {:>12} {:>12}"
+    print(row.format("Name", "Parameters", "GFLOPs", "at size", "Paper GFLOPs"))
+    for entry in entries:
+        size = "{} x {}".format(*entry.image_size)
+        print(row.format(entry.name, f"{entry.parameters:,}", entry.gflops, size, entry.paper_gflops or "-"))
+    print("\nParameters: with 91 class slots. GFLOPs: multiply-adds of convolutions and matrix products.")
+
+
+def import_(
+    checkpoint: Annotated[
+        str, typer.Argument(help="A published checkpoint, a folder saved by transformers, or a hub name.")
+    ],
+    out: Annotated[Path, typer.Option(help="The model folder to write.")],
+    classes: Annotated[
+        Path | None, typer.Option(help="A text file with each class slot's name on a line, '-' if unused.")
+    ] = None,
+) -> None:
+    """Convert another program's DETR model into a model folder."""
+    from teamdetr.detection.importers.saving import import_model
+
+    info = import_model(checkpoint, out, classes)
+    names = [name for name in info.classes if name is not None]
+    print(
+        f"Saved {info.name} to {out}, with {len(names)} classes: {', '.join(names[:3])}{', ...' * (len(names) > 3)}"
+    )
