@@ -1,7 +1,7 @@
 """The one dataset type that every reader returns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,9 @@ class Truth:
     labels: NDArray[np.int64]  # (M,) indices into Dataset.classes
     areas: NDArray[np.float64]  # (M,)
     is_crowd: NDArray[np.bool_]  # (M,) regions to ignore: crowds and VOC's difficult objects
+    # A COCO file's own id of each class name; the files of one dataset may number them differently.
+    category_ids: Mapping[str, int | str] = field(default_factory=dict)
+    turned_by: int = 1  # the EXIF orientation by which the file's sideways boxes were turned upright
 
 
 @dataclass(frozen=True, kw_only=True, slots=True, eq=False)
@@ -39,3 +42,5 @@ class Dataset:
     category_ids: tuple[int, ...]  # the dataset's own id of each class
     splits: Mapping[str, Sequence[Sample]]  # keys among "train", "val" and "test"
     warnings: tuple[str, ...] = ()
+    root: Path = Path()  # the folder that files are named from
+    shared_images: tuple[tuple[tuple[str, Path], ...], ...] = ()  # (split, file) groups with equal bytes

@@ -1,0 +1,3 @@
+"""Datasets: reading, checking, splitting, writing and generating them."""
+
+__all__: list[str] = []

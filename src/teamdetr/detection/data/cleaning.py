@@ -1,0 +1,160 @@
+"""The rules that hold in every format: a bad box costs that box, and a bad image costs that image."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from teamdetr.detection.data.dataset import Sample, Truth
+from teamdetr.detection.data.image_checks import ImageFacts
+from teamdetr.detection.data.images import SIDEWAYS
+from teamdetr.detection.data.listing import Box, Entry, Listing, count_of
+from teamdetr.detection.data.paths import Match
+from teamdetr.errors import InputError
+
+# Rounding and counting from 1 put many boxes this far over the border; they are clipped without remark.
+_SLACK_PIXELS = 1.0
+_THINNEST = 0.01  # pixels; a thinner box would be empty in single precision
+_INVERSE_ORIENTATION = {6: 8, 8: 6}  # the others undo themselves
+
+
+def turn_box(box: Box, orientation: int, width: float, height: float, *, back: bool = False) -> Box:
+    """A box of a sideways stored image in the upright image, or ``back``. The size is the upright one."""
+    if back:
+        orientation, width, height = _INVERSE_ORIENTATION.get(orientation, orientation), height, width
+    x = width - box.y - box.height if orientation in (6, 7) else box.y
+    y = height - box.x - box.width if orientation in (7, 8) else box.x
+    return box._replace(x=x, y=y, width=box.height, height=box.width)
+
+
+def release_borrowed_images(listing: Listing) -> None:
+    """When different paths lead to one file, it belongs to the closest. The others' images are missing."""
+    claims = defaultdict(list)
+    for entries in listing.splits.values():
+        for entry in entries:
+            if entry.image.path:
+                claims[entry.image.path].append(entry)
+    for rivals in claims.values():
+        if len(rivals) == 1 or len({entry.image.written for entry in rivals}) == 1:
+            continue
+        closest = max(entry.image.closeness for entry in rivals)
+        is_tied = len({entry.image.written for entry in rivals if entry.image.closeness == closest}) > 1
+        for entry in rivals:
+            if entry.image.closeness < closest or (is_tied and closest < math.inf):
+                entry.image = Match(entry.image.written)
+
+
+def clean_split(
+    listing: Listing, split: str, checked: Mapping[Path, ImageFacts | InputError], warnings: list[str]
+) -> list[Sample]:
+    class_index = {name: index for index, name in enumerate(listing.classes)}
+    samples = []
+    for position, entry in enumerate(listing.splits[split], 1):
+        path = entry.image.path
+        if path is None:
+            warnings.append(
+                f"{entry.source}: image {entry.image.written} {entry.image.failure}. It is left out."
+            )
+            continue
+        facts = checked[path]
+        if isinstance(facts, InputError):
+            warnings.append(f"{facts} It is left out.")
+            continue
+        turned_by = _frame_of_boxes(entry, facts, warnings)
+        if turned_by is None:
+            continue
+        width, height = facts.width, facts.height
+        written = entry.boxes
+        if listing.is_normalised:
+            written = [
+                Box(b.label, b.x * width, b.y * height, b.width * width, b.height * height) for b in written
+            ]
+        if turned_by != 1:
+            written = [turn_box(box, turned_by, width, height) for box in written]
+        sound, faults = _clean_boxes(written, width, height)
+        if faults:
+            named = entry.source if listing.is_normalised else path
+            done = "; ".join(fault.format(count_of(count, "box")) for fault, count in faults.items())
+            warnings.append(f"{named}: {done}.")
+        scored = [box for box in written if _is_numbers(box)] if listing.is_scored_as_given else sound
+        objects = [box for box in sound if not box.is_crowd]
+        corners = [(box.x, box.y, box.x + box.width, box.y + box.height) for box in objects]
+        truth = Truth(
+            boxes_xywh=np.array([box[1:5] for box in scored], np.float64).reshape(-1, 4),
+            labels=np.array([class_index[box.label] for box in scored], np.int64),
+            areas=np.array(
+                [b.area if math.isfinite(b.area) else b.width * b.height for b in scored], np.float64
+            ),
+            is_crowd=np.array([box.is_crowd for box in scored], np.bool_),
+            category_ids=entry.category_ids or listing.classes,
+            turned_by=turned_by,
+        )
+        samples.append(
+            Sample(
+                path=path,
+                image_id=position if entry.image_id is None else entry.image_id,
+                width=width,
+                height=height,
+                boxes_xyxy=np.array(corners, np.float32).reshape(-1, 4),
+                labels=np.array([class_index[box.label] for box in objects], np.int64),
+                truth=truth,
+            )
+        )
+    return samples
+
+
+def _frame_of_boxes(entry: Entry, facts: ImageFacts, warnings: list[str]) -> int | None:
+    """The orientation that turns the boxes upright, or None if they were drawn on an image of another size."""
+    width, height = entry.recorded_size
+
+    def fits(actual_width: int, actual_height: int) -> bool:
+        """A size of 0, or none, says nothing."""
+        return not (width > 0 and width != actual_width) and not (height > 0 and height != actual_height)
+
+    if fits(facts.width, facts.height):
+        return 1
+    if facts.orientation in SIDEWAYS and fits(facts.height, facts.width):
+        warnings.append(
+            f"{entry.image.path}: was labelled sideways, as it is stored. The boxes are turned upright with "
+            "the image, by its EXIF orientation."
+        )
+        return facts.orientation
+    warnings.append(
+        f"{entry.image.path}: is {facts.width} x {facts.height} pixels, but {entry.source.name} records "
+        f"{width:g} x {height:g}, so its boxes may not fit. It is left out."
+    )
+    return None
+
+
+def _is_numbers(box: Box) -> bool:
+    return math.isfinite(box.x + box.y + box.width + box.height)
+
+
+def _clean_boxes(boxes: list[Box], width: int, height: int) -> tuple[list[Box], Counter[str]]:
+    """The sound boxes, and how often each fault was met."""
+    sound = []
+    faults: Counter[str] = Counter()
+    seen = set()
+    for box in boxes:
+        label, x1, y1, box_width, box_height, _, is_crowd = box
+        x2, y2 = x1 + box_width, y1 + box_height
+        identity = (label, x1, y1, x2, y2, is_crowd)
+        if not math.isfinite(x2 + y2):
+            faults["dropped {} with values that are missing or not numbers"] += 1
+        elif min(box_width, box_height) < _THINNEST:
+            faults["dropped {} of zero or negative size"] += 1
+        elif min(x2, y2, width - x1, height - y1) < _THINNEST:
+            faults["dropped {} outside the image"] += 1
+        elif identity in seen:
+            faults["dropped {} repeated exactly"] += 1
+        else:
+            seen.add(identity)
+            if (overhang := max(-x1, -y1, x2 - width, y2 - height)) > 0:
+                x1, y1 = max(x1, 0), max(y1, 0)
+                box = box._replace(x=x1, y=y1, width=min(x2, width) - x1, height=min(y2, height) - y1)
+                if overhang > _SLACK_PIXELS:
+                    faults["clipped {} at the border"] += 1
+            sound.append(box)
+    return sound, faults

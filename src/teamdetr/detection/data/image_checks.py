@@ -1,0 +1,107 @@
+"""Decoding every image once, in parallel, and remembering the result for files that do not change."""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from teamdetr.detection.data.images import measure_image
+from teamdetr.errors import InputError, TeamDetrError
+from teamdetr.files import read_json, write_json
+
+_FORMAT_VERSION = 1
+_DATASETS_REMEMBERED = 64
+_FILES_PER_TASK = 32
+
+
+class ImageFacts(NamedTuple):
+    width: int  # upright
+    height: int
+    orientation: int  # EXIF
+    digest: str  # of the file's bytes
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("TEAMDETR_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "teamdetr"
+
+
+def check_images(paths: Sequence[Path], root: Path) -> dict[Path, ImageFacts | InputError]:
+    """The facts of each image, or what is wrong with it. ``root`` names the cache; nothing is written there."""
+    cache_file = cache_folder() / "image-checks" / f"{hashlib.sha256(bytes(root)).hexdigest()[:32]}.json"
+    remembered = _load(cache_file)
+    results: dict[Path, ImageFacts | InputError] = {}
+    stamps = {}
+    for path in paths:
+        stamp = _stamp(path)
+        match remembered.get(str(path)):
+            case [str(old), int(width), int(height), int(orientation), str(digest)] if old == stamp:
+                results[path] = ImageFacts(width, height, orientation, digest)
+            case _:
+                stamps[path] = stamp
+    if stamps:
+        try:
+            _check_in_parallel(list(stamps), results)
+        finally:  # what was done before Ctrl-C need not be done again
+            for path, stamp in stamps.items():
+                if isinstance(facts := results.get(path), ImageFacts):
+                    remembered[str(path)] = [stamp, *facts]
+            _save(cache_file, remembered)
+    return results
+
+
+def _stamp(path: Path) -> str:
+    try:
+        status = path.stat()
+    except OSError:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _check_in_parallel(paths: list[Path], results: dict[Path, ImageFacts | InputError]) -> None:
+    """Threads suffice, because Pillow and hashlib release the interpreter lock."""
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    threads = int(wanted) if wanted.isdecimal() and int(wanted) else min(os.cpu_count() or 1, 16)
+    tasks = [paths[start : start + _FILES_PER_TASK] for start in range(0, len(paths), _FILES_PER_TASK)]
+    with warnings.catch_warnings(), ThreadPoolExecutor(threads) as pool:
+        warnings.simplefilter("ignore")  # Pillow's remarks on large images and odd metadata
+        for checked in pool.map(lambda task: {path: _check(path) for path in task}, tasks):
+            results.update(checked)
+
+
+def _check(path: Path) -> ImageFacts | InputError:
+    digest = hashlib.sha256()
+    try:
+        if not path.is_file():
+            return InputError(f"{path}: is not a file.")
+        width, height, orientation = measure_image(path)
+        with path.open("rb") as file:
+            while block := file.read(2**20):
+                digest.update(block)
+    except InputError as error:
+        return InputError(str(error))  # a new one, since the traceback holds on to the decoded pixels
+    except OSError as error:
+        return InputError(f"{path}: cannot be read ({error.strerror}).")
+    return ImageFacts(width, height, orientation, digest.hexdigest()[:32])
+
+
+def _load(cache_file: Path) -> dict[str, Any]:
+    """A cache that is absent, damaged or of another version only costs time."""
+    with suppress(ValueError):
+        match read_json(cache_file):
+            case {"format_version": version, "files": dict(files)} if version == _FORMAT_VERSION:
+                return files
+    return {}
+
+
+def _save(cache_file: Path, files: dict[str, Any]) -> None:
+    with suppress(TeamDetrError, OSError):
+        write_json(cache_file, {"format_version": _FORMAT_VERSION, "files": files}, indent=None)
+        newest_first = sorted(cache_file.parent.glob("*.json"), key=lambda file: -file.stat().st_mtime)
+        for file in newest_first[_DATASETS_REMEMBERED:]:
+            file.unlink()

@@ -1,0 +1,91 @@
+"""What a format's reader hands over: the annotations as written, before any image is opened."""
+
+import math
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from teamdetr.detection.data.paths import Match
+
+
+class Box(NamedTuple):
+    """A box as written, by its top left corner and size. What is not a number is NaN."""
+
+    label: str
+    x: float = math.nan
+    y: float = math.nan
+    width: float = math.nan
+    height: float = math.nan
+    area: float = math.nan
+    is_crowd: bool = False
+
+
+@dataclass(kw_only=True, slots=True)
+class Entry:
+    """An image that the annotations speak of."""
+
+    image: Match
+    source: Path  # the file that holds its labels, or else the one that lists it
+    boxes: list[Box] = field(default_factory=list)
+    image_id: int | str | None = None
+    recorded_size: tuple[float, float] = (math.nan, math.nan)
+    category_ids: Mapping[str, int | str] | None = None
+
+
+@dataclass(kw_only=True)
+class Listing:
+    format: str
+    root: Path
+    classes: dict[str, int]  # the id of each name, in the dataset's order
+    splits: dict[str, list[Entry]]
+    warnings: list[str]
+    is_normalised: bool = False  # boxes are shares of the upright image's width and height
+    is_scored_as_given: bool = False  # evaluation uses the boxes as written, not as cleaned
+
+
+def to_number(value: Any) -> float:
+    """A number in any usual notation, decimal commas included; NaN for anything else."""
+    try:
+        return float(value.replace(",", ".") if isinstance(value, str) else value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def to_flag(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.strip().lower() in ("true", "yes") or to_number(value) > 0
+    return bool(value)
+
+
+def class_name(written: str) -> str:
+    """Names that look the same are the same."""
+    return unicodedata.normalize("NFC", written.strip()).encode(errors="replace").decode()
+
+
+def number_classes(named_ids: Iterable[tuple[str, int | str]]) -> dict[str, int]:
+    """Each name with its first id, or with a new one if that is taken or is not a number."""
+    pairs = list(named_ids)
+    spare = max((own for _, own in pairs if isinstance(own, int)), default=0)
+    classes: dict[str, int] = {}
+    taken = set()
+    for name, own in pairs:
+        if name not in classes:
+            if not isinstance(own, int) or own in taken:
+                own = spare = spare + 1
+            classes[name] = own
+            taken.add(own)
+    return classes
+
+
+def some_of(names: Sequence[object], most: int = 5) -> str:
+    """'a, b, c and 7 more'."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(str(name) for name in names[:most]) + rest
+
+
+def count_of(number: int, noun: str) -> str:
+    """'1 box', '1,200 boxes'."""
+    plural = "es" if noun.endswith(("s", "x")) else "s"
+    return f"{number:,} {noun}{'' if number == 1 else plural}"

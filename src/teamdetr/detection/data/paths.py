@@ -1,0 +1,216 @@
+"""Finding the files that annotations name, on a computer other than the one that wrote them."""
+
+import math
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from teamdetr.detection.data.limits import MAX_FILES
+from teamdetr.errors import InputError
+
+SPLITS = ("train", "val", "test")
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_SPLIT_FOLDER = re.compile(
+    rf"(?:obj_|images?[-_ ])?({'|'.join(SPLIT_WORDS)})[-_ ]?(?:\d{{4}}|set|data|images?|imgs?|labels?)?"
+)
+
+
+def fold(name: str) -> str:
+    """A name without its letter case and Unicode form."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def absolute(path: Path) -> Path:
+    """Links are not followed: the labels of a linked folder of images lie beside the link."""
+    return Path(os.path.normpath(path.absolute()))
+
+
+def relative_name(path: Path, root: Path) -> str:
+    """A portable name for a file: from ``root``, with forward slashes."""
+    try:
+        return Path(os.path.relpath(path, root)).as_posix()
+    except ValueError:  # on another Windows drive
+        return path.as_posix()
+
+
+def parts_of(written: str) -> tuple[str, ...]:
+    return tuple(
+        part for part in written.strip().replace("\\", "/").split("/") if part not in ("", ".", "..")
+    )
+
+
+def split_of_folders(names: Sequence[str]) -> str | None:
+    """The split that the innermost folder such as ``valid`` or ``train2017`` stands for."""
+    matches = (_SPLIT_FOLDER.fullmatch(name.lower()) for name in reversed(names))
+    return next((SPLIT_WORDS[match[1]] for match in matches if match), None)
+
+
+def split_of(file: Path, root: Path) -> str | None:
+    """The split whose folder, below ``root``, holds this file."""
+    return split_of_folders(file.parts[len(root.parts) : -1])
+
+
+def list_folder(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The files and the subfolders of a folder, sorted. Hidden files and ``__MACOSX`` are not data."""
+    try:
+        with os.scandir(folder) as found:
+            entries = [
+                entry for entry in found if not entry.name.startswith(".") and entry.name != "__MACOSX"
+            ]
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be read ({error.strerror}).") from error
+    files, folders = [], []
+    for entry in sorted(entries, key=lambda entry: entry.name):
+        try:
+            if entry.is_file():
+                files.append(folder / entry.name)
+            elif entry.is_dir():
+                folders.append(folder / entry.name)
+        except OSError:  # a link that leads to itself is as absent as one that leads nowhere
+            continue
+    return files, folders
+
+
+def walk(root: Path) -> list[Path]:
+    """Every file under a folder. Links to folders are followed, unless they lead back up."""
+    found: list[Path] = []
+    pending: list[tuple[Path, tuple[Path, ...]]] = [(root, ())]
+    visited = 0
+    while pending:
+        folder, ancestors = pending.pop()
+        real = folder.resolve()
+        is_foreign = folder.name in ("lost+found", "System Volume Information") and ancestors
+        if is_foreign or any(ancestor.is_relative_to(real) for ancestor in ancestors):
+            continue
+        files, folders = list_folder(folder)
+        found += files
+        pending += [(child, (*ancestors, real)) for child in reversed(folders)]
+        visited += 1
+        if len(found) + visited > MAX_FILES:
+            raise InputError(f"{root}: holds more than {MAX_FILES:,} files. Pass the dataset's own folder.")
+    return found
+
+
+class Tree:
+    """The files under a folder, listed when first needed."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    @cached_property
+    def files(self) -> list[Path]:
+        return walk(self.root)
+
+    @cached_property
+    def folders(self) -> list[Path]:
+        """The folders below the root that hold a file at any depth."""
+        depth = len(self.root.parts)
+        holders = {file.parts[:-1] for file in self.files}
+        names = {parts[:end] for parts in holders for end in range(depth + 1, len(parts) + 1)}
+        return [Path(*parts) for parts in sorted(names)]
+
+    def with_suffix(self, *suffixes: str) -> list[Path]:
+        return [file for file in self.files if file.name.lower().endswith(suffixes)]
+
+
+class Match(NamedTuple):
+    """Where a written path leads. ``closeness`` settles which of two paths that lead to one file means it."""
+
+    written: str
+    path: Path | None = None
+    closeness: float = math.inf
+    rivals: int = 0  # how many files fit, if several do
+
+    @property
+    def failure(self) -> str:
+        return f"is ambiguous: {self.rivals} files fit that name" if self.rivals else "is missing"
+
+
+class Finder:
+    """Tries a path as written, then without its leading folders, ignoring letter case and Unicode form."""
+
+    def __init__(
+        self, root: Path, candidates: Callable[[], Iterable[Path]], *, by_stem: bool = False
+    ) -> None:
+        self._root = root
+        self._list_candidates = candidates
+        self._by_stem = by_stem
+        self._endings: dict[int, dict[tuple[str, ...], list[Path]]] = {}
+
+    def find(self, written: str, homes: Sequence[Path], split: str | None = None) -> Match:
+        """``homes`` are the folders that the path may be written from, the likeliest first."""
+        if not self._by_stem:
+            as_written = written.strip().replace("\\", "/")
+            for home in homes:
+                # Unlike Path.exists, this takes a name that no file can have for a missing file.
+                if os.path.exists(path := home / as_written):  # noqa: PTH110
+                    return Match(written, absolute(path) if ".." in as_written else path)
+        parts = parts_of(written)
+        for length in range(min(len(parts), self._deepest), 0, -1):
+            ending = parts[-length:]
+            fits = self._with_ending(ending)
+            # Splits often reuse file names, so one that has a folder of its own never borrows from another.
+            if split in self._splits:
+                fits = [path for path in fits if self._split_of(path) in (split, None)]
+            if fits:
+                fits = self._likeliest(fits, ending, homes, split)
+                if len(fits) > 1:
+                    return Match(written, rivals=len(fits))
+                return Match(written, fits[0], length + 0.5 * (self._parts(fits[0])[-length:] == ending))
+        return Match(written)
+
+    def _likeliest(
+        self, fits: list[Path], ending: tuple[str, ...], homes: Sequence[Path], split: str | None
+    ) -> list[Path]:
+        if len(fits) == 1:
+            return fits
+        length = len(ending)
+        fits = [path for path in fits if split and self._split_of(path) == split] or fits
+        at_home = ([path for path in fits if path.parts[:-length] == home.parts] for home in homes)
+        fits = next(filter(None, at_home), fits)
+        return [path for path in fits if self._parts(path)[-length:] == ending] or fits
+
+    @cached_property
+    def _candidates(self) -> list[Path]:
+        return list(self._list_candidates())
+
+    @cached_property
+    def _deepest(self) -> int:
+        return max((len(path.parts) for path in self._candidates), default=0) - len(self._root.parts)
+
+    @cached_property
+    def _split_by_folder(self) -> dict[tuple[str, ...], str | None]:
+        folders = {path.parts[:-1] for path in self._candidates}
+        return {parts: split_of_folders(parts[len(self._root.parts) :]) for parts in folders}
+
+    @cached_property
+    def _splits(self) -> set[str]:
+        return set(filter(None, self._split_by_folder.values()))
+
+    def _split_of(self, path: Path) -> str | None:
+        return self._split_by_folder[path.parts[:-1]]
+
+    def _parts(self, path: Path) -> tuple[str, ...]:
+        return (*path.parts[:-1], path.stem) if self._by_stem else path.parts
+
+    def _with_ending(self, ending: tuple[str, ...]) -> list[Path]:
+        length = len(ending)
+        if length not in self._endings:
+            index = self._endings[length] = defaultdict(list)
+            for path in self._candidates:
+                index[_key(self._parts(path)[-length:])].append(path)
+        return self._endings[length].get(_key(ending), [])
+
+
+def _key(parts: Sequence[str]) -> tuple[str, ...]:
+    """``valid`` and ``val`` are one name too."""
+    return tuple(SPLIT_WORDS.get(folded, folded) for folded in map(fold, parts))

@@ -1,0 +1,151 @@
+"""What a dataset holds, in figures and in words."""
+
+from collections.abc import Sequence
+from functools import reduce
+from itertools import zip_longest
+from operator import getitem
+from typing import Any
+
+import numpy as np
+from rich.cells import cell_len, set_cell_size
+
+from teamdetr.detection.data.dataset import Dataset, Sample
+from teamdetr.detection.data.listing import count_of, some_of
+from teamdetr.detection.data.paths import relative_name
+
+TEAM_CUTS = (0.2, 0.4)  # the paper's teams, by sqrt(w * h) of the normalised box
+TEAM_SHARES = (0.65, 0.20, 0.15)  # of the queries, after the shares of COCO's objects
+SCALES = ("small", "medium", "large")
+_FORMAT_NAMES = {"coco": "COCO", "yolo": "YOLO", "voc": "Pascal VOC"}
+
+
+def short_summary(dataset: Dataset) -> str:
+    """One line: the format, the classes and the size of each split."""
+    sizes = "; ".join(
+        f"{name} {count_of(len(samples), 'image')}, {count_of(sum(len(s.labels) for s in samples), 'object')}"
+        for name, samples in dataset.splits.items()
+    )
+    classes = f"{count_of(len(dataset.classes), 'class')} ({some_of(dataset.classes)})"
+    return f"{dataset.path}: {_FORMAT_NAMES[dataset.format]}, {classes}; {sizes}."
+
+
+def short_warnings(dataset: Dataset, most: int = 5) -> list[str]:
+    """The first few warnings, and where to find the rest."""
+    warnings = list(dataset.warnings)
+    if len(warnings) <= most + 1:
+        return warnings
+    return [
+        *warnings[:most],
+        f"{len(warnings) - most:,} more; `teamdetr data check {dataset.path}` lists them.",
+    ]
+
+
+def describe(dataset: Dataset, *, with_boxes: bool = False) -> dict[str, Any]:
+    """Everything that ``data check`` reports, ready for JSON."""
+    return {
+        "format": dataset.format,
+        "classes": list(dataset.classes),
+        "warnings": list(dataset.warnings),
+        "splits": {
+            name: _describe_split(dataset, split, with_boxes) for name, split in dataset.splits.items()
+        },
+        "shared_images": [
+            [{"split": split, "file": relative_name(path, dataset.root)} for split, path in group]
+            for group in dataset.shared_images
+        ],
+    }
+
+
+def _describe_split(dataset: Dataset, samples: Sequence[Sample], with_boxes: bool) -> dict[str, Any]:
+    counts = [len(sample.labels) for sample in samples]
+    boxes = np.concatenate([sample.boxes_xyxy for sample in samples]).astype(np.float64)
+    image_areas = np.repeat([sample.width * sample.height for sample in samples], counts)
+    scales = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) / image_areas)
+    per_team = np.bincount(np.searchsorted(TEAM_CUTS, scales), minlength=len(SCALES))
+    per_class = np.bincount(np.concatenate([s.labels for s in samples]), minlength=len(dataset.classes))
+    facts = {
+        "images": len(samples),
+        "objects": sum(counts),
+        "images_without_objects": counts.count(0),
+        "most_objects_in_an_image": max(counts),
+        "per_class": dict(zip(dataset.classes, per_class.tolist(), strict=True)),
+        "per_scale": dict(zip(SCALES, per_team.tolist(), strict=True)),
+    }
+    if with_boxes:
+        facts["items"] = [
+            {
+                "file": relative_name(sample.path, dataset.root),
+                "width": sample.width,
+                "height": sample.height,
+                "boxes": sample.boxes_xyxy.astype(np.float64).round(3).tolist(),
+                "labels": [dataset.classes[label] for label in sample.labels],
+            }
+            for sample in samples
+        ]
+    return facts
+
+
+def full_summary(dataset: Dataset, *, with_boxes: bool = False) -> str:
+    """The report of ``data check``, for a person."""
+    report = describe(dataset, with_boxes=with_boxes)
+    splits = report["splits"]
+
+    def row(title: str, *keys: str) -> list[str]:
+        return [title, *(f"{reduce(getitem, keys, facts):,}" for facts in splits.values())]
+
+    def shares(scale: str) -> list[str]:
+        return [f"{facts['per_scale'][scale] / max(facts['objects'], 1):.0%}" for facts in splits.values()]
+
+    edges = (0, *TEAM_CUTS, 1)
+    rows = [
+        ["", *splits],
+        row("Images", "images"),
+        row("  without objects", "images_without_objects"),
+        row("Objects", "objects"),
+        row("  most in one image", "most_objects_in_an_image"),
+        [],
+        ["Objects by class"],
+        *(row(f"  {name}", "per_class", name) for name in dataset.classes),
+        [],
+        ["Objects by scale, sqrt(w*h)", *[""] * len(splits), "paper's queries"],
+        *(
+            [f"  {scale}: {edges[team]} to {edges[team + 1]}", *shares(scale), f"{TEAM_SHARES[team]:.0%}"]
+            for team, scale in enumerate(SCALES)
+        ),
+    ]
+    heading = f"{dataset.path}: {_FORMAT_NAMES[dataset.format]}, {count_of(len(dataset.classes), 'class')}"
+    lines = [heading, "", *_align(rows), "", *_remarks(report)]
+    for name, facts in splits.items():
+        for item in facts.get("items", ()):
+            lines.append(f"{name}: {item['file']} ({item['width']} x {item['height']})")
+            lines += [f"  {label} {box}" for label, box in zip(item["labels"], item["boxes"], strict=True)]
+    return "\n".join(lines)
+
+
+def _align(rows: list[list[str]]) -> list[str]:
+    """The first column to the left and the others to the right, by the width that a terminal gives the text."""
+    widths = [max(map(cell_len, column)) for column in zip_longest(*rows, fillvalue="")]
+    return [
+        "   ".join(
+            cell.rjust(widths[column]) if column else set_cell_size(cell, widths[0])
+            for column, cell in enumerate(cells)
+        ).rstrip()
+        for cells in rows
+    ]
+
+
+def _remarks(report: dict[str, Any]) -> list[str]:
+    splits, shared = report["splits"], report["shared_images"]
+    lines = []
+    if len(splits) > 1:
+        lines.append(f"Identical images in more than one split: {len(shared):,}.")
+        lines += ["  " + " = ".join(f"{c['file']} ({c['split']})" for c in group) for group in shared[:10]]
+    if set(splits) != {"test"} and not {"train", "val"} <= set(splits):
+        lines.append("There is no separate validation split, so `train` will set some images aside for one.")
+    if (most := max(facts["most_objects_in_an_image"] for facts in splits.values())) > 100:
+        lines.append(
+            f"One image has {most:,} objects. A model finds at most one object for each query, so give it more "
+            "queries than that or cut such images into tiles. `eval` raises its cap of 100 detections to suit."
+        )
+    problems = len(report["warnings"])
+    return [*lines, f"{count_of(problems, 'warning')}; see above." if problems else "No problems found."]

@@ -1,0 +1,134 @@
+"""What a YOLO dataset says about itself: its YAML file, or a plain file of class names."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from teamdetr.detection.data.limits import MAX_LABEL_BYTES, MAX_YAML_ALIASES, MAX_YAML_BYTES, MAX_YAML_DEPTH
+from teamdetr.detection.data.listing import class_name, some_of, to_number
+from teamdetr.detection.data.paths import SPLIT_WORDS, SPLITS, Tree, relative_name
+from teamdetr.errors import InputError
+from teamdetr.files import read_text
+
+_BLANK = ("", "~", "null", "Null", "NULL", "None")
+_NAMES_KEY = re.compile(r"""(^|[{,])\s{0,8}["']?(names|nc)["']?\s{0,8}:""", re.MULTILINE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class YoloConfig:
+    file: Path
+    names: dict[int, str]  # by ascending index
+    base: str = ""  # the YAML file's `path:`
+    splits: dict[str, list[str]] = field(default_factory=dict)  # folders or lists of images, as written
+    has_keypoints: bool = False
+
+
+def is_names_file(file: Path) -> bool:
+    name = file.name.lower()
+    return name in ("classes.txt", "_darknet.labels") or name.endswith(".names")
+
+
+def find_yaml(tree: Tree) -> Path | None:
+    """The topmost YAML file that describes a dataset. One with a usual name counts even if it is damaged."""
+    files = tree.with_suffix(".yaml", ".yml")
+    usual = [file for file in files if file.stem.lower() in ("data", "dataset")]
+    files = [file for file in files if file in usual or _declares_names(file)]
+    top = min((len(file.parts) for file in files), default=0)
+    files = [file for file in files if len(file.parts) == top]
+    files = [file for file in files if file in usual] or files
+    if len(files) > 1:
+        names = some_of([relative_name(file, tree.root) for file in files])
+        raise InputError(f"{tree.root}: several YAML files describe a dataset: {names}. Pass one of them.")
+    return files[0] if files else None
+
+
+def _declares_names(file: Path) -> bool:
+    try:
+        return bool(_NAMES_KEY.search(read_text(file, MAX_YAML_BYTES)))
+    except InputError:
+        return False
+
+
+def read_config(file: Path, warnings: list[str]) -> YoloConfig:
+    config = (
+        _read_yaml(file, warnings) if file.suffix.lower() in (".yaml", ".yml") else _read_names_file(file)
+    )
+    if repeated := [name for name, count in Counter(config.names.values()).items() if count > 1]:
+        warnings.append(f"{file}: indices that share a name are read as one class: {some_of(repeated)}.")
+    return config
+
+
+def _read_names_file(file: Path) -> YoloConfig:
+    lines = read_text(file, MAX_LABEL_BYTES).splitlines()
+    names = [class_name(line) for line in lines if line.strip()]
+    if not names:
+        raise InputError(f"{file}: is empty. List the class names in it, one on each line.")
+    return YoloConfig(file=file, names=dict(enumerate(names)))
+
+
+def _load_yaml(file: Path) -> Any:
+    """Every value stays the text that was typed, so that a class named `no` does not become False."""
+    text = read_text(file, MAX_YAML_BYTES).expandtabs(2)
+    aliases = depth = 0
+    try:
+        for event in yaml.parse(text, yaml.BaseLoader):
+            aliases += isinstance(event, yaml.AliasEvent)
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if aliases > MAX_YAML_ALIASES or depth > MAX_YAML_DEPTH:
+                raise InputError(
+                    f"{file}: has more than {MAX_YAML_ALIASES} aliases or {MAX_YAML_DEPTH} levels of nesting. "
+                    "A dataset's YAML file needs only 'train', 'val' and 'names'."
+                )
+        return yaml.load(text, yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{file}{line}: is not valid YAML ({error.problem}).") from error
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
+        if isinstance(error, InputError):
+            raise
+        raise InputError(f"{file}: is not valid YAML ({str(error).splitlines()[0]}).") from error
+
+
+def _read_yaml(file: Path, warnings: list[str]) -> YoloConfig:
+    document = _load_yaml(file)
+    if not isinstance(document, dict):
+        raise InputError(
+            f"{file}: does not describe a dataset. It needs the keys 'train', 'val' and 'names'."
+        )
+    fields = {key.strip().lower(): value for key, value in document.items() if value and value not in _BLANK}
+    names = _names(file, fields.get("names"))
+    if "nc" in fields and to_number(fields["nc"]) != len(names):
+        warnings.append(f"{file}: 'nc' is not {len(names)}, the number of names. The names are used.")
+    splits = {}
+    for word, split in SPLIT_WORDS.items():
+        if word in fields and split not in splits:
+            written = fields[word] if isinstance(fields[word], list) else [fields[word]]
+            if not all(isinstance(item, str) and item.strip() for item in written):
+                raise InputError(f"{file}: '{word}' must be a folder, a list of folders or a text file.")
+            splits[split] = written
+    base = fields.get("path")
+    return YoloConfig(
+        file=file,
+        names=names,
+        base=base if isinstance(base, str) else "",
+        splits={split: splits[split] for split in SPLITS if split in splits},
+        has_keypoints="kpt_shape" in fields,
+    )
+
+
+def _names(file: Path, written: Any) -> dict[int, str]:
+    if isinstance(written, list):
+        written = dict(enumerate(written))
+    if isinstance(written, dict):
+        indexed = {to_number(index): name for index, name in written.items()}
+        if all(i.is_integer() and isinstance(name, str) and name.strip() for i, name in indexed.items()):
+            return {int(index): class_name(indexed[index]) for index in sorted(indexed)}
+    elif beside := [other for other in sorted(file.parent.iterdir()) if is_names_file(other)]:
+        return _read_names_file(beside[0]).names
+    raise InputError(
+        f"{file}: 'names' must list the classes in the order of their indices: names: [cat, dog]"
+    )
