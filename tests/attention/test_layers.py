@@ -16,6 +16,7 @@ from teamdetr.attention import (
     causal_mask,
     sine,
 )
+from teamdetr.attention.dropout import Dropout
 
 PADDING = torch.tensor([[False] * 5, [False] * 3 + [True] * 2])
 
@@ -157,3 +158,14 @@ def test_encoder_layer_exports_to_onnx_with_a_dynamic_batch(tmp_path):
     x, padding = torch.randn(3, 5, 8), PADDING[[0, 1, 1]]
     (found,) = runtime.InferenceSession(path).run(None, {"x": x.numpy(), "padding": padding.numpy()})
     torch.testing.assert_close(torch.from_numpy(found), model(x, padding))
+
+
+def test_dropout_drops_its_share_evenly_and_keeps_the_mean():
+    layer, x = Dropout(0.3), torch.ones(5001, 7, requires_grad=True)
+    dropped = layer(x)
+    dropped.sum().backward()
+    assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.7], rel=1e-4)
+    lanes = (dropped == 0).flatten()[:35000].view(-1, 4).float().mean(dim=0)  # four entries share a draw
+    assert lanes.tolist() == pytest.approx([0.3] * 4, abs=0.02)
+    assert torch.equal(x.grad, dropped)
+    assert torch.equal(layer.eval()(x), x)

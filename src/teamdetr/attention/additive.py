@@ -27,7 +27,8 @@ class AdditiveAttention(nn.Module):
             mixed, weights = self.forward(context[:, None], inputs, padding, keys)
             return mixed[:, 0], weights[:, 0]
         keys = self.input(inputs) if keys is None else keys
-        hidden = torch.tanh_(self.context(context)[:, :, None] + keys[:, None])  # (B, Q, S, hidden)
-        scores = self.score(hidden).squeeze(-1)
+        # tanh(x) = 2 σ(2x) - 1, and the softmax ignores the constant. On a CPU, σ is the faster by far.
+        doubled = (2 * self.context(context))[:, :, None].add(keys[:, None], alpha=2)  # (B, Q, S, hidden)
+        scores = 2 * self.score(torch.sigmoid_(doubled)).squeeze(-1)
         weights = masked_softmax(scores, None if padding is None else padding[:, None])
         return weights @ inputs, weights

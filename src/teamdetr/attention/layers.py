@@ -6,6 +6,7 @@ from typing import Literal
 from torch import Tensor, nn
 
 from teamdetr.attention.dot_product import MultiHeadAttention
+from teamdetr.attention.dropout import Dropout
 
 Activation = Literal["relu", "prelu", "gelu"]
 
@@ -23,7 +24,7 @@ class FeedForward(nn.Module):
             raise ValueError(f"activation must be one of {', '.join(_ACTIVATIONS)}; got '{activation}'.")
         self.linear1 = nn.Linear(width, hidden)
         self.activation = _ACTIVATIONS[activation]()
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.linear2 = nn.Linear(hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -55,7 +56,7 @@ class EncoderLayer(nn.Module):
         self.norm1 = nn.LayerNorm(width)
         self.feed_forward = FeedForward(width, hidden, activation, inner_dropout)
         self.norm2 = nn.LayerNorm(width)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(
         self,

@@ -1,0 +1,69 @@
+"""The options and output that the translate, caption and points commands share."""
+
+import inspect
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from teamdetr.engine.launch import Finished
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="A run folder or a model folder.")]
+Data = Annotated[Path, Argument(metavar="DIR", help="The dataset's folder.")]
+TrainData = Annotated[Path | None, Argument(metavar="DIR", help="The dataset's folder, unless resuming.")]
+Split = Annotated[
+    str | None, Option(help="train, val, test or a split's full name. Default: val, else test.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Beam = Annotated[int, Option(min=1, help="Hypotheses kept in the search; 1 is greedy.")]
+AttentionMaps = Annotated[Path | None, Option(metavar="DIR", help="Save pictures of the attention here.")]
+
+
+def _train_options(
+    *,
+    out: Annotated[Path | None, Option(metavar="RUN", help="A new run folder. Default: under runs/.")] = None,
+    epochs: Annotated[float | None, Option(help="Passes over the training data.")] = None,
+    minutes: Annotated[float | None, Option(help="Time for the whole command, instead of --epochs.")] = None,
+    seed: Annotated[int | None, Option(help="Default: 0.")] = None,
+    resume: Annotated[Path | None, Option(metavar="RUN", help="Continue an interrupted run.")] = None,
+    device: Annotated[str | None, Option(help="auto (the default), cpu, cuda, cuda:N or mps.")] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="Settings, in YAML.")] = None,
+    set: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="One setting; may be repeated.")
+    ] = None,
+) -> None:
+    pass
+
+
+def with_train_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the options above in place of the command's ``**options``, which then receives them."""
+    *own, _ = inspect.signature(command).parameters.values()
+    shared = inspect.signature(_train_options).parameters.values()
+    command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    return command
+
+
+def add_group(app: typer.Typer, name: str, summary: str, **commands: Callable[..., None]) -> None:
+    group = typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
+    for command_name, command in commands.items():
+        group.command(command_name)(command)
+    app.add_typer(group, name=name)
+
+
+def print_line(text: str) -> None:
+    """In UTF-8 whatever the locale, as the files that these commands read are."""
+    typer.echo(text.encode(errors="backslashreplace"))
+
+
+def print_result(result: dict[str, Any], as_json: bool, lines: list[str]) -> None:
+    print_line(json.dumps(result) if as_json else "\n".join(lines))
+
+
+def print_run(finished: "Finished") -> None:
+    if finished.is_first:
+        print_line(str(finished.model))

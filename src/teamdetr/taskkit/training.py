@@ -1,0 +1,84 @@
+"""From a user's options to a run of the engine."""
+
+import hashlib
+import os
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict, TypeVar
+
+from torch import nn
+
+from teamdetr.engine import processes
+from teamdetr.engine.clock import Clock
+from teamdetr.engine.launch import Finished, Job, run
+from teamdetr.engine.task import Batch, Task, Validation
+from teamdetr.errors import InputError, suggest
+from teamdetr.settings import collect, override
+from teamdetr.taskkit.settings import TaskSettings
+
+PathLike = str | os.PathLike[str]
+Settings = TypeVar("Settings", bound=TaskSettings)
+
+_TRAIN_FLAGS = ("epochs", "minutes", "seed", "device")
+
+
+class TrainOptions(TypedDict, total=False):
+    """The options of every ``train`` command, as keywords. None means "not given"."""
+
+    out: PathLike | None
+    resume: PathLike | None
+    epochs: float | None
+    minutes: float | None
+    seed: int | None
+    device: str | None
+    config: PathLike | Mapping[str, Any] | None
+    set: Sequence[str] | Mapping[str, Any] | None
+
+
+def start(
+    job: Job, data: PathLike | None, flags: Mapping[str, Any], options: Mapping[str, Any], clock: Clock
+) -> Finished:
+    """Train. ``flags`` are the task's own settings, and ``options`` are ``TrainOptions``."""
+    for name in options.keys() - TrainOptions.__annotations__.keys():
+        raise InputError(f"'{name}' is not an option of train. {suggest(name, TrainOptions.__annotations__)}")
+    flags = {**flags, **{f"train.{name}": options.get(name) for name in _TRAIN_FLAGS}}
+    flags["data"] = None if data is None else Path(data).absolute()
+    overrides = collect(job.settings, options.get("config"), options.get("set"), flags)
+    if "data" not in overrides and options.get("resume") is None:
+        raise InputError("Give the dataset's folder, or --resume RUN to continue a run.")
+    return run(job, overrides, out=options.get("out"), resume=options.get("resume"), clock=clock)
+
+
+def with_length(settings: Settings, samples: int, steps: int, most_epochs: int) -> Settings:
+    """If the user set no length: the epochs that come nearest to ``steps``, from 1 to ``most_epochs``."""
+    train = settings.train
+    if train.epochs is not None or train.minutes is not None:
+        return settings
+    epochs = min(max(1, round(steps * train.batch_size / samples)), most_epochs)
+    return override(settings, {"train.epochs": epochs})
+
+
+class CheckedTask(Task[Batch]):
+    """A task that resumes only on the data that it began with, and validates in the first process."""
+
+    def __init__(self, samples: Iterable[object]) -> None:
+        """``samples`` describe the training data, by their ``repr``."""
+        digest = hashlib.sha256()
+        for sample in samples:
+            digest.update(repr(sample).encode())
+        self._fingerprint = digest.hexdigest()
+
+    @abstractmethod
+    def score(self, model: Any) -> Validation:
+        """Score the network on the whole validation split."""
+
+    def validate(self, model: nn.Module, progress: float) -> Validation:
+        return processes.broadcast(self.score(model) if processes.is_first() else None)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"fingerprint": self._fingerprint}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["fingerprint"] != self._fingerprint:
+            raise InputError("The training data has changed since this run began. Restore it, or start anew.")
