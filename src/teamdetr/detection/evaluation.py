@@ -132,7 +132,7 @@ def best_threshold(
 ) -> float:
     """The score threshold with the best F1 at IoU 0.5 over all classes, or ``default`` if nothing is found.
 
-    It lies midway between the last score to keep and the next, so that rounding cannot move a detection across.
+    It lies midway between the last score to keep and the next, so that rounding moves no detection across.
     """
     all_scores, all_hits, objects = [np.empty(0)], [np.empty(0, np.bool_)], 0
     for sample, found in zip(samples, detections, strict=True):

@@ -100,13 +100,14 @@ def clean_split(
                 boxes_xyxy=np.array(corners, np.float32).reshape(-1, 4),
                 labels=np.array([class_index[box.label] for box in objects], np.int64),
                 truth=truth,
+                digest=facts.digest,
             )
         )
     return samples
 
 
 def _frame_of_boxes(entry: Entry, facts: ImageFacts, warnings: list[str]) -> int | None:
-    """The orientation that turns the boxes upright, or None if they were drawn on an image of another size."""
+    """The orientation that turns the boxes upright; None if they were drawn on an image of another size."""
     width, height = entry.recorded_size
 
     def fits(actual_width: int, actual_height: int) -> bool:

@@ -265,7 +265,7 @@ def _read_file(file: Path, split: str, root: Path, finder: Finder, warnings: lis
             raise InputError(
                 f"{file}: an annotation of image {reprlib.repr(annotation.image_id)} has category id "
                 f"{reprlib.repr(annotation.category_id)}, which 'categories' does not list "
-                f"(it has {some_of(list(document.categories)) or 'none'}). Add the category or correct the id."
+                f"(it has {some_of(list(document.categories)) or 'none'}). Add it, or correct the id."
             )
         name = document.categories[category_key].name
         document.used.add((category_key, name))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 
 @dataclass(frozen=True, kw_only=True, slots=True, eq=False)
@@ -32,6 +32,31 @@ class Sample:
     boxes_xyxy: NDArray[np.float32]  # (N, 4) cleaned for training
     labels: NDArray[np.int64]  # (N,) indices into Dataset.classes
     truth: Truth
+    digest: str = ""  # of the file's bytes; it identifies the image wherever it is moved
+
+
+def new_sample(
+    path: Path, size: tuple[int, int], boxes_xyxy: ArrayLike, labels: ArrayLike, image_id: int | str = 0
+) -> Sample:
+    """A sample whose truth is just its objects. ``size`` is the upright (width, height)."""
+    corners = np.asarray(boxes_xyxy, np.float64).reshape(-1, 4)
+    indices = np.asarray(labels, np.int64)
+    sizes = corners[:, 2:] - corners[:, :2]
+    truth = Truth(
+        boxes_xywh=np.hstack([corners[:, :2], sizes]),
+        labels=indices,
+        areas=sizes.prod(axis=1),
+        is_crowd=np.zeros(len(indices), np.bool_),
+    )
+    return Sample(
+        path=path,
+        image_id=image_id,
+        width=size[0],
+        height=size[1],
+        boxes_xyxy=corners.astype(np.float32),
+        labels=indices,
+        truth=truth,
+    )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -44,3 +69,4 @@ class Dataset:
     warnings: tuple[str, ...] = ()
     root: Path = Path()  # the folder that files are named from
     shared_images: tuple[tuple[tuple[str, Path], ...], ...] = ()  # (split, file) groups with equal bytes
+    is_validation_chosen: bool = False  # "val" was set aside from the training images, not given

@@ -32,7 +32,7 @@ def cache_folder() -> Path:
 
 
 def check_images(paths: Sequence[Path], root: Path) -> dict[Path, ImageFacts | InputError]:
-    """The facts of each image, or what is wrong with it. ``root`` names the cache; nothing is written there."""
+    """The facts of each image, or what is wrong with it. ``root`` only names the cache file."""
     cache_file = cache_folder() / "image-checks" / f"{hashlib.sha256(bytes(root)).hexdigest()[:32]}.json"
     remembered = _load(cache_file)
     results: dict[Path, ImageFacts | InputError] = {}

@@ -147,7 +147,7 @@ def _to_upright_rgb(image: Image.Image) -> Image.Image:
 
 
 def _to_8_bits(pixels: NDArray[Any]) -> NDArray[np.uint8]:
-    """uint16 spans 0 to 65535. Other types have no fixed range, so the brightest value tells which is meant."""
+    """uint16 spans 0 to 65535. Other types have no fixed range, so the brightest value tells it."""
     if pixels.dtype == np.uint8:
         return pixels
     values = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)

@@ -25,8 +25,8 @@ _SPLIT_FOLDER = re.compile(
 
 
 def fold(name: str) -> str:
-    """A name without its letter case and Unicode form."""
-    return unicodedata.normalize("NFC", name).casefold()
+    """A name without its letter case, Unicode form and surrounding white space."""
+    return unicodedata.normalize("NFC", name.strip()).casefold()
 
 
 def absolute(path: Path) -> Path:

@@ -123,7 +123,7 @@ def full_summary(dataset: Dataset, *, with_boxes: bool = False) -> str:
 
 
 def _align(rows: list[list[str]]) -> list[str]:
-    """The first column to the left and the others to the right, by the width that a terminal gives the text."""
+    """The first column to the left and the others to the right, by their width in a terminal."""
     widths = [max(map(cell_len, column)) for column in zip_longest(*rows, fillvalue="")]
     return [
         "   ".join(
@@ -144,8 +144,8 @@ def _remarks(report: dict[str, Any]) -> list[str]:
         lines.append("There is no separate validation split, so `train` will set some images aside for one.")
     if (most := max(facts["most_objects_in_an_image"] for facts in splits.values())) > 100:
         lines.append(
-            f"One image has {most:,} objects. A model finds at most one object for each query, so give it more "
-            "queries than that or cut such images into tiles. `eval` raises its cap of 100 detections to suit."
+            f"One image has {most:,} objects. A model finds at most one object for each query, so give it "
+            "more queries than that or cut such images into tiles. `eval` raises its cap of 100 detections."
         )
     problems = len(report["warnings"])
     return [*lines, f"{count_of(problems, 'warning')}; see above." if problems else "No problems found."]

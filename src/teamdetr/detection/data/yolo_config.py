@@ -6,15 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from teamdetr.detection.data.limits import MAX_LABEL_BYTES, MAX_YAML_ALIASES, MAX_YAML_BYTES, MAX_YAML_DEPTH
+from teamdetr.detection.data.limits import MAX_LABEL_BYTES
 from teamdetr.detection.data.listing import class_name, some_of, to_number
 from teamdetr.detection.data.paths import SPLIT_WORDS, SPLITS, Tree, relative_name
 from teamdetr.errors import InputError
 from teamdetr.files import read_text
+from teamdetr.yaml_files import MAX_BYTES, parse_yaml
 
-_BLANK = ("", "~", "null", "Null", "NULL", "None")
 _NAMES_KEY = re.compile(r"""(^|[{,])\s{0,8}["']?(names|nc)["']?\s{0,8}:""", re.MULTILINE)
 
 
@@ -48,7 +46,7 @@ def find_yaml(tree: Tree) -> Path | None:
 
 def _declares_names(file: Path) -> bool:
     try:
-        return bool(_NAMES_KEY.search(read_text(file, MAX_YAML_BYTES)))
+        return bool(_NAMES_KEY.search(read_text(file, MAX_BYTES)))
     except InputError:
         return False
 
@@ -70,36 +68,13 @@ def _read_names_file(file: Path) -> YoloConfig:
     return YoloConfig(file=file, names=dict(enumerate(names)))
 
 
-def _load_yaml(file: Path) -> Any:
-    """Every value stays the text that was typed, so that a class named `no` does not become False."""
-    text = read_text(file, MAX_YAML_BYTES).expandtabs(2)
-    aliases = depth = 0
-    try:
-        for event in yaml.parse(text, yaml.BaseLoader):
-            aliases += isinstance(event, yaml.AliasEvent)
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if aliases > MAX_YAML_ALIASES or depth > MAX_YAML_DEPTH:
-                raise InputError(
-                    f"{file}: has more than {MAX_YAML_ALIASES} aliases or {MAX_YAML_DEPTH} levels of nesting. "
-                    "A dataset's YAML file needs only 'train', 'val' and 'names'."
-                )
-        return yaml.load(text, yaml.BaseLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{file}{line}: is not valid YAML ({error.problem}).") from error
-    except (yaml.YAMLError, ValueError, OverflowError) as error:
-        if isinstance(error, InputError):
-            raise
-        raise InputError(f"{file}: is not valid YAML ({str(error).splitlines()[0]}).") from error
-
-
 def _read_yaml(file: Path, warnings: list[str]) -> YoloConfig:
-    document = _load_yaml(file)
+    document = parse_yaml(read_text(file, MAX_BYTES).expandtabs(2), str(file), typed=False)  # `no` is a name
     if not isinstance(document, dict):
         raise InputError(
             f"{file}: does not describe a dataset. It needs the keys 'train', 'val' and 'names'."
         )
-    fields = {key.strip().lower(): value for key, value in document.items() if value and value not in _BLANK}
+    fields = {str(key).strip().lower(): value for key, value in document.items() if value and value != "None"}
     names = _names(file, fields.get("names"))
     if "nc" in fields and to_number(fields["nc"]) != len(names):
         warnings.append(f"{file}: 'nc' is not {len(names)}, the number of names. The names are used.")
