@@ -21,6 +21,7 @@ class TrainConfig:
     batch_size: int = 16  # samples in one optimiser step, over all processes and passes
     accumulation: int = 1  # passes that each process splits its part of a batch into, to save memory
 
+    optimizer: Literal["adamw", "muon"] = "adamw"  # muon: Muon for weight matrices, AdamW for the rest
     lr: float = 5e-4  # peak learning rate
     weight_decay: float = 1e-4
     betas: tuple[float, float] = (0.9, 0.999)

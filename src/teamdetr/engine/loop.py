@@ -191,14 +191,14 @@ class Loop:
     def _restore(self, state: dict[str, Any]) -> None:
         if state["samples_per_epoch"] != self._task.samples_per_epoch:
             raise InputError(
-                f"{self._folder.path}: the run began with {state['samples_per_epoch']:,} training samples; "
-                f"the data now has {self._task.samples_per_epoch:,}. Restore the data, or start a new run."
+                f"{self._folder.path}: the run began with {state['samples_per_epoch']:,} training samples, "
+                f"not {self._task.samples_per_epoch:,}. Restore the data, or start a new run."
             )
         try:
             self._task.model.load_state_dict(state["model"])
         except RuntimeError as error:
             raise InputError(
-                f"{self._folder.config}: no longer describes the model in the checkpoint. Undo the change "
+                f"{self._folder.config}: no longer describes the saved model. Undo the change "
                 f"to it or to the data, or start a new run. ({str(error).splitlines()[-1].strip()[:200]})"
             ) from error
         if self._average:

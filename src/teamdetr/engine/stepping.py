@@ -1,4 +1,4 @@
-"""One optimiser step: passes forward and back, clipping, AdamW. On CUDA none of it waits for the device."""
+"""One optimiser step: passes forward and back, then the update. On CUDA none of it waits for the device."""
 
 import inspect
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from teamdetr.engine import processes
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.devices import autocast_type, seed_device, to_device
+from teamdetr.engine.optimizer import Optimizer
 from teamdetr.engine.task import Draw, Task
 
 
@@ -23,19 +24,11 @@ def derived_seed(*numbers: int) -> int:
 class Stepper:
     def __init__(self, task: Task[Any], config: TrainConfig, device: torch.device) -> None:
         self._task, self._config, self._device = task, config, device
-        self._groups = [group for group in task.parameter_groups() if group.parameters]
-        self._parameters = [parameter for group in self._groups for parameter in group.parameters]
-        # Frozen parameters are in the optimiser too. It ignores them until they have a gradient.
-        self._optimizer = torch.optim.AdamW(
-            [{"params": list(g.parameters)} for g in self._groups], fused=True
-        )
-        for settings, group in zip(self._optimizer.param_groups, self._groups, strict=True):
-            weight_decay = config.weight_decay if group.decays else 0.0
-            settings.update(betas=config.betas, eps=config.eps, weight_decay=weight_decay)
+        self._optimizer = Optimizer(task, config)
         self._autocast_type = autocast_type(config.precision, device)
-        self._scaler = torch.amp.GradScaler(
-            device.type, 2.0**10, enabled=self._autocast_type is torch.float16
-        )
+        # float16 gradients underflow unless the loss is scaled up, by 2 to the whole part of this.
+        self._scale_exponent = torch.tensor(10.0, device=device)
+        self._is_scaled = self._autocast_type is torch.float16
         self._trained: list[bool] = []
         self._shared = self._callable = task.model
 
@@ -48,10 +41,9 @@ class Stepper:
             with self._shared.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
                 for name, value in self.forward_and_back(*next(batches)).items():
                     terms[name] = terms[name] + value if name in terms else value
-        for settings, group in zip(self._optimizer.param_groups, self._groups, strict=True):
-            settings["lr"] = lr * group.lr_scale
-        terms["gradient_norm"] = self._update()
-        self._optimizer.zero_grad()
+        terms["gradient_norm"] = norm = self._optimizer.step(lr, self._loss_scale())
+        if self._is_scaled:  # halved after an overflow, doubled after 2,000 steps without one
+            self._scale_exponent += torch.where(norm.isfinite(), 1 / 2000, -1.0)
         return terms
 
     def forward_and_back(self, draw: Draw, batch: Any) -> dict[str, Tensor]:
@@ -64,32 +56,17 @@ class Stepper:
         share = len(draw.samples) * processes.world_size() / self._config.batch_size
         loss = terms["loss"].float()
         # 0 × a non-finite loss is NaN. It spreads to the gradient, where every process sees it.
-        self._scaler.scale(loss).backward(share + 0 * loss.detach())
+        loss.backward(share * self._loss_scale() + 0 * loss.detach())
         return {
             name: value.detach() if share == 1 else value.detach() * share for name, value in terms.items()
         }
 
-    def _update(self) -> Tensor:
-        self._scaler.unscale_(self._optimizer)
-        gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-        excess = ((norm + 1e-6) / self._config.clip).clamp(min=1) if self._config.clip else None
-        if self._scaler.is_enabled() or self._device.type == "mps":
-            if excess is not None:
-                torch._foreach_div_(gradients, excess)
-            if self._scaler.is_enabled() or norm.isfinite():  # the scaler skips by itself
-                self._scaler.step(self._optimizer)
-            self._scaler.update()
-        else:
-            # The fused kernel divides by grad_scale and obeys found_inf, as it does for a GradScaler.
-            # That clips without another pass over the gradients, and skips without asking the host.
-            vars(self._optimizer).update(grad_scale=excess, found_inf=(~norm.isfinite()).float())
-            self._optimizer.step()
-        return norm
+    def _loss_scale(self) -> Tensor | float:
+        return self._scale_exponent.floor().exp2() if self._is_scaled else 1.0
 
     def _wrap_model(self) -> None:
         """DDP shares the gradients of what was trainable when it was made, so a thaw needs a new one."""
-        trained = [parameter.requires_grad for parameter in self._parameters]
+        trained = [parameter.requires_grad for parameter in self._optimizer.parameters]
         if trained == self._trained:
             return
         self._trained = trained
@@ -100,18 +77,11 @@ class Stepper:
             self._callable = torch.compile(self._shared)  # type: ignore[assignment]
 
     def state_dict(self) -> dict[str, Any]:
-        return {"moments": self._optimizer.state_dict()["state"], "scaler": self._scaler.state_dict()}
+        return {**self._optimizer.state_dict(), "scale_exponent": self._scale_exponent.item()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for index, moments in state["moments"].items():
-            parameter = self._parameters[index]
-            # The fused kernel walks memory in order, so a moment must be laid out like its parameter.
-            self._optimizer.state[parameter] = {
-                name: value.to(self._device) if name == "step" else torch.empty_like(parameter).copy_(value)
-                for name, value in moments.items()
-            }
-        if state["scaler"]:
-            self._scaler.load_state_dict(state["scaler"])
+        self._optimizer.load_state_dict(state)
+        self._scale_exponent.fill_(state["scale_exponent"])
 
 
 class _WithSpare(nn.Module):

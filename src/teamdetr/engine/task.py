@@ -31,6 +31,7 @@ class ParameterGroup:
     parameters: Sequence[nn.Parameter]  # may be frozen now and thawed later
     lr_scale: float = 1.0  # times the run's learning rate
     decays: bool = True  # whether weight decay applies
+    muon: bool = True  # False keeps the group's matrices on AdamW when the run's optimizer is Muon
 
 
 @dataclass(frozen=True, kw_only=True)

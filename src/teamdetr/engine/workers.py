@@ -6,6 +6,7 @@ private folder, which works alike on every system: the caller's lock, its reques
 
 import os
 import pkgutil
+import shutil
 import signal
 import subprocess
 import sys
@@ -28,7 +29,7 @@ from teamdetr.files import read_json, write_json
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 5.0  # after one worker has failed, for the others to end by themselves
-_START = "import sys, teamdetr.engine.workers as workers; workers.work(sys.argv[1])"
+_START = "import sys; sys.path[:] = sys.argv[2:]; from teamdetr.engine.workers import work; work(sys.argv[1])"
 
 
 def run_in_workers(
@@ -52,7 +53,7 @@ def run_in_workers(
         with FileLock(desk / "caller.lock"), stop.listening():
             try:
                 for rank in range(count):
-                    command = [sys.executable, "-c", _START, name]
+                    command = [sys.executable, "-c", _START, name, *sys.path]
                     workers.append(subprocess.Popen(command, env=_environment(rank, count)))
                 statuses = _wait(workers, desk, stop)
             finally:
@@ -77,19 +78,10 @@ def _importable_name(thing: Any) -> str:
 
 
 def _environment(rank: int, count: int) -> dict[str, str]:
-    """The variables that torchrun would set, with this machine's threads shared out."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    threads = int(asked) if asked.isdecimal() else cores
+    """The variables that torchrun would set. Nothing needs to listen beyond this machine."""
     loopback = {"linux": {"GLOO_SOCKET_IFNAME": "lo"}, "darwin": {"GLOO_SOCKET_IFNAME": "lo0"}}
     numbers = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
-    numbers["OMP_NUM_THREADS"] = numbers["MKL_NUM_THREADS"] = max(1, threads // count)
-    return {
-        **loopback.get(sys.platform, {}),
-        **os.environ,
-        **{name: str(number) for name, number in numbers.items()},
-        "PYTHONPATH": os.pathsep.join(sys.path),
-    }
+    return {**loopback.get(sys.platform, {}), **os.environ, **{key: str(n) for key, n in numbers.items()}}
 
 
 def _wait(workers: list[subprocess.Popen[bytes]], desk: Path, stop: StopRequest) -> list[int | None]:
@@ -128,9 +120,12 @@ def work(desk_name: str) -> None:
     clock = Clock(time.time() - orders["clock_started"])
     log.setLevel(orders["log_level"])
 
+    import torch
+
     from teamdetr.engine.processes import LostProcessError
     from teamdetr.engine.sitting import Sitting
 
+    torch.set_num_threads(max(1, torch.get_num_threads() // int(os.environ["WORLD_SIZE"])))
     job = Job(
         command=orders["job"]["command"],
         movable=tuple(orders["job"]["movable"]),
@@ -153,6 +148,7 @@ def _follow_caller(desk: Path, stop: StopRequest) -> None:
     while True:
         try:
             lock.acquire(timeout=_POLL_SECONDS, poll_interval=_POLL_SECONDS)
+            shutil.rmtree(desk, ignore_errors=True)
             os._exit(1)
         except Timeout:
             if not stop.signal_number and (desk / "stop.json").exists():
