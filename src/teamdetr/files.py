@@ -3,8 +3,9 @@
 import codecs
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +30,16 @@ def read_text(path: Path, max_bytes: int | None = None) -> str:
         raise InputError(f"{path}: is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
 
 
-def read_json(path: Path, max_bytes: int | None = None) -> Any:
+def read_json(
+    path: Path, max_bytes: int | None = None, object_hook: Callable[[Any], Any] | None = None
+) -> Any:
+    text = read_text(path, max_bytes)
     try:
-        return json.loads(read_text(path, max_bytes))
+        return json.loads(text, object_hook=object_hook)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: is not valid JSON ({error.msg}).") from error
+    except ValueError as error:  # a number with thousands of digits
+        raise InputError(f"{path}: is not usable JSON ({error}).") from error
     except RecursionError as error:
         raise InputError(f"{path}: the JSON is nested too deeply.") from error
 
@@ -66,3 +72,16 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
     write_text(path, json.dumps(value, indent=indent, ensure_ascii=False) + "\n")
+
+
+def unused(path: Path) -> Path:
+    """``path``, or if something is there already, the first free one of name-2, name-3, ..."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
+    return next(free for free in numbered if not os.path.lexists(free)) if os.path.lexists(path) else path
+
+
+def new_folder(asked: Path | None, default: Path) -> Path:
+    """The folder that the user named, which must be new or empty, or else an unused one like ``default``."""
+    if asked is not None and asked.exists() and (not asked.is_dir() or any(asked.iterdir())):
+        raise InputError(f"{asked}: is in use, and nothing is overwritten. Name a new or empty folder.")
+    return asked or unused(default)

@@ -1,9 +1,12 @@
 """The ``teamdetr`` command. Modules here import the library inside their commands, so --help is instant."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+from teamdetr import __version__
+from teamdetr.cli import caption, data, detection, models, points, translate
 from teamdetr.errors import TeamDetrError
 
 app = typer.Typer(
@@ -13,10 +16,22 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+for _group in (detection, data, models, translate, caption, points):
+    _group.register(app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"teamdetr {__version__}")
+        raise typer.Exit
 
 
 @app.callback()
-def _root() -> None:
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
     pass
 
 

@@ -1,0 +1,55 @@
+"""``teamdetr.train``."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from teamdetr.detection.training.launch import PathLike, start
+from teamdetr.engine.clock import Clock
+
+if TYPE_CHECKING:
+    from teamdetr.detection.detector import Detector
+
+
+def train(
+    data: PathLike | None = None,
+    *,
+    model: str | None = None,
+    weights: PathLike | None = None,
+    out: PathLike | None = None,
+    epochs: float | None = None,
+    minutes: float | None = None,
+    image_size: int | None = None,
+    batch_size: int | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    processes: int | None = None,
+    no_team: bool = False,
+    recipe: str | None = None,
+    config: PathLike | Mapping[str, Any] | None = None,
+    set: Sequence[str] | Mapping[str, Any] | None = None,
+    resume: PathLike | None = None,
+) -> "Detector":
+    """Train a detector and return its best model. The keywords are the flags of ``teamdetr train``.
+
+    ``set`` holds any other setting, as ``{"train.lr": 1e-3}`` or ``["train.lr=1e-3"]``.
+    """
+    clock = Clock()
+    flags = {
+        "data": data,
+        "model": model,
+        "weights": weights,
+        "recipe": recipe,
+        "no_team": no_team or None,
+        "image_size": image_size,
+        "train.epochs": epochs,
+        "train.minutes": minutes,
+        "train.batch_size": batch_size,
+        "train.seed": seed,
+        "train.device": device,
+        "train.processes": processes,
+    }
+    finished = start(flags, config=config, assignments=set, out=out, resume=resume, clock=clock)
+
+    from teamdetr.detection.detector import Detector
+
+    return Detector.load(finished.folder, device or "auto")

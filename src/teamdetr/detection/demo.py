@@ -1,0 +1,30 @@
+"""A whole run on generated scenes: no data needed."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from teamdetr.console import log
+from teamdetr.detection.batch_prediction import find_sources, predict_files
+from teamdetr.detection.data.synthetic import SceneConfig, generate_dataset
+from teamdetr.detection.detector import Detector
+from teamdetr.detection.models.backbone import RANDOM
+from teamdetr.detection.training.launch import start
+from teamdetr.detection.weight_files import DownloadError
+
+_PICTURES = 8
+
+
+def run_demo(folder: Path, minutes: float) -> Mapping[str, Any]:
+    """Fill ``folder`` with data/, run/ and pictures/; return the scores on scenes that training never saw."""
+    log.info(f"Drawing scenes in {folder / 'data'}")
+    data = generate_dataset(folder / "data", SceneConfig(size=(256, 256)), train=400, val=40, test=40)
+    flags = {"data": data, "train.minutes": minutes}
+    try:
+        finished = start(flags, out=folder / "run")
+    except DownloadError as error:
+        log.warning(f"{error}\nThe demo trains from random weights instead, and will score lower.")
+        finished = start({**flags, "architecture.backbone.weights": RANDOM}, out=folder / "run")
+    detector = Detector.load(finished.folder)
+    list(predict_files(detector, find_sources([data / "test"])[:_PICTURES], None, folder / "pictures"))
+    return detector.evaluate(data, "test")

@@ -1,0 +1,126 @@
+"""The compact detectors' loss. N: the batch's objects, T: cells, R: rehearsal queries, L: decoder layers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from teamdetr.detection.boxes import giou, iou, to_xyxy
+from teamdetr.detection.losses import normaliser
+from teamdetr.detection.matching import TermWeights, match, matching_cost
+from teamdetr.detection.models.nano.config import NanoConfig
+from teamdetr.detection.models.nano.proposals import PRIOR_CELLS, Proposals
+from teamdetr.detection.structures import Outputs, Targets, join_targets
+from teamdetr.detection.teams import Teams, position_loss
+
+_EPS = 1e-9  # a box of ten pixels in a thousand has an area of only 1e-4
+_COST_WEIGHTS = TermWeights(label=1.0, l1=2.0, giou=4.0)
+_OTHER_TEAM_COST = 0.2  # enough to settle a tie; a better query of a neighbouring team still wins
+_MIN_MATCH_IOU = 0.2  # a query further than this from its object is not taught to reach for it
+_MIN_REHEARSAL_IOU = 0.35  # below this a rehearsal is background
+
+
+@dataclass(frozen=True, kw_only=True)
+class NanoOutputs(Outputs):
+    proposals: Proposals
+    starts: Tensor  # (B, Q, 4) the proposal that each query took
+    rehearsed_logits: Tensor  # (L, B, R, C); R is 0 outside training
+    rehearsed_boxes: Tensor  # (L, B, R, 4)
+
+
+@dataclass(frozen=True)
+class _Objects:
+    boxes: Tensor  # (N, 4)
+    labels: Tensor  # (N,)
+    images: Tensor  # (N,)
+
+
+def nano_loss(
+    outputs: NanoOutputs, targets: Sequence[Targets], config: NanoConfig, teams: Teams
+) -> dict[str, Tensor]:
+    images = torch.cat([torch.full_like(t.labels, image) for image, t in enumerate(targets)])
+    objects, n = _Objects(*join_targets(targets), images), normaliser(targets)
+    layers = config.decoder_layers
+    terms = {
+        "proposals": _proposal_loss(outputs.proposals, objects, config.positives) / (n * config.positives),
+        "queries": _query_loss(outputs, targets, teams) / (n * layers),
+    }
+    if outputs.rehearsed_boxes.numel():
+        terms["rehearsals"] = _rehearsal_loss(outputs, objects) / outputs.rehearsed_boxes.shape[:3].numel()
+    total = torch.stack(list(terms.values())).sum()
+    if config.team.position:
+        # The paper's L_pos, with the query's proposal as the anchor and its size as the unit of length.
+        # It is taken per image, so that it does not depend on how a batch is divided among processes.
+        unit = outputs.starts[..., 2:].repeat(1, 1, 2)
+        boxes, starts = (outputs.layer_boxes / unit)[:, :, None], (outputs.starts / unit)[:, None]
+        terms["position"] = position_loss(boxes, starts, config.team.position_radius).mean()
+        total = total + config.team.position_weight * terms["position"]
+    return {"loss": total, **terms}
+
+
+def _proposal_loss(proposals: Proposals, objects: _Objects, positives: int) -> Tensor:
+    """Each object trains the few cells inside it whose proposals fit it best."""
+    with torch.no_grad():
+        priors = proposals.priors[objects.images]  # (N, T, 4)
+        reach = (objects.boxes[:, None, 2:] / 2).maximum(priors[..., 2:] / (2 * PRIOR_CELLS))
+        inside = ((priors[..., :2] - objects.boxes[:, None, :2]).abs() <= reach).all(dim=-1)
+        overlap = iou(to_xyxy(proposals.boxes)[objects.images], to_xyxy(objects.boxes)[:, None], _EPS)
+        score = proposals.logits.transpose(1, 2)[objects.images, objects.labels].sigmoid()
+        fit, cells = ((overlap + 1e-3) * score.pow(0.15) * inside).topk(min(positives, inside.shape[1]))
+        owners, rank = (fit > 0).nonzero(as_tuple=True)
+        cells = cells[owners, rank]
+        # A cell that two objects want goes to the one that it overlaps more.
+        key, overlap = objects.images[owners] * inside.shape[1] + cells, overlap[owners, cells]
+        best = overlap.new_zeros(proposals.logits.shape[:2].numel()).scatter_reduce(0, key, overlap, "amax")
+        wins = overlap >= best[key]
+        owners, cells = owners[wins], cells[wins]
+    index = (objects.images[owners], cells)
+    return _pair_loss(proposals.logits, proposals.boxes, index, objects.labels[owners], objects.boxes[owners])
+
+
+def _query_loss(outputs: Outputs, targets: Sequence[Targets], teams: Teams) -> Tensor:
+    """One query for each object, from its own team unless another's is clearly better or its own is full."""
+    logits, boxes = outputs.layer_logits, outputs.layer_boxes
+    cost = matching_cost(logits, boxes, targets, _COST_WEIGHTS, giou_eps=_EPS)
+    if teams.cuts:
+        own_team = torch.cat([teams.of_objects(t.boxes, t.size) for t in targets])
+        cost += _OTHER_TEAM_COST * (own_team[:, None] - teams.of_query).abs()
+    matches = match(cost, targets)
+    return _pair_loss(logits, boxes, matches.index, matches.labels, matches.boxes, _MIN_MATCH_IOU)
+
+
+def _rehearsal_loss(outputs: NanoOutputs, objects: _Objects) -> Tensor:
+    """Each rehearsal answers for the object that it overlaps most. Several may share one."""
+    logits, boxes = outputs.rehearsed_logits, outputs.rehearsed_boxes
+    same_image = objects.images == torch.arange(boxes.shape[1], device=boxes.device)[:, None, None]
+    overlaps = iou(to_xyxy(boxes.detach())[..., None, :], to_xyxy(objects.boxes), _EPS) * same_image
+    overlap, nearest = F.pad(overlaps, (0, 1)).max(dim=-1)  # padded, for a batch with no objects
+    index = (overlap > _MIN_REHEARSAL_IOU).nonzero(as_tuple=True)
+    return _pair_loss(logits, boxes, index, objects.labels[nearest[index]], objects.boxes[nearest[index]])
+
+
+def _pair_loss(
+    logits: Tensor,
+    boxes: Tensor,
+    index: tuple[Tensor, ...],
+    labels: Tensor,
+    wanted: Tensor,
+    min_iou: float = 0,
+) -> Tensor:
+    """The summed loss when the predictions at ``index`` answer for these objects and all others for none.
+
+    A score learns IoU^1.5, so that ranking by score puts well-placed boxes first (DEIM's matchability-aware
+    loss, with the focal weight p² on the background). Boxes learn by GIoU and by the error of their edges
+    as a share of the object's size.
+    """
+    found_xyxy, wanted_xyxy = to_xyxy(boxes[index]), to_xyxy(wanted)
+    quality = iou(found_xyxy.detach(), wanted_xyxy, _EPS).nan_to_num()
+    background = logits.detach().sigmoid().square() * F.softplus(logits)
+    hits = (*index, labels)
+    label_loss = background.sum() - background[hits].sum()
+    label_loss += F.binary_cross_entropy_with_logits(logits[hits], quality.pow(1.5), reduction="sum")
+    edges = ((found_xyxy - wanted_xyxy).abs() / wanted[..., [2, 3, 2, 3]].clamp(min=_EPS)).clamp(max=2)
+    box_loss = 2 * (1 - giou(found_xyxy, wanted_xyxy, _EPS)) + 2 * edges.mean(dim=-1)
+    return label_loss + (box_loss * (quality >= min_iou)).sum()

@@ -1,0 +1,129 @@
+"""The compact Team DETR: backbone, pyramid, proposals, and teams of queries that refine them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from teamdetr.detection.models.backbone import Backbone
+from teamdetr.detection.models.base import DetectionModel
+from teamdetr.detection.models.nano.config import NanoConfig
+from teamdetr.detection.models.nano.decoder import Decoder, Queries, centred
+from teamdetr.detection.models.nano.features import Standardise, fold_finest
+from teamdetr.detection.models.nano.geometry import MIN_SIDE, take
+from teamdetr.detection.models.nano.loss import NanoOutputs, nano_loss
+from teamdetr.detection.models.nano.proposals import ProposalHead, choose_distinct
+from teamdetr.detection.models.nano.pyramid import Memory, Pyramid
+from teamdetr.detection.structures import Outputs, Targets
+from teamdetr.detection.teams.territories import claim, territory_distance
+
+
+class Nano(DetectionModel):
+    config: NanoConfig
+    typical_size = (320, 320)
+    anchors: Tensor  # (Q, 4) each query's territory; moved by preference extraction, not by gradients
+
+    def __init__(self, config: NanoConfig) -> None:
+        super().__init__(config)
+        self.backbone = Backbone(config.backbone, strides=(4, 8, 16, 32))
+        finest, fine, *coarse = self.backbone.channels
+        channels = [fine + 4 * finest, *coarse]
+        self.standardise = nn.ModuleList(Standardise(count) for count in channels)
+        self.pyramid = Pyramid(channels, config.width, config.pyramid_blocks)
+        self.propose = ProposalHead(config.width, config.num_classes)
+        self.decoder = Decoder(config, levels=len(channels))
+        self.register_buffer("anchors", self.teams.initial_anchors())
+        # A query's role is a function of its anchor, so it follows when the anchor moves.
+        self.role = nn.Linear(4, config.width, bias=False) if config.team.enabled else None
+        if self.role is not None:
+            nn.init.zeros_(self.role.weight)
+
+    def features(self, pixels: Tensor) -> list[Tensor]:
+        """All that a frozen backbone contributes. Training stores these maps and uses them several times."""
+        maps = fold_finest(self.backbone(pixels))
+        return [standardise(level) for standardise, level in zip(self.standardise, maps, strict=True)]
+
+    def feature_count(self, height: int, width: int) -> int:
+        """How many numbers the features of one image hold."""
+        channels = (len(level.get_buffer("mean")) for level in self.standardise)
+        return sum(
+            count * height * width // stride**2 for count, stride in zip(channels, (8, 16, 32), strict=True)
+        )
+
+    @torch.no_grad()
+    def calibrate(self, pixels: Tensor) -> None:
+        """Fit the standardisation of the features to a few training images."""
+        for standardise, level in zip(self.standardise, fold_finest(self.backbone(pixels)), strict=True):
+            assert isinstance(standardise, Standardise)
+            standardise.fit(level)
+
+    def forward(
+        self,
+        pixels: Tensor | Sequence[Tensor],
+        padding: Tensor | None = None,
+        targets: Sequence[Targets] | None = None,
+        *,
+        trace: bool = False,
+    ) -> NanoOutputs:
+        """In place of pixels it also takes their ``features``."""
+        config, count = self.config, self.config.num_queries
+        maps = self.features(pixels) if isinstance(pixels, Tensor) else pixels
+        memory = Memory(
+            cells=self.pyramid(maps),
+            shapes=[(level.shape[2], level.shape[3]) for level in maps],
+            filled=_filled_share(padding, maps[0]),
+        )
+        proposals = self.propose(memory)
+        chosen, rivalry = choose_distinct(proposals, count, config.max_overlap)
+        queries = Queries(
+            content=take(memory.cells, chosen),
+            boxes=take(proposals.boxes.detach(), chosen),
+            logits=take(proposals.logits.detach(), chosen),
+            rivalry=rivalry[..., None],
+        )
+        if self.role is not None:
+            size = (8 * maps[0].shape[2], 8 * maps[0].shape[3])
+            queries = queries.pick(claim(territory_distance(queries.boxes, self.anchors, self.teams, size)))
+            queries = replace(queries, content=queries.content + self.role(centred(self.anchors)))
+        mask = self.teams.mask
+        if self.training and config.rehearsals:
+            queries = queries.with_rehearsals(config.rehearsals, config.max_overlap)
+            mask = ~torch.eye(count + config.rehearsals, dtype=torch.bool, device=chosen.device)
+            mask[:count, :count] = False if self.teams.mask is None else self.teams.mask
+
+        logits, boxes, looks = self.decoder(queries, memory, mask, trace)
+        return NanoOutputs(
+            layer_logits=logits[:, :, :count],
+            layer_boxes=boxes[:, :, :count],
+            anchors=self.get_anchors(),
+            looks=looks,
+            proposals=proposals,
+            starts=queries.boxes[:, :count],
+            rehearsed_logits=logits[:, :, count:],
+            rehearsed_boxes=boxes[:, :, count:],
+        )
+
+    def loss(self, outputs: Outputs, targets: Sequence[Targets]) -> dict[str, Tensor]:
+        assert isinstance(outputs, NanoOutputs)
+        return nano_loss(outputs, targets, self.config, self.teams)
+
+    def get_anchors(self) -> Tensor | None:
+        return self.anchors.clone() if self.config.team.enabled else None
+
+    def set_anchors(self, boxes: Tensor) -> None:
+        self.anchors.copy_(torch.cat([boxes[:, :2], boxes[:, 2:].clamp(min=MIN_SIDE)], dim=1))
+
+    def class_keys(self) -> Sequence[str]:
+        return [key for key in self.state_dict() if ".classes." in key]
+
+    def anchor_key(self) -> str:
+        return "anchors"
+
+
+def _filled_share(padding: Tensor | None, maps: Tensor) -> Tensor:
+    """(B, 1, 4): the share of the batch's width and height that each image fills, twice."""
+    if padding is None:
+        return torch.ones(maps.shape[0], 1, 4, device=maps.device)
+    across, down = (~padding[:, 0]).float().mean(dim=1), (~padding[:, :, 0]).float().mean(dim=1)
+    return torch.stack([across, down, across, down], dim=1)[:, None]

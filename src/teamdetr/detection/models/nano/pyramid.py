@@ -1,0 +1,59 @@
+"""The encoder: a light convolutional pyramid over the backbone's maps. Maps are (B, H, W, D) inside."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+@dataclass(frozen=True, kw_only=True)
+class Memory:
+    cells: Tensor  # (B, T, D)
+    shapes: Sequence[tuple[int, int]]  # of the levels
+    filled: Tensor  # (B, 1, 4) multiplies an image's box into the padded batch's frame
+
+
+class Block(nn.Module):
+    """A depthwise convolution, then a small network at each cell. No batch statistics are used."""
+
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.spatial = nn.Conv2d(width, width, 3, padding=1, groups=width)
+        self.norm = nn.LayerNorm(width)
+        self.expand = nn.Linear(width, hidden)
+        self.reduce = nn.Linear(hidden, width)
+
+    def forward(self, cells: Tensor) -> Tensor:
+        mixed = self.spatial(cells.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return cells + self.reduce(self.expand(self.norm(mixed)).relu_())
+
+
+class Pyramid(nn.Module):
+    """Brings the maps to one width and passes context from the coarsest to the finest."""
+
+    def __init__(self, channels: Sequence[int], width: int, depth: int) -> None:
+        super().__init__()
+        self.laterals = nn.ModuleList(
+            nn.Sequential(nn.Linear(c, width), nn.LayerNorm(width)) for c in channels
+        )
+        # The finest map has three quarters of all cells, so its blocks are the narrow ones.
+        self.blocks = nn.ModuleList(
+            nn.Sequential(*(Block(width, width * (2 if level else 1)) for _ in range(depth)))
+            for level in range(len(channels))
+        )
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in channels)
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        """From maps (B, C, H, W), finest first, to all their cells (B, T, D), each map row by row."""
+        levels: list[Tensor] = []
+        coarser = None
+        for level in reversed(range(len(maps))):
+            cells = self.laterals[level](maps[level].permute(0, 2, 3, 1))
+            if coarser is not None:
+                enlarged = F.interpolate(coarser.permute(0, 3, 1, 2), size=cells.shape[1:3])
+                cells = cells + enlarged.permute(0, 2, 3, 1)
+            coarser = self.norms[level](self.blocks[level](cells))
+            levels.insert(0, coarser.flatten(1, 2))
+        return torch.cat(levels, dim=1)

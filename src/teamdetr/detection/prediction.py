@@ -1,0 +1,82 @@
+"""From pictures to a model's input, and from its output to ``Detections``."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, islice
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from teamdetr.detection.detections import Detections
+from teamdetr.detection.importers import open_model
+from teamdetr.detection.model_info import ModelInfo, Preprocessing
+from teamdetr.detection.models.base import DetectionModel
+from teamdetr.detection.postprocess import Ranked
+from teamdetr.engine.devices import choose_device
+
+_ACCELERATOR_BATCH = 16
+
+
+def to_pixels(images: Sequence[Image.Image], preprocessing: Preprocessing) -> tuple[Tensor, Tensor | None]:
+    """Images that are resized already, as normalised pixels (B, 3, H, W) and padding (B, H, W), if any."""
+    height, width = max(image.height for image in images), max(image.width for image in images)
+    mean, std = torch.tensor(preprocessing.mean), torch.tensor(preprocessing.std)
+    pixels = torch.zeros(len(images), height, width, 3)
+    padding = torch.ones(len(images), height, width, dtype=torch.bool)
+    for index, image in enumerate(images):
+        filled = (index, slice(image.height), slice(image.width))
+        pixels[filled].copy_(torch.from_numpy(np.array(image))).div_(255).sub_(mean).div_(std)
+        padding[filled] = False
+    is_uniform = all(image.size == (width, height) for image in images)
+    return pixels.permute(0, 3, 1, 2), None if is_uniform else padding
+
+
+def to_detections(ranked: Ranked, sizes: Sequence[tuple[int, int]], info: ModelInfo) -> list[Detections]:
+    """In pixels of images of these (width, height). Class slots that have no name are left out.
+
+    A model with the paper's preprocessing is scored as in the paper, with boxes that may cross the border.
+    """
+    names = np.array([name or "" for name in info.classes])
+    columns = (tensor.cpu().numpy() for tensor in (ranked.boxes_xyxy, ranked.scores, ranked.labels))
+    results = []
+    for (width, height), boxes, scores, slots in zip(sizes, *columns, strict=True):
+        boxes = boxes * np.array([width, height] * 2, np.float32)
+        found = Detections(boxes_xyxy=boxes, scores=scores, labels=names[slots], width=width, height=height)
+        found = found[found.labels != ""]
+        results.append(found if info.preprocessing.mode == "resize" else found.clipped())
+    return results
+
+
+def batched(
+    images: Iterable[Image.Image], preprocessing: Preprocessing, device: torch.device
+) -> Iterator[tuple[Tensor, list[tuple[int, int]]]]:
+    """Pixels on the device, with the images' own sizes. Nothing is padded, since padding changes the result.
+
+    A CPU gains nothing from batches, so it takes one image at a time.
+    """
+    resized = ((preprocessing.resize(image), image.size) for image in images)
+    for _, alike in groupby(resized, key=lambda pair: pair[0].size):
+        while batch := list(islice(alike, 1 if device.type == "cpu" else _ACCELERATOR_BATCH)):
+            pixels, _ = to_pixels([image for image, _ in batch], preprocessing)
+            yield pixels.to(device), [size for _, size in batch]
+
+
+class Predictor:
+    """A model on a device. It applies no threshold."""
+
+    def __init__(self, module: DetectionModel, info: ModelInfo, device: torch.device) -> None:
+        self.module, self.info, self.device = module.to(device).eval(), info, device
+
+    def detect(self, images: Iterable[Image.Image], at_least: int = 0) -> Iterator[Detections]:
+        """The best detections of each upright RGB image: as many as the model keeps, or ``at_least``."""
+        keep = max(at_least, self.module.config.detections)
+        for pixels, sizes in batched(images, self.info.preprocessing, self.device):
+            with torch.inference_mode():
+                ranked = self.module.postprocess(self.module(pixels), keep)
+            yield from to_detections(ranked, sizes, self.info)
+
+
+def open_predictor(model: str | os.PathLike[str], device: str) -> Predictor:
+    return Predictor(*open_model(model), choose_device(device))

@@ -1,0 +1,61 @@
+"""Training several times on the features of each view, while the backbone is frozen.
+
+The backbone costs about three times as much as all the rest of a step, forward and back. Each place in
+the batch, a lane, has its own sequence of views. It starts a new one every ``reuse`` steps and trains on
+a random one of its latest. So processes share no work, and what a step sees does not depend on what
+is stored.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from teamdetr.detection.models.nano import Nano
+from teamdetr.detection.structures import Targets
+from teamdetr.detection.training.views import Views
+from teamdetr.engine.devices import to_device
+from teamdetr.engine.task import Draw
+
+_CHUNK = 4  # views that pass through the backbone together; always the same ones, so resuming is exact
+_MAX_VIEWS = 256
+_MAX_BYTES = 800e6
+_REPLAY_STREAM = 3
+
+
+class Replay:
+    def __init__(self, model: Nano, views: Views, size: tuple[int, int], lanes: int, reuse: int) -> None:
+        self._model, self._views, self._lanes, self._reuse = model, views, lanes, reuse
+        stored_views = min(_MAX_VIEWS, _MAX_BYTES / (2 * model.feature_count(*size)))
+        self._window = max(1, int(stored_views / lanes) - _CHUNK)
+        self._chunks: dict[tuple[int, int], tuple[list[Tensor], list[Targets]]] = {}
+
+    def batch(self, draw: Draw) -> tuple[list[Tensor], list[Targets]]:
+        """The maps and targets of a draw, on the model's device."""
+        picks = [self._pick(draw.seed, position) for position in draw.samples]
+        maps = [
+            torch.stack(level).float().permute(0, 3, 1, 2)
+            for level in zip(*(m for m, _ in picks), strict=True)
+        ]
+        return maps, [targets for _, targets in picks]
+
+    def clear(self) -> None:
+        self._chunks.clear()
+
+    def _pick(self, seed: int, position: int) -> tuple[list[Tensor], Targets]:
+        step, lane = divmod(position, self._lanes)
+        end = step // self._reuse + _CHUNK
+        start = max(0, end - self._window)
+        chosen = int(np.random.default_rng([seed, _REPLAY_STREAM, position]).integers(start, end))
+        self._chunks.pop((lane, start // _CHUNK - 1), None)
+        chunk, place = divmod(chosen, _CHUNK)
+        if (lane, chunk) not in self._chunks:
+            self._chunks[lane, chunk] = self._compute(lane, chunk)
+        maps, targets = self._chunks[lane, chunk]
+        return [level[place] for level in maps], targets[place]
+
+    @torch.no_grad()
+    def _compute(self, lane: int, chunk: int) -> tuple[list[Tensor], list[Targets]]:
+        numbers = [(chunk * _CHUNK + place) * self._lanes + lane for place in range(_CHUNK)]
+        batch = to_device(self._views.batch(numbers), self._model.anchors.device)
+        maps = self._model.features(batch.pixels)
+        return [level.permute(0, 2, 3, 1).half().contiguous() for level in maps], batch.targets

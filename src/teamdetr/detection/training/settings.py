@@ -1,0 +1,52 @@
+"""Every setting of a detection run. What the user leaves out, the recipe fills in."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from teamdetr.detection.data.augment import AugmentConfig
+from teamdetr.engine.config import TrainConfig
+from teamdetr.errors import InputError
+
+DEFAULT_MODEL = "team-nano"
+_SIDES = range(32, 4097)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectionSettings:
+    data: str | None = None
+    model: str | None = None  # a preset; by default that of ``weights``, or team-nano
+    weights: str | None = None  # a model to start from
+    recipe: Literal["default", "paper"] = "default"
+    no_team: bool = False  # train the model's baseline
+
+    # The long side, or [height, width]. In the paper's recipe, the short side at evaluation.
+    image_size: int | tuple[int, int] | None = None
+    architecture: dict[str, Any] = field(default_factory=dict)  # laid over the preset's config
+    team: dict[str, Any] = field(default_factory=dict)  # laid over its TeamConfig
+    augment: AugmentConfig = field(default_factory=AugmentConfig)  # the paper's recipe has its own
+
+    backbone_lr: float = 0.1  # as a multiple of train.lr
+    thaw: float = 0.0  # share of the run after which the backbone trains; at 1 it never does
+    reuse: int = 1  # until then, how often team-nano and team-small train on each augmented image
+
+    validation_images: int | None = None  # validate on at most this many, chosen by the seed
+    preference_split: Literal["val", "train"] = "val"  # the images that preference extraction looks at
+    report: bool = True  # end by writing RUN/report
+
+    train: TrainConfig = field(default_factory=TrainConfig)
+
+    def __post_init__(self) -> None:
+        sides = (self.image_size,) if isinstance(self.image_size, int) else self.image_size or ()
+        if not all(side in _SIDES for side in sides):
+            raise InputError(
+                f"image_size must be from {_SIDES[0]} to {_SIDES[-1]} pixels; got {self.image_size}."
+            )
+        if self.recipe == "paper" and len(sides) > 1:
+            raise InputError("image_size is one number, the short side, in the paper's recipe.")
+        if not 0 <= self.thaw <= 1:
+            raise InputError(f"thaw is a share of the run, from 0 to 1; got {self.thaw}.")
+        if not self.backbone_lr >= 0:
+            raise InputError(f"backbone_lr cannot be negative; got {self.backbone_lr}.")
+        for name in ("reuse", "validation_images"):
+            if (value := getattr(self, name)) is not None and value < 1:
+                raise InputError(f"{name} must be at least 1; got {value}.")

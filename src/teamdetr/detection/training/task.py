@@ -1,0 +1,125 @@
+"""Detection, as the engine sees it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from teamdetr.detection.evaluation import best_threshold, evaluate
+from teamdetr.detection.model_info import ModelInfo
+from teamdetr.detection.models.base import DetectionModel
+from teamdetr.detection.models.nano import Nano
+from teamdetr.detection.scoring import summary_line
+from teamdetr.detection.store import save_model
+from teamdetr.detection.teams import PreferenceTracker
+from teamdetr.detection.training.replay import Replay
+from teamdetr.detection.training.settings import DetectionSettings
+from teamdetr.detection.training.validation import ValidationPass
+from teamdetr.detection.training.views import Batch, Views
+from teamdetr.engine.devices import to_device
+from teamdetr.engine.task import Draw, ParameterGroup, Task, Validation
+
+
+class DetectionTask(Task[Batch | Draw]):
+    model: DetectionModel
+
+    def __init__(
+        self,
+        model: DetectionModel,
+        info: ModelInfo,
+        settings: DetectionSettings,
+        *,
+        views: Views,
+        validation: ValidationPass,
+        preference: ValidationPass,
+    ) -> None:
+        """``preference`` is the pass that preference extraction watches; usually it is ``validation``."""
+        self.model, self._info, self._settings = model, info, settings
+        self._views, self._validation, self._preference = views, validation, preference
+        self.samples_per_epoch = views.image_count
+        self._thawing = [p for p in model.backbone.parameters() if p.requires_grad]
+        self._new_anchors: Tensor | None = None
+        self._replay = None
+        if isinstance(model, Nano) and info.preprocessing.size and settings.reuse > 1:
+            size, lanes = info.preprocessing.size, settings.train.batch_size
+            self._replay = Replay(model, views, size, lanes, settings.reuse)
+        self.on_progress(0.0)
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        """The paper decays every tensor. The default recipe spares biases, norms and anchors."""
+        groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
+        for name, parameter in self.model.named_parameters():
+            decays = self._settings.recipe == "paper" or (
+                parameter.ndim > 1 and name != self.model.anchor_key()
+            )
+            groups.setdefault((name.startswith("backbone."), decays), []).append(parameter)
+        return [
+            ParameterGroup(
+                parameters=parameters,
+                lr_scale=self._settings.backbone_lr if in_backbone else 1.0,
+                decays=decays,
+                muon=not in_backbone,
+            )
+            for (in_backbone, decays), parameters in groups.items()
+        ]
+
+    def on_progress(self, progress: float) -> None:
+        self._is_frozen = self._freezes_at(progress)
+        for parameter in self._thawing:
+            parameter.requires_grad_(not self._is_frozen)
+        if self._replay and not self._is_frozen:
+            self._replay.clear()
+
+    def _freezes_at(self, progress: float) -> bool:
+        return progress < self._settings.thaw or self._settings.thaw == 1
+
+    def batch(self, draw: Draw) -> Batch | Draw:
+        """While features are replayed, the step fetches its own batch, as that takes the model."""
+        if self._replay and self._freezes_at(draw.progress):
+            return draw
+        return self._views.batch(draw.samples)
+
+    def loss(self, model: nn.Module, batch: Batch | Draw) -> dict[str, Tensor]:
+        if isinstance(batch, Draw):
+            if self._replay and self._is_frozen:
+                maps, targets = self._replay.batch(batch)
+                return self.model.loss(model(maps), targets)
+            # The clock reached the thaw sooner than the loader expected.
+            batch = to_device(self._views.batch(batch.samples), next(model.parameters()).device)
+        return self.model.loss(model(batch.pixels, batch.padding, batch.targets), batch.targets)
+
+    def validate(self, model: nn.Module, progress: float) -> Validation:
+        assert isinstance(model, DetectionModel)
+        team, anchors, tracker = model.config.team, model.get_anchors(), None
+        if team.preference:
+            tracker = PreferenceTracker(
+                team.late_tau if progress > self._settings.train.decay_start else team.tau
+            )
+        if self._preference is self._validation:
+            found = self._validation.run(model, tracker, self._is_frozen)
+        else:
+            found = self._validation.run(model, None, self._is_frozen)
+            self._preference.run(model, tracker, is_frozen=False)
+        self._new_anchors = tracker.anchors(anchors) if tracker and anchors is not None else None
+
+        samples, classes = self._validation.samples, self._views.classes
+        scores = evaluate(samples, found, classes)
+        self._info = replace(self._info, threshold=best_threshold(samples, found, classes))
+        return Validation(
+            score=scores["AP"] or 0.0,
+            metrics={**scores, "threshold": self._info.threshold},
+            summary=summary_line(scores),
+            arrays={} if anchors is None else {"anchors": anchors},
+        )
+
+    def save(self, model: nn.Module, folder: Path) -> None:
+        assert isinstance(model, DetectionModel)
+        save_model(folder, model, self._info)
+
+    def after_validation(self, models: Sequence[nn.Module]) -> None:
+        """Preference extraction. It follows saving, so a saved model has the anchors that it scored with."""
+        if self._new_anchors is not None:
+            for model in models:
+                assert isinstance(model, DetectionModel)
+                model.set_anchors(self._new_anchors)

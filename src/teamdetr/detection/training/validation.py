@@ -1,0 +1,64 @@
+"""A pass over the validation images: their detections, and each query's preference."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from teamdetr.detection.data.dataset import Sample
+from teamdetr.detection.data.images import load_image
+from teamdetr.detection.detections import Detections
+from teamdetr.detection.evaluation import detection_cap
+from teamdetr.detection.model_info import ModelInfo
+from teamdetr.detection.models.base import DetectionModel
+from teamdetr.detection.models.nano import Nano
+from teamdetr.detection.prediction import batched, to_detections
+from teamdetr.detection.teams import PreferenceTracker
+from teamdetr.engine import processes
+
+_MAX_BYTES = 600e6  # of stored features
+
+
+class ValidationPass:
+    """Runs a model over fixed images, each process over its share of them."""
+
+    def __init__(self, samples: Sequence[Sample], info: ModelInfo, device: torch.device) -> None:
+        self.samples, self._info, self._device = samples, info, device
+        self._numbers = processes.shard(range(len(samples)))
+        self._stored: list[tuple[list[Tensor], list[tuple[int, int]]]] = []
+
+    def run(
+        self, model: DetectionModel, tracker: PreferenceTracker | None, is_frozen: bool
+    ) -> list[Detections]:
+        """The detections of all processes' images, in order. ``is_frozen``: the backbone is unchanged."""
+        keep = max(model.config.detections, detection_cap(self.samples))
+        found: list[Detections] = []
+        for inputs, sizes in self._inputs(model, is_frozen):
+            outputs = model(inputs)
+            found += to_detections(model.postprocess(outputs, keep), sizes, self._info)
+            if tracker:
+                tracker.update(model.confidence(outputs), outputs.boxes)
+        if tracker:
+            tracker.synchronize()
+        shares = processes.gather(dict(zip(self._numbers, found, strict=True)))
+        by_number = {number: detections for share in shares for number, detections in share.items()}
+        return [by_number[number] for number in range(len(self.samples))]
+
+    def _inputs(
+        self, model: DetectionModel, is_frozen: bool
+    ) -> Iterator[tuple[Tensor | list[Tensor], list[tuple[int, int]]]]:
+        """Pixels or, as far as memory allows, a frozen backbone's features, which are computed only once."""
+        size, room = self._info.preprocessing.size, 0.0
+        if isinstance(model, Nano) and size and is_frozen and self._device.type == "cpu":
+            room = _MAX_BYTES / (4 * model.feature_count(*size))
+        else:
+            self._stored.clear()
+        yield from self._stored
+        remaining = self._numbers[len(self._stored) :]  # a CPU's batches are single images
+        images = (load_image(self.samples[number].path) for number in remaining)
+        for pixels, sizes in batched(images, self._info.preprocessing, self._device):
+            if isinstance(model, Nano) and len(self._stored) < room:
+                self._stored.append((model.features(pixels), sizes))
+                yield self._stored[-1]
+            else:
+                yield pixels, sizes

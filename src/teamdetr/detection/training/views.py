@@ -1,0 +1,91 @@
+"""Augmented training images. View number v is a function of the seed and v, so any can be made again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from teamdetr.detection.boxes import to_cxcywh
+from teamdetr.detection.data import paper_augment
+from teamdetr.detection.data.augment import AugmentConfig, Scene, augment
+from teamdetr.detection.data.dataset import Sample
+from teamdetr.detection.data.images import load_image
+from teamdetr.detection.model_info import ModelInfo
+from teamdetr.detection.prediction import to_pixels
+from teamdetr.detection.structures import Targets
+
+_CACHE_BYTES = 400e6  # of decoded images
+_VIEW_STREAM, _ORDER_STREAM = 1, 2  # keep the random numbers of different purposes apart
+
+
+@dataclass(frozen=True)
+class Batch:
+    pixels: Tensor
+    padding: Tensor | None
+    targets: list[Targets]
+
+
+class Views:
+    """Consecutive views pass over the training images, which are shuffled anew for each pass."""
+
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        classes: Sequence[str],
+        info: ModelInfo,
+        config: AugmentConfig,
+        seed: int,
+    ) -> None:
+        """``classes`` are the dataset's, which the samples' labels index."""
+        self._samples, self._config, self._seed = samples, config, seed
+        self.classes, self.image_count = classes, len(samples)
+        self._slots = np.array([info.classes.index(name) for name in classes], np.int64)
+        self._preprocessing = info.preprocessing
+        height, width = info.preprocessing.size or (1, 1)
+        self._largest = round(width * config.zoom), round(height * config.zoom)
+        self._scene = lru_cache(int(_CACHE_BYTES / (4 * np.prod(self._largest))))(self._load)
+        self._order = lru_cache(8)(self._shuffle)
+
+    def batch(self, numbers: Sequence[int]) -> Batch:
+        scenes = [self._view(number) for number in numbers]
+        targets = [
+            Targets(
+                boxes=to_cxcywh(torch.from_numpy(scene.boxes_xyxy)),
+                labels=torch.from_numpy(self._slots[scene.labels]),
+                size=(scene.image.height, scene.image.width),
+            )
+            for scene in scenes
+        ]
+        return Batch(*to_pixels([scene.image for scene in scenes], self._preprocessing), targets)
+
+    def _view(self, number: int) -> Scene:
+        epoch, place = divmod(number, len(self._samples))
+        index = int(self._order(epoch)[place])
+        rng = np.random.default_rng([self._seed, _VIEW_STREAM, number])
+        if size := self._preprocessing.size:
+
+            def another() -> Scene:
+                return self._scene(int(rng.integers(len(self._samples))))
+
+            return augment(self._scene(index), another, size, self._config, rng)
+        sample = self._samples[index]
+        image, boxes, labels = paper_augment.augment(
+            load_image(sample.path), sample.boxes_xyxy, sample.labels, rng, self._preprocessing.short_side
+        )
+        return Scene(image, boxes / np.array(image.size * 2, np.float32), labels)
+
+    def _shuffle(self, epoch: int) -> NDArray[np.int64]:
+        return np.random.default_rng([self._seed, _ORDER_STREAM, epoch]).permutation(len(self._samples))
+
+    def _load(self, index: int) -> Scene:
+        """An image no larger than any view of it needs."""
+        sample = self._samples[index]
+        image = load_image(sample.path, at_least=self._largest)
+        size = min(image.width, self._largest[0]), min(image.height, self._largest[1])
+        boxes = sample.boxes_xyxy / np.array([sample.width, sample.height] * 2, np.float32)
+        return Scene(image.resize(size, Image.Resampling.BILINEAR), boxes, sample.labels)
