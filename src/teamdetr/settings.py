@@ -84,6 +84,8 @@ def to_dict(settings: Any) -> Any:
         return {key: to_dict(value) for key, value in settings.items()}
     if isinstance(settings, list | tuple):
         return [to_dict(value) for value in settings]
+    if hasattr(settings, "tolist"):  # NumPy's numbers and arrays
+        return settings.tolist()
     return os.fspath(settings) if isinstance(settings, os.PathLike) else settings
 
 
@@ -226,7 +228,8 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
             pairs = _undotted(value) if arguments[1] is Any else value
             return {name: _convert(arguments[1], item, f"{key}.{name}") for name, item in pairs.items()}
     elif dataclasses.is_dataclass(hint):  # within a list
-        return build(hint, to_dict(value), section=key)  # type: ignore[arg-type]
+        if value is not None:
+            return build(hint, to_dict(value), section=key)  # type: ignore[arg-type]
     else:
         raise TypeError(f"{key}: a setting cannot have the type {hint}.")
     raise _MismatchError

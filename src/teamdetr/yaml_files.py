@@ -72,6 +72,10 @@ class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
+    def choose_scalar_style(self) -> Any:
+        # PyYAML would write some line breaks bare, and read them back as spaces.
+        return super().choose_scalar_style() if self.event.value.isprintable() else '"'  # type: ignore
+
 
 _TypedLoader.add_constructor(_TAG + "int", lambda _, node: int(node.value))
 _Dumper.add_implicit_resolver(_TAG + "float", re.compile(f"(?:{_TYPED['float']})$"), None)  # quotes "1e4"

@@ -5,10 +5,13 @@ Run as a module it is a command: ``python -m tests.engine.toy (--out | --resume)
 
 import os
 import signal
+import subprocess
 import sys
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 
+import pytest
 import torch
 from safetensors.torch import save_file
 from torch import nn
@@ -23,6 +26,19 @@ from teamdetr.engine.task import Task, Validation
 from teamdetr.errors import InputError, TeamDetrError
 from teamdetr.files import write_json
 from teamdetr.settings import collect, override
+
+ROOT = Path(__file__).parents[2]
+needs_posix_signals = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals between processes")
+
+
+class StepClock:
+    """A clock on which a step takes one second, and nothing else takes any."""
+
+    def __init__(self, seconds=0):
+        self.now = seconds
+
+    def seconds(self):
+        return self.now
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,8 +81,8 @@ class Network(nn.Module):
 
 
 class Toy(Task):
-    def __init__(self, settings):
-        self.settings = settings
+    def __init__(self, settings, clock=None):
+        self.settings, self.clock = settings, clock
         self.model = Network(settings.width, settings.noisy)
         self.samples_per_epoch = settings.samples
         self.x = torch.randn(settings.samples + 7, 4, generator=torch.Generator().manual_seed(1))
@@ -81,11 +97,12 @@ class Toy(Task):
         step, x, y = batch
         mishap = self.settings.mishap
         time.sleep(self.settings.step_seconds)
+        if isinstance(self.clock, StepClock):
+            self.clock.now += 1
         if processes.rank() == mishap.rank:
             if step == mishap.step:
-                os.kill(
-                    os.getpid() if mishap.target == "self" else os.getppid(), getattr(signal, mishap.signal)
-                )
+                number = getattr(signal, mishap.signal)
+                signal.raise_signal(number) if mishap.target == "self" else os.kill(os.getppid(), number)
             if step in mishap.nan_steps:
                 x = x * torch.nan
         error = model(x) - y
@@ -126,27 +143,42 @@ def build_toy(setup):
     if setup.settings.mishap.refusing_rank == processes.rank():
         raise InputError("data.txt: is empty.")
     settings = override(setup.settings, {"width": 6, "train.epochs": 4}, setup.overrides)
-    return Toy(settings), settings
+    return Toy(settings, setup.clock), settings
 
 
 JOB = Job(command="toy", settings=ToySettings, build=build_toy, movable=("mishap.step",))
 
 
-def train(out, *assignments):
-    return run(JOB, collect(ToySettings, assignments=assignments), out=out)
+def train(out, *assignments, clock=None):
+    return run(JOB, collect(ToySettings, assignments=assignments), out=out, clock=clock)
 
 
-def resume(folder, *assignments):
-    return run(JOB, collect(ToySettings, assignments=("mishap.step=-1", *assignments)), resume=folder)
+def resume(folder, *assignments, clock=None):
+    overrides = collect(ToySettings, assignments=("mishap.step=-1", *assignments))
+    return run(JOB, overrides, resume=folder, clock=clock)
+
+
+def command(*arguments):
+    words = [sys.executable, "-m", "tests.engine.toy", *map(str, arguments)]
+    return subprocess.run(words, cwd=ROOT, capture_output=True, text=True, timeout=300)
 
 
 def outcome(folder):
-    """All that a run computed, for ``torch.testing.assert_close``."""
+    """All that a finished run computed."""
     state = load_checkpoint(folder / "checkpoint")
     lines = [
         {k: v for k, v in line.items() if k not in ("seconds", "arrays")} for line in read_history(folder)
     ]
     return {"model": state["model"], "average": state["average"], "lines": lines}
+
+
+def assert_same(folder, other, tolerance=0):
+    torch.testing.assert_close(outcome(folder), outcome(other), atol=tolerance, rtol=tolerance)
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
 if __name__ == "__main__":

@@ -18,19 +18,23 @@ class Clock:
     def __init__(self, seconds: float = 0.0) -> None:
         self._seconds = seconds
         self._pauses = 0
-        self._read_at = time.monotonic(), time.process_time()
+        self._read_at = self._read()
         self._lock = threading.Lock()
         _clocks.add(self)
         threading.Thread(target=_beat, args=(weakref.ref(self),), daemon=True).start()
 
     def seconds(self) -> float:
         with self._lock:
-            now = time.monotonic(), time.process_time()
+            now = self._read()
             passed, worked = now[0] - self._read_at[0], now[1] - self._read_at[1]
             self._read_at = now
             if not self._pauses:
                 self._seconds += worked if passed - worked > _SLEEP_SECONDS else passed
             return self._seconds
+
+    @staticmethod
+    def _read() -> tuple[float, float]:
+        return time.monotonic(), time.process_time()
 
     @contextmanager
     def paused(self) -> Iterator[None]:

@@ -53,12 +53,13 @@ def _find(name: str) -> torch.device:
     return torch.device("cuda", index)
 
 
-def _compute_on(device: torch.device) -> None:
+def _compute_on(device: torch.device) -> float:
     """Fails where the driver is too old or PyTorch has no kernels for the card."""
     with torch.inference_mode(False), torch.enable_grad():
         pixels = torch.ones(1, 4, 4, 4, device=device, requires_grad=True)
-        (torch.conv2d(pixels, pixels) @ pixels[:, :1, :1]).sum().backward()
-        pixels.sum().item()
+        total = torch.conv2d(pixels, pixels).flatten(1) @ pixels[0, 0, :1, :1]
+        total.backward()
+        return total.item()
 
 
 def autocast_type(precision: str, device: torch.device) -> torch.dtype | None:

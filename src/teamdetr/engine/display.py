@@ -54,7 +54,7 @@ class Display:
     def step(self, loss: float) -> None:
         at = self._schedule.at
         if self._writer and at.step % 10 == 0:
-            self._record({"train": {"loss": loss, "lr": self._schedule.lr}})
+            self._record({"train": {"loss": loss, "lr": at.lr}})
         if at.seconds - self._shown_at < (max(20, at.seconds / 30) if self._bar.disable else 0.25):
             return
         self._shown_at = at.seconds

@@ -30,12 +30,15 @@ class Losses:
     summed: int = 0
 
 
-class Watch:
+def steps_per_reading(device: torch.device) -> int:
     """Reading a value waits for the device, so on an accelerator the steps are read several at a time."""
+    return 1 if device.type == "cpu" else 10
 
-    def __init__(self, models: Sequence[nn.Module], losses: Losses, steps_per_reading: int) -> None:
+
+class Watch:
+    def __init__(self, models: Sequence[nn.Module], losses: Losses, device: torch.device) -> None:
         self.losses = losses
-        self._steps_per_reading = steps_per_reading
+        self._steps_per_reading = steps_per_reading(device)
         self._unread: list[dict[str, Tensor]] = []
         # A skipped step changes no weight, but its forward pass has already reached the batch norms.
         self._statistics = [buffer for model in models for buffer in running_statistics(model)]

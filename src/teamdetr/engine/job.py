@@ -37,6 +37,7 @@ class Setup(Generic[Settings]):
     settings: Settings  # the overrides, laid over the class's defaults
     overrides: dict[str, Any]  # what the user set; when resuming, all of config.yaml
     resuming: bool
+    restored: bool  # whether a checkpoint will replace the model's weights, so that none need be fetched
     is_first: bool  # whether this process may write to the folder
     clock: Clock
 
@@ -59,7 +60,9 @@ class Job(Generic[Settings]):
         file = folder.settings_file()
         stored = to_dict(collect(self.settings, file))
         before = flatten(stored)
-        for key, value in flatten(given).items() if file == folder.config else ():
+        # Values before nulls: giving minutes also clears epochs, and the message should name minutes.
+        changes = sorted(flatten(given).items(), key=lambda change: change[1] is None)
+        for key, value in changes if file == folder.config else ():
             is_fixed = key in ("train.epochs", "train.minutes", "train.seed") or not key.startswith("train.")
             if is_fixed and key not in self.movable and value != before.get(key):
                 raise InputError(

@@ -67,8 +67,7 @@ class Loop:
             losses = Losses(**state["losses"] | {"streak": 0})
         self._earlier_seconds = position.seconds
         self._schedule = Schedule(config, task.samples_per_epoch, task.validation_cost, position)
-        self._watch = Watch(self._models, losses, steps_per_reading=1 if device.type == "cpu" else 10)
-        self._lr = self._schedule.lr
+        self._watch = Watch(self._models, losses, device)
 
     def run(self) -> Record:
         schedule, at = self._schedule, self._schedule.at
@@ -89,8 +88,7 @@ class Loop:
                     self._validate(mark, display)
                     continue
                 self._task.on_progress(at.progress)
-                self._lr = schedule.lr
-                self._watch.add(self._stepper.step(stream, self._lr))
+                self._watch.add(self._stepper.step(stream, schedule.lr))
                 schedule.record_step(self._agree())
                 if self._average:
                     self._average.follow(at.progress)
@@ -156,7 +154,7 @@ class Loop:
             "step": at.step,
             "epoch": round(self._schedule.epoch, 4),
             "seconds": round(at.seconds, 2),
-            "lr": self._lr,
+            "lr": at.lr,
             "loss": means.pop("loss", None),
             "gradient_norm": means.pop("gradient_norm", None),
             "losses": means,
@@ -211,6 +209,6 @@ class Loop:
         minutes, at = self._config.minutes, self._schedule.at
         if minutes and at.seconds > minutes * 60 * 1.1:
             log.warning(
-                f"The run took {duration(at.seconds)}, not {duration(minutes * 60)}: starting, a step and one "
-                f"validation ({duration(at.validation_seconds or 0)}) need more time than that."
+                f"The run took {duration(at.seconds)}, not {duration(minutes * 60)}: starting, a step and "
+                f"a validation ({duration(at.validation_seconds or 0)}) need more time than that."
             )

@@ -28,6 +28,7 @@ class Position:
     step: int = 0
     samples: int = 0  # consumed so far
     progress: float = 0.0  # share of the run done
+    lr: float = 0.0  # of the last step
     stride: float = 1e-3  # share that the last step took
     seconds: float = 0.0  # on the clock, over all sittings
     marks: int = 0  # times that a validation has fallen due
@@ -81,6 +82,7 @@ class Schedule:
 
     def record_step(self, now: float) -> None:
         at, took = self.at, now - self.at.seconds
+        at.lr = self.lr
         at.step += 1
         at.samples += self.config.batch_size
         at.seconds = now
@@ -125,7 +127,7 @@ class Schedule:
 
     def _marks_per_run(self) -> float:
         validations, epochs = self.config.validations, self.config.epochs or math.inf
-        return epochs if validations == "epoch" else min(validations, math.ceil(min(epochs, validations)))
+        return epochs if validations == "epoch" else math.ceil(min(epochs, validations))
 
     def _marks_passed(self) -> int:
         if self.config.validations == "epoch":

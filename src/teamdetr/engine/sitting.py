@@ -126,6 +126,7 @@ class Sitting:
                 settings=asked,
                 overrides=overrides,
                 resuming=resuming,
+                restored=state is not None,
                 is_first=processes.is_first(),
                 clock=self._clock,
             )
