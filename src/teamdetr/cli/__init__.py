@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from teamdetr import __version__
-from teamdetr.cli import caption, data, detection, models, points, translate
+from teamdetr.cli import caption, data, detection, models, points, training, translate
 from teamdetr.errors import TeamDetrError
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _group in (detection, data, models, translate, caption, points):
+for _group in (training, detection, data, models, translate, caption, points):
     _group.register(app)
 
 

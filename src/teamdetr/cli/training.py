@@ -1,0 +1,60 @@
+"""``teamdetr demo`` and ``train``."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from teamdetr.cli.detection import DATA_HELP
+from teamdetr.cli.task_options import print_line, with_train_options
+from teamdetr.engine.clock import Clock
+
+
+def register(app: typer.Typer) -> None:
+    for command in (demo, train):
+        app.command()(command)
+
+
+def demo(
+    out: Annotated[Path | None, Option(metavar="DIR", help="A new folder. Default: runs/demo.")] = None,
+    minutes: Annotated[float, Option(help="Time to train for.")] = 2,
+) -> None:
+    """Draw scenes, train a detector on them for two minutes, and show what it finds."""
+    from teamdetr.detection.demo import run_demo
+    from teamdetr.detection.scoring import score_table
+    from teamdetr.files import new_folder
+
+    folder = new_folder(out, default=Path("runs/demo"))
+    print_line(f"On test scenes: {score_table(run_demo(folder, minutes))}")
+    print_line(f"Pictures of the detections: {folder / 'pictures'}")
+
+
+@with_train_options
+def train(
+    data: Annotated[Path | None, Argument(metavar="DATA", help=DATA_HELP)] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="See `teamdetr models`. Default: team-nano.")
+    ] = None,
+    weights: Annotated[str | None, Option(metavar="MODEL", help="A model to start from.")] = None,
+    image_size: Annotated[
+        int | None, Option(metavar="PX", help="The long side. Default: from the data.")
+    ] = None,
+    batch_size: Annotated[int | None, Option(help="Images in a step, over all processes.")] = None,
+    processes: Annotated[int | None, Option(help="Processes on this machine, such as one per GPU.")] = None,
+    no_team: Annotated[bool, Option("--no-team", help="Train the model's baseline.")] = False,
+    recipe: Annotated[str | None, Option(help="default, or paper for the published recipe.")] = None,
+    **options: Any,
+) -> None:
+    """Train a detector on labelled images."""
+    clock = Clock()
+    from teamdetr.detection.training.launch import start
+
+    flags = {"data": data, "model": model, "weights": weights, "recipe": recipe, "image_size": image_size}
+    flags |= {"no_team": no_team or None, "train.batch_size": batch_size, "train.processes": processes}
+    flags |= {f"train.{name}": options.pop(name) for name in ("epochs", "minutes", "seed", "device")}
+    finished = start(flags, assignments=options.pop("set"), clock=clock, **options)
+    if finished.is_first:
+        from teamdetr.detection.scoring import score_table
+
+        print_line(f"Best model, in validation: {score_table(finished.best)}\nSaved in {finished.folder}")
