@@ -43,6 +43,5 @@ def import_(
 
     info = import_model(checkpoint, out, classes)
     names = [name for name in info.classes if name is not None]
-    print(
-        f"Saved {info.name} to {out}, with {len(names)} classes: {', '.join(names[:3])}{', ...' * (len(names) > 3)}"
-    )
+    shown = ", ".join(names[:3] + ["..."] * (len(names) > 3))
+    print(f"Saved {info.name} to {out}, with {len(names)} classes: {shown}")

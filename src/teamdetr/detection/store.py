@@ -11,6 +11,7 @@ from torch import Tensor
 from teamdetr import files, settings
 from teamdetr.detection.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.models.base import DetectionModel
+from teamdetr.detection.models.outline import outline
 from teamdetr.detection.models.presets import ARCHITECTURES, architecture_of, build_model
 from teamdetr.detection.weight_files import read_weights
 from teamdetr.errors import InputError
@@ -71,10 +72,8 @@ def read_description(path: Path) -> tuple[Any, ModelInfo]:
 
 def restore(config: Any, tensors: Mapping[str, Tensor], source: str | Path) -> DetectionModel:
     """A model in evaluation mode that holds exactly these tensors, or a refusal that names ``source``."""
-    # On the meta device nothing is allocated or drawn at random until the shapes are known to fit.
     try:
-        with torch.device("meta"):
-            module = build_model(config)
+        module = outline(config)  # nothing is allocated until the shapes are known to fit
     except InputError as error:
         raise InputError(f"{source}: {error}") from error
     state = {}

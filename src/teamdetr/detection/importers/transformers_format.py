@@ -75,7 +75,7 @@ def import_transformers(
     stored = read_weights(weights).tensors
     if any(key.startswith("mask_head.") for key in stored):
         raise unsupported(weights, "a mask head")
-    tensors = collect(((own_keys(rename(key, _RULES), family)[0], t) for key, t in stored.items()), weights)
+    tensors = collect(((own_key(key, family), tensor) for key, tensor in stored.items()), weights)
     given = {
         "heads": options.get("decoder_attention_heads"),
         "activation": options.get("activation_function"),
@@ -85,6 +85,10 @@ def import_transformers(
     classes = _classes(options.get("id2label"), config.num_classes)
     preprocessing = _preprocessing(_optional(locate, "preprocessor_config.json"))
     return restore(config, tensors, weights), imported_info(name, classes, preprocessing)
+
+
+def own_key(key: str, family: str) -> str:
+    return own_keys(rename(key, _RULES), family)[0]
 
 
 def _recognise(options: Mapping[str, Any], config_file: Path) -> str:

@@ -1,12 +1,13 @@
 """The size and cost of every named model, counted without allocating or computing anything."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from teamdetr.detection.models.base import DetectionModel
-from teamdetr.detection.models.presets import PRESETS, create_model
+from teamdetr.detection.models.outline import outline
+from teamdetr.detection.models.presets import PRESETS
 
 # Table 1 of the paper, which gives none for Anchor DETR and states no image size.
 PAPER_GFLOPS = {
@@ -30,19 +31,17 @@ class Entry:
 
 def catalogue() -> list[Entry]:
     entries: dict[str, Entry] = {}
-    for name in PRESETS:
-        with torch.device("meta"):
-            model = create_model(name, pretrained=False).eval()
-        # Teams add a mask and no product, so counting a baseline once is enough.
-        baseline = entries.get(name.removeprefix("team-"))
+    for name, config in PRESETS.items():
+        if baseline := entries.get(name.removeprefix("team-")):  # teams add no parameter and no product
+            entries[name] = replace(baseline, name=name)
+            continue
+        model = outline(config).to("meta").eval()
         entries[name] = Entry(
             name=name,
             parameters=sum(parameter.numel() for parameter in model.parameters()),
-            gflops=baseline.gflops
-            if baseline
-            else round(count_gflops(model.to("meta"), model.typical_size), 1),
+            gflops=round(count_gflops(model, model.typical_size), 1),
             image_size=model.typical_size,
-            paper_gflops=PAPER_GFLOPS.get(name.removeprefix("team-")),
+            paper_gflops=PAPER_GFLOPS.get(name),
         )
     return list(entries.values())
 

@@ -127,7 +127,7 @@ def shrink_padding(padding: Tensor | None, map_: Tensor) -> Tensor:
     """The padding mask at a map's size, by nearest neighbour. With no padding, one mask serves all images."""
     if padding is None:
         return torch.zeros(1, *map_.shape[2:], dtype=torch.bool, device=map_.device)
-    return F.interpolate(padding[:, None].to(torch.uint8), size=map_.shape[2:])[:, 0].bool()
+    return F.interpolate(padding[:, None].float(), size=map_.shape[2:])[:, 0].bool()
 
 
 def cell_centres(shape: tuple[int, int], device: torch.device) -> Tensor:

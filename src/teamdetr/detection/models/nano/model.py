@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from teamdetr.detection.models.backbone import Backbone
 from teamdetr.detection.models.base import DetectionModel
+from teamdetr.detection.models.nano import dinov2
 from teamdetr.detection.models.nano.config import NanoConfig
 from teamdetr.detection.models.nano.decoder import Decoder, Queries, centred
 from teamdetr.detection.models.nano.features import Standardise, fold_finest
@@ -26,7 +27,9 @@ class Nano(DetectionModel):
 
     def __init__(self, config: NanoConfig) -> None:
         super().__init__(config)
-        self.backbone = Backbone(config.backbone, strides=(4, 8, 16, 32))
+        is_transformer = config.backbone.name in dinov2.NAMES
+        self.backbone = (
+ dinov2.Dinov2(config.backbone) if is_transformer else Backbone(config.backbone, (4, 8, 16, 32)))
         finest, fine, *coarse = self.backbone.channels
         channels = [fine + 4 * finest, *coarse]
         self.standardise = nn.ModuleList(Standardise(count) for count in channels)
