@@ -15,6 +15,7 @@ from teamdetr.engine import processes
 from teamdetr.engine.checkpoints import load_checkpoint
 from teamdetr.engine.clock import Clock
 from teamdetr.engine.config import TrainConfig
+from teamdetr.engine.cpu import fast_cpu, release_memory
 from teamdetr.engine.devices import choose_device, fall_back, is_out_of_memory
 from teamdetr.engine.display import duration
 from teamdetr.engine.folder import RunFolder
@@ -48,6 +49,8 @@ class Sitting:
                     log.info(f"The run in {folder.path} has finished already.")
                     record = Record(**state["record"])
                 else:
+                    held.callback(release_memory)
+                    held.enter_context(fast_cpu())
                     request = stop or StopRequest()
                     loop = self._prepare(folder, overrides, resuming, state, request)
                     del opened, state

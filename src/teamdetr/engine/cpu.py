@@ -1,0 +1,77 @@
+"""Two settings of the process that make PyTorch faster on a CPU. Training and prediction both use them."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
+_MEGABYTE = 2**20
+_USERS_CHOICE = ("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_", "GLIBC_TUNABLES")
+
+
+@contextmanager
+def fast_cpu() -> Iterator[None]:
+    """Reuse freed memory, and count denormal numbers as zero. Entering takes microseconds, and may nest.
+
+    glibc gives a large block back to the system when it is freed, so each step pays for a page fault on
+    every 4 kB of its activations. The memory stays with the process after the block, for the next
+    prediction, until ``release_memory``. Denormals, which can cost a hundred cycles each, are restored.
+    """
+    _set_thresholds(own_mapping=256 * _MEGABYTE, kept=1024 * _MEGABYTE)
+    if _flushes_denormals():
+        yield
+        return
+    np.finfo(np.float32), np.finfo(np.float64)  # NumPy warns if it first works these out without denormals
+    _on_every_thread(lambda: torch.set_flush_denormal(True))
+    try:
+        yield
+    finally:
+        _on_every_thread(lambda: torch.set_flush_denormal(False))
+
+
+def release_memory() -> None:
+    """Give back what ``fast_cpu`` kept, and return to the thresholds that glibc would have grown to."""
+    _set_thresholds(own_mapping=32 * _MEGABYTE, kept=64 * _MEGABYTE)
+    if glibc := _glibc():
+        glibc.malloc_trim(0)
+
+
+def _set_thresholds(own_mapping: int, kept: int) -> None:
+    if glibc := _glibc():
+        for size in (32 * _MEGABYTE, own_mapping):  # old versions refuse more than the first
+            glibc.mallopt(_M_MMAP_THRESHOLD, size)
+        glibc.mallopt(_M_TRIM_THRESHOLD, kept)
+
+
+@cache
+def _glibc() -> Any:
+    """The C library, if it is glibc and the user has not tuned its allocator."""
+    if sys.platform != "linux" or any(name in os.environ for name in _USERS_CHOICE):
+        return None
+    library = ctypes.CDLL(None)
+    return library if hasattr(library, "gnu_get_libc_version") else None
+
+
+def _flushes_denormals() -> bool:
+    return sys.float_info.min / 2 == 0
+
+
+def _on_every_thread(action: Callable[[], bool]) -> None:
+    """Each thread has its own floating-point mode, and PyTorch sets only the caller's."""
+    if parallel := _openmp_parallel():
+        parallel(ctypes.CFUNCTYPE(ctypes.c_bool)(action), None, torch.get_num_threads(), 0)
+    elif torch.get_num_threads() == 1:  # or threads started meanwhile would inherit the mode for good
+        action()
+
+
+@cache
+def _openmp_parallel() -> Any:
+    """What ``#pragma omp parallel`` compiles to, from the OpenMP library that PyTorch has loaded."""
+    return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None) if sys.platform == "linux" else None

@@ -1,0 +1,45 @@
+import platform
+import sys
+
+import pytest
+import torch
+
+from teamdetr.engine.cpu import fast_cpu, release_memory
+
+
+def denormals_left():
+    """Enough numbers for every thread to get some."""
+    return (torch.full((400_000,), 1e-30) * 1e-10).view(torch.int32).count_nonzero().item()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only GNU OpenMP's threads can be reached")
+@pytest.mark.parametrize("threads", [1, 3])
+def test_denormals_are_zero_on_every_thread_inside_the_block_only(threads):
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        assert denormals_left() == 400_000
+        with pytest.raises(KeyError), fast_cpu():
+            with fast_cpu():
+                assert denormals_left() == 0
+            assert denormals_left() == 0
+            raise KeyError
+        assert denormals_left() == 400_000
+    finally:
+        torch.set_num_threads(before)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="tunes glibc's allocator")
+def test_freed_memory_is_reused_until_it_is_released():
+    import resource
+
+    def page_faults():
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        bytearray(b"x") * 30_000_000
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    with fast_cpu():
+        page_faults()
+    kept = page_faults()
+    release_memory()
+    assert kept < 10 <= page_faults()
