@@ -37,7 +37,7 @@ def release_borrowed_images(listing: Listing) -> None:
             if entry.image.path:
                 claims[entry.image.path].append(entry)
     for rivals in claims.values():
-        if len(rivals) == 1 or len({entry.image.written for entry in rivals}) == 1:
+        if len(rivals) == 1:
             continue
         closest = max(entry.image.closeness for entry in rivals)
         is_tied = len({entry.image.written for entry in rivals if entry.image.closeness == closest}) > 1

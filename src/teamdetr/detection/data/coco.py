@@ -31,6 +31,7 @@ from teamdetr.detection.data.paths import (
     relative_name,
     split_of,
     split_of_folders,
+    unlabelled_split_folder,
 )
 from teamdetr.errors import InputError
 from teamdetr.files import read_text
@@ -66,16 +67,18 @@ class _Document:
 def find_coco_files(tree: Tree) -> list[Path]:
     """The JSON files that open like COCO annotations. A usual name counts too, so that damage is reported."""
     files = [file for file in tree.with_suffix(".json") if not file.name.startswith(_OTHER_TASKS)]
-    files = [file for file in files if _USUAL_NAME.fullmatch(file.stem.lower()) or _opens_like_coco(file)]
+    files = [file for file in files if _seems_coco(file)]
     return [file for file in files if not file.name.startswith(_SECOND_CHOICE)] or files
 
 
-def _opens_like_coco(file: Path) -> bool:
+def _seems_coco(file: Path) -> bool:
     try:
         with file.open("rb") as stream:
-            return bool(_OPENING.match(stream.read(2**20).replace(b"\0", b"")))
+            opening = stream.read(2**20).replace(b"\0", b"")
     except OSError:
-        return True  # reading it will say why it cannot be read
+        opening = b""
+    is_results_list = opening.startswith(b"[")
+    return not is_results_list and bool(_USUAL_NAME.fullmatch(file.stem.lower()) or _OPENING.match(opening))
 
 
 def read_coco_folder(tree: Tree, files: Sequence[Path]) -> Listing:
@@ -88,7 +91,12 @@ def read_coco_folder(tree: Tree, files: Sequence[Path]) -> Listing:
     listing = _read(tree, chosen)
     if unused := [relative_name(file, tree.root) for file in files if file not in chosen.values()]:
         listing.warnings.append(f"{some_of(unused)}: not used. To use such a file, pass it as the dataset.")
-    _refuse_unannotated_splits(tree, listing)
+    used = (entry.image.path for entries in listing.splits.values() for entry in entries)
+    if folder := unlabelled_split_folder(filter(is_image, tree.files), used, listing.splits, tree.root):
+        raise InputError(
+            f"{folder}: holds the images of a split, but no COCO file annotates them. Add that file, or pass "
+            "another split's annotation file as the dataset to use it alone."
+        )
     return listing
 
 
@@ -123,23 +131,10 @@ def _plainest(files: list[Path], root: Path) -> Path:
     return best
 
 
-def _refuse_unannotated_splits(tree: Tree, listing: Listing) -> None:
-    absent = {"train", "val"} - set(listing.splits)
-    if not absent:
-        return
-    used = {entry.image.path.parts[:-1] for e in listing.splits.values() for entry in e if entry.image.path}
-    for parts, file in {file.parts[:-1]: file for file in tree.files if is_image(file)}.items():
-        if parts not in used and (split := split_of(file, tree.root)) in absent:
-            raise InputError(
-                f"{file.parent}: holds the images of the {split} split, but no COCO file annotates them. "
-                "Add that file, or pass another split's annotation file as the dataset to use it alone."
-            )
-
-
 def _read(tree: Tree, files: dict[str, Path]) -> Listing:
     warnings: list[str] = []
     finder = Finder(tree.root, lambda: tree.files)
-    documents = {split: _read_file(file, split, tree.root, finder, warnings) for split, file in files.items()}
+    documents = {split: _read_file(file, tree.root, finder, warnings) for split, file in files.items()}
     used = set().union(*(document.used for document in documents.values()))
     named_ids = []
     for document in documents.values():
@@ -164,9 +159,9 @@ def _read(tree: Tree, files: dict[str, Path]) -> Listing:
 
 def _compact(record: dict[str, Any]) -> Any:
     """Called on each JSON object as it is parsed. Masks are most of a file; this frees them one by one."""
-    if "image_id" in record and "file_name" not in record:
+    if "bbox" in record or ("image_id" in record and "file_name" not in record):
         get = record.get
-        return _Annotation(record["image_id"], get("category_id"), get("bbox"), get("area"), get("iscrowd"))
+        return _Annotation(get("image_id"), get("category_id"), get("bbox"), get("area"), get("iscrowd"))
     return record
 
 
@@ -226,19 +221,20 @@ def _read_categories(file: Path, records: list[Any]) -> dict[int | str, _Categor
     return {key: categories[key] for key in sorted(categories, key=lambda key: (isinstance(key, str), key))}
 
 
-def _image_homes(file: Path, split: str, root: Path) -> list[Path]:
+def _image_homes(file: Path, split: str | None, root: Path) -> list[Path]:
     """The folders that ``file_name`` may be written from."""
     name = file.stem.removeprefix("instances_")
     base = file.parent.parent if file.parent.name.lower().startswith("annotation") else file.parent
     base = base if base.is_relative_to(root) else root
-    homes = [folder / child for folder in (base, base / "images") for child in (name, split)]
+    homes = [folder / child for folder in (base, base / "images") for child in (name, split or name)]
     homes += [file.parent, base / "images", base / "data", base, root]
     return [home for home in dict.fromkeys(homes) if home.is_dir()]
 
 
-def _read_file(file: Path, split: str, root: Path, finder: Finder, warnings: list[str]) -> _Document:
+def _read_file(file: Path, root: Path, finder: Finder, warnings: list[str]) -> _Document:
     images, annotations, category_records = _parse(file)
     document = _Document([], _read_categories(file, category_records), set(), {})
+    split = _split_in_name(file) or split_of(file, root)
     homes = _image_homes(file, split, root)
     entries: dict[int | str | None, Entry] = {}
     for record in images:

@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -57,6 +57,24 @@ def split_of_folders(names: Sequence[str]) -> str | None:
 def split_of(file: Path, root: Path) -> str | None:
     """The split whose folder, below ``root``, holds this file."""
     return split_of_folders(file.parts[len(root.parts) : -1])
+
+
+def unlabelled_split_folder(
+    images: Iterable[Path], used: Iterable[Path | None], splits: Container[str], root: Path
+) -> Path | None:
+    """A folder of training or validation images, level with those ``used``, whose split has no labels."""
+    used_folders = {image.parts[:-1] for image in used if image}
+    depths = set(map(len, used_folders))
+    for parts in dict.fromkeys(image.parts[:-1] for image in images):
+        split = split_of_folders(parts[len(root.parts) :])
+        if (
+            split in ("train", "val")
+            and split not in splits
+            and len(parts) in depths
+            and parts not in used_folders
+        ):
+            return Path(*parts)
+    return None
 
 
 def list_folder(folder: Path) -> tuple[list[Path], list[Path]]:

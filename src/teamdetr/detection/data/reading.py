@@ -12,7 +12,7 @@ from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.image_checks import ImageFacts, check_images
 from teamdetr.detection.data.images import is_image
 from teamdetr.detection.data.listing import Listing, count_of, some_of
-from teamdetr.detection.data.paths import SPLITS, Tree, absolute, relative_name, split_of_folders
+from teamdetr.detection.data.paths import SPLITS, Tree, absolute, relative_name, split_of, split_of_folders
 from teamdetr.detection.data.yolo_config import find_yaml, is_names_file
 from teamdetr.errors import InputError
 
@@ -98,7 +98,10 @@ def _read_folder(tree: Tree, given: Path) -> Listing:
     if xml_file := next(filter(voc.is_voc_file, tree.with_suffix(".xml")), None):
         found[xml_file] = lambda: voc.read_voc_folder(tree)
     if not found:
-        names_files = sorted(filter(is_names_file, tree.files), key=lambda file: len(file.parts))
+        names_files = sorted(
+            filter(is_names_file, tree.files),
+            key=lambda file: (len(file.parts), split_of(file, tree.root) != "train"),
+        )
         if config_file := yaml_file or next(iter(names_files), None):
             return yolo.read_yolo(config_file, tree)
         raise InputError(f"{given}: {_describe_unrecognised(tree, has_labels)}")

@@ -14,7 +14,7 @@ _CLUTTER_PIXELS = 256 * 256 / 28  # of backdrop for each piece of clutter
 
 
 def paint_object(name: str, width: int, height: int, rng: np.random.Generator) -> Image.Image:
-    """An RGBA sprite that touches all four sides of its frame, which is within a pixel or two of this size."""
+    """An RGBA sprite of this size, to a pixel or two, that touches all four sides of its frame."""
     alpha = _silhouette(name, width, height, rng)
     inner = np.asarray(alpha.crop((-3, -3, width + 3, height + 3)).filter(ImageFilter.BoxBlur(1.3)))[
         3:-3, 3:-3

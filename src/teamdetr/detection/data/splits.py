@@ -21,15 +21,17 @@ _MOST_IMAGES = 1000  # more would only make each validation slower
 
 
 def with_validation(dataset: Dataset, seed: int) -> Dataset:
-    """The dataset with a "train" and a "val" split. If it lacks one, the other is divided; "test" never is."""
-    if {"train", "val"} <= dataset.splits.keys():
-        return dataset
+    """The dataset with "train" and "val" splits. If it lacks one, the other is divided; "test" never is."""
     pool = _pool(dataset)
-    if not any(len(sample.labels) for sample in pool):
+    if not pool:
         raise InputError(
-            f"{dataset.path}: only its test split has objects, and that is never trained on. Pass the folder "
-            "that holds the training split too, or take 'test' out of the names if this is training data."
+            f"{dataset.path}: has only a test split, and that is never trained on. Pass the folder that "
+            "holds the training split too, or take 'test' out of the names if this is training data."
         )
+    if not _has_objects(pool):
+        raise InputError(f"{dataset.path}: the training images have no objects. Check their labels.")
+    if _has_own_validation(dataset):
+        return dataset
     held_out = _choose(pool, seed)
     if not held_out:
         log.warning(
@@ -38,8 +40,8 @@ def with_validation(dataset: Dataset, seed: int) -> Dataset:
         )
         return replace(dataset, splits={**dataset.splits, "train": pool, "val": pool})
     log.info(
-        f"There is no separate validation split, so {len(held_out):,} of the {len(pool):,} images are set "
-        f"aside for one (seed {seed})."
+        f"There is no separate validation split with objects, so {len(held_out):,} of the {len(pool):,} "
+        f"images are set aside for one (seed {seed})."
     )
     return _divide(dataset, held_out)
 
@@ -59,7 +61,7 @@ def honour_split(dataset: Dataset, run_folder: Path) -> Dataset:
     The data is recognised by the contents of its images, so it may have been moved, renamed or added to.
     """
     file = run_folder / SPLIT_FILE
-    if {"train", "val"} <= dataset.splits.keys() or not file.is_file():
+    if _has_own_validation(dataset) or not file.is_file():
         return dataset
     recorded = _read_record(file)
     digests = set(recorded.values())
@@ -96,6 +98,14 @@ def _read_record(file: Path) -> dict[str, str]:
         case {"validation": dict(digests)} if all(isinstance(digest, str) for digest in digests.values()):
             return digests
     raise InputError(f"{file}: does not list the run's validation images. Restore it, or delete it.")
+
+
+def _has_objects(samples: Sequence[Sample]) -> bool:
+    return any(len(sample.labels) for sample in samples)
+
+
+def _has_own_validation(dataset: Dataset) -> bool:
+    return "train" in dataset.splits and _has_objects(dataset.splits.get("val", ()))
 
 
 def _pool(dataset: Dataset) -> Sequence[Sample]:

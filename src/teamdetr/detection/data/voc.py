@@ -20,7 +20,15 @@ from teamdetr.detection.data.listing import (
     to_flag,
     to_number,
 )
-from teamdetr.detection.data.paths import SPLIT_WORDS, Finder, Match, Tree, relative_name, split_of
+from teamdetr.detection.data.paths import (
+    SPLIT_WORDS,
+    Finder,
+    Match,
+    Tree,
+    relative_name,
+    split_of,
+    unlabelled_split_folder,
+)
 from teamdetr.errors import InputError
 from teamdetr.files import read_text
 
@@ -67,7 +75,9 @@ class _Reader:
         self.tree = tree
         self.warnings: list[str] = []
         self.unlabelled: list[str] = []
-        self.images = [file for file in tree.files if is_image(file)]
+        # The challenge keeps masks under the names of their images.
+        masks = ("SegmentationClass", "SegmentationObject")
+        self.images = [file for file in tree.files if is_image(file) and file.parts[-2] not in masks]
         self.image_by_stem = Finder(tree.root, lambda: self.images, by_stem=True)
         self.image_by_name = Finder(tree.root, lambda: self.images)
         self.labels_by_stem = Finder(tree.root, lambda: tree.with_suffix(".xml"), by_stem=True)
@@ -88,36 +98,41 @@ class _Reader:
         )
 
     def read_lists(self, files: dict[str, Path]) -> dict[str, list[Entry]]:
-        stems = {split: _read_stems(file) for split, file in files.items()}
-        both = stems.pop("trainval", [])
-        if both and not stems.get("train"):
-            held_out = set(stems.get("val", []))
-            stems["train"], files["train"] = (
-                [stem for stem in both if stem not in held_out],
-                files["trainval"],
-            )
-        return {
-            split: [entry for stem in listed if (entry := self._read_listed(stem, files[split], split))]
-            for split, listed in stems.items()
-        }
+        lines = {split: _read_lines(file) for split, file in files.items()}
+        both = lines.pop("trainval", [])
+        if both and not lines.get("train"):
+            held_out = set(lines.get("val", []))
+            lines["train"] = [line for line in both if line not in held_out]
+            files["train"] = files["trainval"]
+        splits = {}
+        for split, listed in lines.items():
+            file = files[split]
+            splits[split] = [entry for line in listed if (entry := self._read_listed(line, file, split))]
+            if split != "test" and listed and sum(e.source == file for e in splits[split]) == len(listed):
+                raise InputError(f"{file}: none of the images that it lists has an XML file. Add them.")
+        return splits
 
     def read_whole_folder(self) -> dict[str, list[Entry]]:
         root = self.tree.root
         splits: dict[str, list[Entry]] = {}
         claimed = set()
+        split_by_folder: dict[Path, str] = {}
         for file in self.tree.with_suffix(".xml"):
-            entries = splits.setdefault(split_of(file, root) or "train", [])
             entry = self._read_labelled(file)
-            claimed.add((entry.image if entry else self._image_named_like(file)).path)
-            entries += [entry] if entry else []
-        folders = {image.parent for image in claimed if image}
+            image = (entry.image if entry else self._image_named_like(file)).path
+            if entry or image:
+                split = split_of(file, root) or (image and split_of(image, root)) or "train"
+                splits.setdefault(split, []).extend([entry] if entry else [])
+                if image:
+                    claimed.add(image)
+                    split_by_folder.setdefault(image.parent, split)
+        if folder := unlabelled_split_folder(self.images, claimed, splits, root):
+            raise InputError(f"{folder}: holds the images of a split, but none has an XML file. Add them.")
         for image in self.images:
-            split = split_of(image, root)
-            if split in ("train", "val") and split not in splits and image.parent not in folders:
-                raise InputError(f"{image.parent}: no image of the {split} split has an XML file. Add them.")
-            if image not in claimed and image.parent in folders:
-                entry = self._background(Match(image.name, image), image)
-                splits.setdefault(split if split in splits and split else "train", []).append(entry)
+            if image not in claimed and image.parent in split_by_folder:
+                splits[split_by_folder[image.parent]].append(
+                    self._background(Match(image.name, image), image)
+                )
         return splits
 
     def to_entry(self, file: Path, annotation: Element) -> Entry:
@@ -125,7 +140,7 @@ class _Reader:
         # Files are renamed in pairs, which leaves <filename> stale; so it only helps where the stem does not.
         if image.path is None and (name := _text(annotation, "filename")):
             named = self.image_by_name.find(name, self._homes(file), split_of(file, self.tree.root))
-            if named.path and named.path.is_file():
+            if named.path and self.labels_by_stem.find(named.path.stem, [file.parent]).path in (None, file):
                 image = Match(image.written, named.path, closeness=0)
         size = _child(annotation, "size")
         return Entry(
@@ -137,6 +152,9 @@ class _Reader:
 
     def _read_listed(self, stem: str, list_file: Path, split: str) -> Entry | None:
         labels = self.labels_by_stem.find(stem, self.label_homes, split)
+        if not labels.path and is_image(Path(stem)):
+            stem = stem.rpartition(".")[0]
+            labels = self.labels_by_stem.find(stem, self.label_homes, split)
         if labels.path:
             return self._read_labelled(labels.path)
         if labels.rivals:
@@ -166,13 +184,12 @@ class _Reader:
         return self.image_by_stem.find(written, self._homes(file), split_of(file, root))
 
 
-def _read_stems(file: Path) -> list[str]:
+def _read_lines(file: Path) -> list[str]:
     """A line is a stem, a file name or a path; PaddleDetection adds the XML file's path after a space."""
-    lines = [
+    lines = (
         re.sub(r"\s\S+\.xml$", "", line.strip()) for line in read_text(file, MAX_LIST_BYTES).splitlines()
-    ]
-    stems = [line.rpartition(".")[0] if is_image(Path(line)) else line for line in lines if line]
-    return list(dict.fromkeys(stems))
+    )
+    return list(dict.fromkeys(filter(None, lines)))
 
 
 def _parse(file: Path) -> Element:

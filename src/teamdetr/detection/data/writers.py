@@ -111,12 +111,12 @@ def _write_yolo(root: Path, named: _Named, classes: Sequence[str]) -> None:
         folder = root / "labels" / split
         folder.mkdir(parents=True)
         for name, sample in samples.items():
-            rows = [
-                f"{indices[label]} {(x + width / 2) / sample.width:.7f} {(y + height / 2) / sample.height:.7f} "
-                f"{width / sample.width:.7f} {height / sample.height:.7f}\n"
-                for label, x, y, width, height, _, is_crowd in _boxes(sample, classes)
-                if not is_crowd
-            ]
+            rows = []
+            for label, x, y, width, height, _, is_crowd in _boxes(sample, classes):
+                centre = (x + width / 2) / sample.width, (y + height / 2) / sample.height
+                values = (*centre, width / sample.width, height / sample.height)
+                if not is_crowd:
+                    rows.append(f"{indices[label]} {' '.join(f'{value:.7f}' for value in values)}\n")
             (folder / name).with_suffix(".txt").write_text("".join(rows), encoding="utf-8")
     config = {**{split: f"images/{split}" for split in named}, "names": dict(enumerate(classes))}
     write_text(root / "data.yaml", format_yaml(config))  # last, so that half a dataset is not recognised

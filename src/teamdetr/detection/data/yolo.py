@@ -37,24 +37,24 @@ def read_yolo(config_file: Path, tree: Tree) -> Listing:
     warnings: list[str] = []
     config = read_config(config_file, warnings)
     if config.base:
-        base = _find_folder(tree, config.base, [config_file.parent])
+        homes = (
+            [config_file.parent] if _holds_a_split(tree.root, config) else [config_file.parent, Path.cwd()]
+        )
+        base = Finder(tree.root, lambda: tree.folders).find(config.base, homes)
         # A `path:` from another computer may well exist here too, and hold something else.
         if base.path and _holds_a_split(base.path, config):
             tree = Tree(base.path)
     reader = _Reader(config, tree, warnings)
+    splits = reader.read_named_splits() if config.splits else reader.read_whole_folder()
+    configs = [config, *reader.config_by_folder.values()]
     return Listing(
         format="yolo",
         root=tree.root,
-        classes=number_classes((name, index) for index, name in config.names.items()),
-        splits=reader.read_named_splits() if config.splits else reader.read_whole_folder(),
+        classes=number_classes((name, index) for each in configs for index, name in each.names.items()),
+        splits=splits,
         warnings=warnings,
         is_normalised=True,
     )
-
-
-def _find_folder(tree: Tree, written: str, homes: list[Path]) -> Match:
-    match = Finder(tree.root, lambda: tree.folders).find(written, homes)
-    return match if match.path and match.path.is_dir() else Match(written)
 
 
 def _holds_a_split(folder: Path, config: YoloConfig) -> bool:
@@ -74,6 +74,7 @@ class _Reader:
         self.files = Finder(tree.root, lambda: tree.files)
         self.list_folder = cache(list_folder)
         self.pair_labels = cache(self._pair_labels)
+        self.config_by_folder: dict[Path, YoloConfig] = {}
 
     def read_named_splits(self) -> dict[str, list[Entry]]:
         splits = {}
@@ -157,7 +158,9 @@ class _Reader:
                 entries.append(Entry(image=image, source=self.config.file))
                 continue
             has_labels = True
-            if (boxes := read_labels(label_file, self.config, self.warnings)) is not None:
+            if (
+                boxes := read_labels(label_file, self._config_of(label_file.parent), self.warnings)
+            ) is not None:
                 entries.append(Entry(image=image, source=label_file, boxes=boxes))
         found = next((image.path for image in images if image.path), None)
         if found and not has_labels and split != "test" and not self._label_folders(found.parent):
@@ -170,13 +173,22 @@ class _Reader:
             self._warn_of_labels_without_images(folders, [*folders, *below])
         return entries
 
+    def _config_of(self, folder: Path) -> YoloConfig:
+        """labelImg leaves a classes.txt in every folder, each in the order in which its classes were met."""
+        if folder not in self.config_by_folder:
+            near = [home for home in (folder, folder.parent) if home.is_relative_to(self.tree.root)]
+            files = [file for home in near for file in self.list_folder(home)[0] if is_names_file(file)]
+            has_own = files and is_names_file(self.config.file) and self.config.file not in files[:1]
+            self.config_by_folder[folder] = read_config(files[0], self.warnings) if has_own else self.config
+        return self.config_by_folder[folder]
+
     def _label_folders(self, folder: Path) -> list[Path]:
         """The folders, other than itself, that may hold the labels of a folder of images."""
         parts = folder.parts
         marks = [index for index, part in enumerate(parts) if part.lower() in ("images", "jpegimages")]
         routes = [(Path(*parts[:index]), ("labels", *parts[index + 1 :])) for index in marks[-1:]]
         routes.append((folder, ("labels",)))
-        if not marks and folder != self.tree.root:
+        if folder != self.tree.root and all(index < len(self.tree.root.parts) for index in marks):
             routes += [(folder.parent, ("labels", folder.name)), (folder.parent, ("labels",))]
         return [found for start, names in routes if (found := self._descend(start, names))][:1]
 
