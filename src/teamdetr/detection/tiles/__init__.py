@@ -1,0 +1,1 @@
+"""Large images, seen through windows: cutting them for training, and merging what is found in them."""
