@@ -1,4 +1,4 @@
-"""``teamdetr demo`` and ``train``."""
+"""``teamdetr demo``, ``train`` and ``ablate``."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,13 +6,18 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from teamdetr.cli.detection import DATA_HELP
+from teamdetr.cli.detection import DATA_HELP, Data
 from teamdetr.cli.task_options import print_line, with_train_options
 from teamdetr.engine.clock import Clock
 
+ModelName = Annotated[str | None, Option(metavar="NAME", help="See `teamdetr models`. Default: team-nano.")]
+ImageSize = Annotated[int | None, Option(metavar="PX", help="The long side. Default: from the data.")]
+BatchSize = Annotated[int | None, Option(help="Images in a step, over all processes.")]
+Recipe = Annotated[str | None, Option(help="default, or paper for the published recipe.")]
+
 
 def register(app: typer.Typer) -> None:
-    for command in (demo, train):
+    for command in (demo, train, ablate):
         app.command()(command)
 
 
@@ -33,17 +38,13 @@ def demo(
 @with_train_options
 def train(
     data: Annotated[Path | None, Argument(metavar="DATA", help=DATA_HELP)] = None,
-    model: Annotated[
-        str | None, Option(metavar="NAME", help="See `teamdetr models`. Default: team-nano.")
-    ] = None,
+    model: ModelName = None,
     weights: Annotated[str | None, Option(metavar="MODEL", help="A model to start from.")] = None,
-    image_size: Annotated[
-        int | None, Option(metavar="PX", help="The long side. Default: from the data.")
-    ] = None,
-    batch_size: Annotated[int | None, Option(help="Images in a step, over all processes.")] = None,
+    image_size: ImageSize = None,
+    batch_size: BatchSize = None,
     processes: Annotated[int | None, Option(help="Processes on this machine, such as one per GPU.")] = None,
     no_team: Annotated[bool, Option("--no-team", help="Train the model's baseline.")] = False,
-    recipe: Annotated[str | None, Option(help="default, or paper for the published recipe.")] = None,
+    recipe: Recipe = None,
     **options: Any,
 ) -> None:
     """Train a detector on labelled images."""
@@ -58,3 +59,28 @@ def train(
         from teamdetr.detection.scoring import score_table
 
         print_line(f"Best model, in validation: {score_table(finished.best)}\nSaved in {finished.folder}")
+
+
+def ablate(
+    data: Data,
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder, or that of an ablation to continue.")],
+    model: ModelName = None,
+    seeds: Annotated[int, Option(min=1, help="Runs of each setting.")] = 3,
+    epochs: Annotated[float | None, Option(help="Of each run. Default: 12, as in the paper.")] = None,
+    minutes: Annotated[float | None, Option(help="For each run, instead of --epochs.")] = None,
+    image_size: ImageSize = None,
+    batch_size: BatchSize = None,
+    recipe: Recipe = None,
+    device: Annotated[str | None, Option(help="As in train.")] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="Settings for all runs, in YAML.")] = None,
+    set: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="One setting for all runs.")] = None,
+) -> None:
+    """Measure what each part of Team DETR adds: the five settings of the paper's Table 2, over seeds."""
+    from teamdetr.detection.ablation.running import run_ablation
+    from teamdetr.detection.training.settings import DetectionSettings
+    from teamdetr.settings import collect
+
+    flags = {"data": data, "model": model, "recipe": recipe, "image_size": image_size, "train.device": device}
+    flags |= {"train.epochs": epochs, "train.minutes": minutes, "train.batch_size": batch_size}
+    print_line(run_ablation(collect(DetectionSettings, config, set, flags), seeds, out))
+    print_line(f"\nThe table, a plot and each run are in {out}")

@@ -36,14 +36,22 @@ def start(
     clock: Clock | None = None,
 ) -> Finished:
     """Train. ``flags`` maps settings to values, None meaning "not given"; they win over the other two."""
-    overrides = collect(DetectionSettings, config, assignments, flags)
-    if overrides.get("data") is not None:
-        data = Path(os.path.expanduser(overrides["data"]))  # noqa: PTH111 (Path's raises on an unknown ~user)
-        if not os.path.exists(data):  # noqa: PTH110 (this one never raises)
-            raise InputError(f"{data}: there is no such file or folder. Give a COCO, YOLO or VOC dataset.")
-        overrides["data"] = str(data.absolute())
-    elif resume is None:
+    overrides = with_absolute_paths(collect(DetectionSettings, config, assignments, flags))
+    if overrides.get("data") is None and resume is None:
         raise InputError("Give a dataset to train on, or --resume RUN to continue a run.")
-    if (weights := overrides.get("weights")) and os.path.exists(weights):  # noqa: PTH110
-        overrides["weights"] = str(Path(weights).absolute())
     return run(JOB, overrides, out=out, resume=resume, clock=clock)
+
+
+def with_absolute_paths(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """So that a run can be resumed from any folder. A dataset that does not exist is refused."""
+    resolved = dict(overrides)
+    for key in ("data", "weights"):
+        if resolved.get(key) is not None:
+            path = os.path.expanduser(resolved[key])  # noqa: PTH111 (Path's raises on an unknown ~user)
+            if os.path.exists(path):  # noqa: PTH110 (this one never raises)
+                resolved[key] = str(Path(path).absolute())
+            elif key == "data":  # weights may be a hub name
+                raise InputError(
+                    f"{path}: there is no such file or folder. Give a COCO, YOLO or VOC dataset."
+                )
+    return resolved

@@ -10,15 +10,30 @@ import torch
 from numpy.typing import NDArray
 
 from teamdetr.detection.data.dataset import Sample
-from teamdetr.detection.models.nano import NanoConfig
+from teamdetr.detection.models.nano import NanoConfig, dinov2
 from teamdetr.detection.teams.fitting import fit_teams
 from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.engine import processes
 
-# The default recipe plans with nominal speeds, not measured ones, so that a command means the same on a busy
-# machine. These are core-seconds for one image of 320 × 256 pixels.
+
+@dataclass(frozen=True, kw_only=True)
+class _Traits:
+    """Of a kind of model. Times are core-seconds for one image of 320 × 256 pixels.
+
+    They are nominal, not measured, so that a command means the same on a busy machine.
+    """
+
+    prediction: float
+    thawed_step: float
+    backbone_lr: float
+    reuse: int = 1
+
+
+_CONVOLUTIONAL = _Traits(prediction=0.12, thawed_step=0.4, backbone_lr=0.05, reuse=5)
+_TRANSFORMER = _Traits(prediction=0.3, thawed_step=1.0, backbone_lr=0.005, reuse=8)
+_PUBLISHED = _Traits(prediction=0.45, thawed_step=1.5, backbone_lr=0.1)
 _REFERENCE_PIXELS = 320 * 256
-_REPLAYED_STEP, _THAWED_STEP, _PREDICTION = 0.07, 0.4, 0.15
+_REPLAYED_STEP = 0.07
 _CORES_PER_ACCELERATOR = {"cuda": 60, "mps": 12}
 _USEFUL_THREADS = 8  # a batch of a few small images keeps no more than these busy
 _SMALL_OBJECT_PIXELS = 22  # the side that the small objects should have in the model's input
@@ -34,9 +49,7 @@ class DataFacts:
     side: float  # of the typical image: the root of its area, in pixels
     aspect: float  # its width over its height
     scales: NDArray[np.float64]  # of every object: sqrt(w·h) as a share of its image
-    small_scale: (
-        float  # a fifth of the objects lie below it, if every class counts the same, as it does in AP
-    )
+    small_scale: float  # a fifth of the objects lie below it, if every class counts the same, as in AP
     crowded: int  # objects in the most crowded images
 
     @classmethod
@@ -79,6 +92,7 @@ def default_recipe(
     cores = processes.world_size() * _CORES_PER_ACCELERATOR.get(
         device.type, min(torch.get_num_threads(), _USEFUL_THREADS)
     )
+    traits = _traits(config)
     minutes, epochs = asked.train.minutes, asked.train.epochs
     if minutes is None and epochs is None:
         if on_cpu:
@@ -95,9 +109,9 @@ def default_recipe(
     cost = height * width / _REFERENCE_PIXELS
 
     length = {"minutes": minutes} if minutes else {"epochs": epochs}
-    recipe: dict[str, Any] = {"image_size": size}
+    recipe: dict[str, Any] = {"image_size": size, "backbone_lr": traits.backbone_lr}
     if minutes:  # the last validation has to fit into the time as well
-        affordable = max(50, int(0.08 * budget / (_PREDICTION * cost * (1 if is_compact else 3))))
+        affordable = max(50, int(0.08 * budget / (traits.prediction * cost)))
         recipe["validation_images"] = affordable if affordable < facts.validation_images else None
     if not is_compact:
         train = {
@@ -107,18 +121,21 @@ def default_recipe(
             "clip": 0.1,
             "validations": 6,
         }
-        return recipe | {"backbone_lr": 0.1, "train": train | length}
+        return recipe | {"train": train | length}
 
     train = {"optimizer": "muon", "lr": 7e-3, "weight_decay": 0.05, "betas": (0.9, 0.99), "clip": 1.0}
     train |= {"warmup": 0.04, "decay": "linear", "decay_start": 0.4, "average": 0.08}
     train["batch_size"] = max(4 if budget < 3000 else 8 if on_cpu else 16, 2 * processes.world_size())
-    thaws = not on_cpu or budget > _THAW_SAMPLES * _THAWED_STEP * cost
-    recipe |= {
-        "thaw": (0.25 if on_cpu else 0.1) if thaws else 1.0,
-        "backbone_lr": 0.05,
-        "reuse": 5 if on_cpu else 1,
-    }
+    thaws = not on_cpu or budget > _THAW_SAMPLES * traits.thawed_step * cost
+    recipe["thaw"] = (0.25 if on_cpu else 0.1) if thaws else 1.0
+    recipe["reuse"] = traits.reuse if on_cpu else 1
     return recipe | {"train": train | length}
+
+
+def _traits(config: Any) -> _Traits:
+    if not isinstance(config, NanoConfig):
+        return _PUBLISHED
+    return _TRANSFORMER if config.backbone.name in dinov2.NAMES else _CONVOLUTIONAL
 
 
 def _image_size(asked: int | tuple[int, int] | None, facts: DataFacts, budget: float) -> tuple[int, int]:

@@ -38,6 +38,8 @@ class DetectionTask(Task[Batch | Draw]):
         self.model, self._info, self._settings = model, info, settings
         self._views, self._validation, self._preference = views, validation, preference
         self.samples_per_epoch = views.image_count
+        # A prediction costs about two replayed steps, or a third of a step through the whole model.
+        self.validation_cost = len(validation.samples) * (2 if settings.reuse > 1 else 0.4)
         self._thawing = [p for p in model.backbone.parameters() if p.requires_grad]
         self._new_anchors: Tensor | None = None
         self._replay = None

@@ -74,7 +74,11 @@ class Dinov2(nn.Module):
 
 
 def _resized(pixels: Tensor, height: int, width: int) -> Tensor:
-    return pixels if pixels.shape[2:] == (height, width) else F.interpolate(pixels, (height, width), mode="bilinear")
+    return (
+        pixels
+        if pixels.shape[2:] == (height, width)
+        else F.interpolate(pixels, (height, width), mode="bilinear")
+    )
 
 
 def _find(key: str, stored: dict[str, Tensor]) -> Tensor:
@@ -84,4 +88,6 @@ def _find(key: str, stored: dict[str, Tensor]) -> Tensor:
         key = re.sub(pattern, replacement, key)
     if "attn.qkv" not in key:
         return stored[key]
-    return torch.cat([stored[key.replace("attn.qkv", f"attention.attention.{x}")] for x in ("query", "key", "value")])
+    return torch.cat(
+        [stored[key.replace("attn.qkv", f"attention.attention.{x}")] for x in ("query", "key", "value")]
+    )

@@ -29,7 +29,8 @@ class Nano(DetectionModel):
         super().__init__(config)
         is_transformer = config.backbone.name in dinov2.NAMES
         self.backbone = (
- dinov2.Dinov2(config.backbone) if is_transformer else Backbone(config.backbone, (4, 8, 16, 32)))
+            dinov2.Dinov2(config.backbone) if is_transformer else Backbone(config.backbone, (4, 8, 16, 32))
+        )
         finest, fine, *coarse = self.backbone.channels
         channels = [fine + 4 * finest, *coarse]
         self.standardise = nn.ModuleList(Standardise(count) for count in channels)

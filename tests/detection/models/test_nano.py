@@ -1,0 +1,81 @@
+import pytest
+import torch
+from safetensors.torch import save_file
+from torchvision.ops import nms
+
+from teamdetr.detection.boxes import to_xyxy
+from teamdetr.detection.models.backbone import BackboneConfig
+from teamdetr.detection.models.nano.dinov2 import Dinov2
+from teamdetr.detection.models.nano.proposals import Proposals, choose_distinct
+from teamdetr.detection.models.presets import create_model
+from teamdetr.errors import InputError
+
+SMALL = {"backbone.name": "test_resnet", "width": 16, "num_queries": 10}
+
+
+@pytest.fixture
+def model():
+    torch.manual_seed(0)
+    model = create_model("team-nano", 3, SMALL, pretrained=False)
+    for name, parameter in model.named_parameters():
+        if "backbone" not in name:  # several layers start at zero, which would hide what they are given
+            parameter.data += 0.1 * torch.randn_like(parameter)
+    return model
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_chosen_proposals_are_those_that_suppression_keeps(seed):
+    generator = torch.Generator().manual_seed(seed)
+    places = torch.rand(10, 2, generator=generator).repeat(4, 1) + 0.01 * torch.randn(
+        40, 2, generator=generator
+    )
+    boxes, logits = torch.cat([places, torch.full((40, 2), 0.15)], 1), torch.randn(40, 2, generator=generator)
+    chosen, rivalry = choose_distinct(
+        Proposals(logits=logits[None], boxes=boxes[None], priors=boxes), 20, 0.5
+    )
+    kept = nms(to_xyxy(boxes), logits.amax(1), 0.5)
+    assert chosen[0, : len(kept)].tolist() == kept.tolist()
+    assert (rivalry[0] > 0.5).tolist() == [False] * len(kept) + [True] * (20 - len(kept))
+
+
+def test_rehearsals_leave_the_real_queries_unchanged(model):
+    pixels = torch.randn(2, 3, 64, 96)
+    training, evaluation = model.train()(pixels), model.eval()(pixels)
+    assert training.rehearsed_boxes.shape[2] == model.config.rehearsals
+    torch.testing.assert_close(training.logits, evaluation.logits)
+    torch.testing.assert_close(training.boxes, evaluation.boxes)
+
+
+def test_an_image_gives_the_same_alone_and_in_a_batch(model):
+    pixels = torch.randn(3, 3, 72, 100)
+    torch.testing.assert_close(model.eval()(pixels).boxes[1:2], model(pixels[1:2]).boxes, atol=1e-4, rtol=0)
+
+
+def test_territories_deal_out_the_same_proposals_in_another_order(model):
+    pixels = torch.randn(1, 3, 64, 64)
+    before = model.eval()(pixels).starts[0].tolist()
+    model.set_anchors(model.get_anchors().flip(0))
+    after = model(pixels).starts[0].tolist()
+    assert before != after
+    assert sorted(before) == sorted(after)
+
+
+def test_dinov2_computes_what_transformers_does_from_the_same_file(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
+    peer = transformers.Dinov2Model(config).eval()
+    peer.save_pretrained(tmp_path)
+    ours = Dinov2(
+        BackboneConfig(name="vit_small_patch14_dinov2", weights=str(tmp_path / "model.safetensors"))
+    )
+    ours.load_pretrained()
+    pixels = torch.randn(1, 3, 64, 96)
+    with torch.no_grad():
+        tokens = peer(torch.nn.functional.interpolate(pixels, (56, 84), mode="bilinear")).last_hidden_state
+        late = ours.eval()(pixels)[2][:, 384:]
+    torch.testing.assert_close(late.flatten(2).transpose(1, 2), tokens[:, 1:], atol=1e-4, rtol=0)
+
+    save_file({"other": torch.zeros(1)}, tmp_path / "other.safetensors")
+    ours.config = BackboneConfig(name=ours.config.name, weights=str(tmp_path / "other.safetensors"))
+    with pytest.raises(InputError, match=r"other\.safetensors: these are not weights"):
+        ours.load_pretrained()

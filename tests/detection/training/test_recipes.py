@@ -1,0 +1,72 @@
+from pathlib import Path
+
+import pytest
+import torch
+
+from teamdetr.detection.data.dataset import new_sample
+from teamdetr.detection.models.presets import preset
+from teamdetr.detection.training.recipes import DataFacts, default_recipe, fit_model, paper_recipe
+from teamdetr.detection.training.settings import DetectionSettings
+from teamdetr.settings import build
+
+
+def facts(size=(1200, 900), side=200, objects=3, images=200, validation_images=50):
+    sample = new_sample(Path("a.jpg"), size, [[0, 0, side, side]] * objects, [0] * objects)
+    return DataFacts.of([sample] * images, validation_images)
+
+
+def recipe(data, model="team-nano", device="cpu", **asked):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch, "get_num_threads", lambda: 2)
+        return default_recipe(build(DetectionSettings, asked), preset(model), data, torch.device(device))
+
+
+def area(data, minutes):
+    height, width = recipe(data, train={"minutes": minutes})["image_size"]
+    return height * width
+
+
+def test_smaller_objects_and_more_time_get_larger_images():
+    assert area(facts(side=200), 5) < area(facts(side=30), 5) < area(facts(side=30), 60)
+
+
+def test_small_images_are_not_enlarged():
+    assert recipe(facts(size=(160, 160), side=8), train={"minutes": 60})["image_size"] == (160, 160)
+
+
+def test_a_given_size_is_the_long_side_of_the_datas_shape():
+    assert recipe(facts(size=(500, 1000)), image_size=320)["image_size"] == (320, 160)
+
+
+def test_the_backbone_thaws_only_when_there_is_time():
+    assert recipe(facts(), train={"minutes": 5})["thaw"] == 1
+    assert recipe(facts(), train={"minutes": 60})["thaw"] < 1
+    assert recipe(facts(), device="cuda", train={"minutes": 5})["thaw"] < 1
+
+
+def test_a_run_with_no_length_gets_one_that_grows_with_the_data():
+    assert recipe(facts(images=200))["train"]["minutes"] < recipe(facts(images=5000))["train"]["minutes"]
+    assert recipe(facts(), device="cuda")["train"]["epochs"] >= 12
+
+
+def test_a_large_validation_split_is_sampled_to_fit_the_time():
+    assert recipe(facts(validation_images=5000), train={"minutes": 5})["validation_images"] < 1000
+    assert recipe(facts(validation_images=5000), train={"epochs": 5}).get("validation_images") is None
+
+
+def test_crowded_images_get_more_queries_than_objects():
+    assert fit_model(preset("team-nano"), facts(objects=150), fit_scales=True).num_queries > 150
+
+
+def test_the_papers_models_keep_their_teams_and_queries():
+    published = preset("team-dab-detr-r50")
+    fitted = fit_model(published, facts(), fit_scales=True)
+    assert (fitted.num_queries, fitted.team.scale_cuts) == (300, (0.2, 0.4))
+    assert fitted.team.shares == published.team.shares
+    assert fitted.team.tau < 50
+
+
+@pytest.mark.parametrize(("epochs", "drop"), [(12, 8), (50, 40)])
+def test_the_papers_rate_drops_at_the_published_epoch(epochs, drop):
+    asked = build(DetectionSettings, {"train": {"epochs": epochs}})
+    assert paper_recipe(asked, preset("dab-detr-r50"))["train"]["decay_start"] * epochs == pytest.approx(drop)

@@ -1,0 +1,160 @@
+import json
+import shutil
+
+import pytest
+import torch
+import yaml
+from safetensors.torch import load_file
+
+import teamdetr
+from teamdetr.engine.folder import read_history
+from tests.detection.quick import DAB, NANO, as_flags, scenes
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return scenes(tmp_path_factory.mktemp("scenes"))
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """A run long enough to learn, and its data."""
+    folder = tmp_path_factory.mktemp("learned")
+    data = scenes(folder / "data", train=64, val=12, test=12)
+    teamdetr.train(data, epochs=10, out=folder / "run", set=NANO | {"train.validations": 3})
+    return folder / "run", data
+
+
+def settings_of(run):
+    return yaml.safe_load((run / "config.yaml").read_text(encoding="utf-8"))
+
+
+def weights_of(run):
+    return load_file(run / "model" / "model.safetensors")
+
+
+def test_a_run_learns_to_find_objects_in_scenes_that_it_never_saw(run):
+    folder, data = run
+    assert teamdetr.Detector.load(folder).evaluate(data, "test")["AP50"] > 0.15
+
+
+def test_a_moved_model_reproduces_its_logged_score_and_threshold(run, tmp_path):
+    folder, data = run
+    best = max(read_history(folder), key=lambda line: line["AP"])
+    detector = teamdetr.Detector.load(shutil.copytree(folder / "model", tmp_path / "moved"), "cpu")
+    scores = detector.evaluate(data, "val")
+    assert scores["AP"] == pytest.approx(best["AP"], abs=1e-6)
+    assert scores["per_class"] == pytest.approx(best["per_class"], abs=1e-6)
+    assert detector.threshold == pytest.approx(best["threshold"])
+
+
+def test_the_kept_model_has_the_anchors_that_it_scored_with_and_they_move_between_validations(run):
+    folder, _ = run
+    history = read_history(folder)
+    anchors = [load_file(folder / line["arrays"])["anchors"] for line in history]
+    best = max(range(len(history)), key=lambda index: history[index]["AP"])
+    assert torch.equal(weights_of(folder)["anchors"], anchors[best])
+    assert not torch.allclose(anchors[0], anchors[1])
+
+
+def test_carrying_on_from_a_run_starts_at_its_score(run, tmp_path):
+    folder, data = run
+    still = {"train.lr": 1e-9, "report": False}
+    teamdetr.train(data, weights=folder, epochs=0.1, out=tmp_path, set=still, device="cpu")
+    assert read_history(tmp_path)[0]["AP"] == pytest.approx(
+        max(x["AP"] for x in read_history(folder)), abs=0.01
+    )
+
+
+def test_a_runs_config_repeats_the_run(data, tmp_path):
+    teamdetr.train(data, epochs=1, out=tmp_path / "first", set=NANO)
+    teamdetr.train(config=tmp_path / "first" / "config.yaml", out=tmp_path / "second")
+    torch.testing.assert_close(
+        weights_of(tmp_path / "first"), weights_of(tmp_path / "second"), rtol=0, atol=0
+    )
+
+
+@pytest.mark.parametrize("settings", [NANO, DAB | {"team.position_radius": 1e-5}], ids=["nano", "dab"])
+def test_switching_off_any_part_of_the_team_changes_training(settings, data, tmp_path):
+    learned = []
+    for part in (None, "grouping", "position", "preference"):
+        off = {f"team.{part}": False} if part else {}
+        out = tmp_path / str(part)
+        teamdetr.train(data, epochs=2, out=out, set=settings | off)
+        learned.append(read_history(out)[-1]["loss"])
+    assert len(set(learned)) == 4
+
+
+@pytest.mark.parametrize(("settings", "name"), [(NANO, "team-nano"), (DAB, "dab-detr-r50")])
+def test_no_team_trains_the_baseline(settings, name, data, tmp_path):
+    detector = teamdetr.train(data, epochs=1, no_team=True, out=tmp_path, set=settings)
+    assert not detector.module.config.team.enabled
+    assert settings_of(tmp_path)["model"] == name
+
+
+@pytest.mark.parametrize(("thaw", "changes"), [(1, False), (0.5, True)])
+def test_the_backbone_trains_only_once_thawed(thaw, changes, data, tmp_path):
+    for epochs in (1, 2):
+        settings = NANO | {"thaw": thaw, "train.validations": 1}
+        teamdetr.train(data, epochs=epochs, out=tmp_path / str(epochs), set=settings)
+    short, long = weights_of(tmp_path / "1"), weights_of(tmp_path / "2")
+    assert any(not torch.equal(short[key], long[key]) for key in short if "backbone" in key) == changes
+
+
+def test_data_with_one_split_gets_a_validation_split_that_eval_honours(run_cli, tmp_path, messages):
+    data = scenes(tmp_path / "data", train=12, val=0, test=0, format="yolo")
+    status, out, _ = run_cli("train", data, "--epochs", 1, "--out", tmp_path / "run", *as_flags(NANO))
+    assert status == 0
+    assert "AP per class" in out
+    assert "validation" in messages.text
+    assert (tmp_path / "run" / "split.json").is_file()
+    status, out, _ = run_cli("eval", tmp_path / "run", data, "--json")
+    assert json.loads(out)["AP"] == pytest.approx(read_history(tmp_path / "run")[-1]["AP"], abs=1e-6)
+
+
+def test_more_objects_than_queries_train_with_advice(data, tmp_path, messages):
+    few = {"architecture.num_queries": 1, "team.grouping": False}
+    teamdetr.train(data, epochs=1, out=tmp_path, set=NANO | few)
+    assert "architecture.num_queries" in messages.text
+    assert read_history(tmp_path)[-1]["skipped_steps"] == 0
+
+
+def test_default_absolute_cuts_shrink_with_the_image(data, tmp_path):
+    settings = DAB | {"team.scale": "absolute"}
+    teamdetr.train(
+        data, epochs=0.25, recipe="paper", image_size=100, batch_size=2, out=tmp_path, set=settings
+    )
+    assert settings_of(tmp_path)["team"]["cuts"] == [16, 32]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        (["nowhere"], "nowhere"),
+        (["{empty}"], "empty"),
+        ([], "--resume"),
+        (["{data}", "--model", "team-nanno"], "team-nano"),
+        (["{data}", "--set", "train.lrr=1"], "train.lr"),
+        (["{data}", "--set", "architecture.widht=8"], "width"),
+        (["{data}", "--set", "team.tau=0"], "tau"),
+        (["{data}", "--set", "augment.mosaic=2"], "mosaic"),
+        (["{data}", "--recipe", "best"], "paper"),
+        (["{data}", "--image-size", "3"], "image_size"),
+        (["{data}", "--epochs", "1", "--minutes", "1"], "minutes"),
+        (["{data}", "--weights", "{empty}"], "empty"),
+    ],
+)
+def test_bad_input_gives_one_message_and_leaves_no_run(arguments, named, data, run_cli, tmp_path):
+    (tmp_path / "empty").mkdir()
+    words = [word.format(data=data, empty=tmp_path / "empty") for word in arguments]
+    status, out, error = run_cli("train", *words, "--out", tmp_path / "run")
+    assert (status, out, error.count("Error:")) == (2, "", 1)
+    assert named in error
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "least"), [("bccd", 0.3), ("potholes_yolo", 0.02)])
+def test_the_defaults_learn_real_data_in_two_epochs(name, least, shared, tmp_path):
+    detector = teamdetr.train(shared / "data" / name, epochs=2, out=tmp_path, set={"train.validations": 1})
+    assert detector.evaluate(shared / "data" / name, "val")["AP"] > least
