@@ -47,63 +47,64 @@ def release_borrowed_images(listing: Listing) -> None:
 
 
 def clean_split(
-    listing: Listing, split: str, checked: Mapping[Path, ImageFacts | InputError], warnings: list[str]
+    listing: Listing, split: str, checked: Mapping[Path, ImageFacts | InputError]
 ) -> list[Sample]:
+    """The split's usable images. What is wrong with the others is added to the listing's warnings."""
     class_index = {name: index for index, name in enumerate(listing.classes)}
+    warnings = listing.warnings
     samples = []
     for position, entry in enumerate(listing.splits[split], 1):
-        path = entry.image.path
-        if path is None:
-            warnings.append(
-                f"{entry.source}: image {entry.image.written} {entry.image.failure}. It is left out."
-            )
-            continue
-        facts = checked[path]
-        if isinstance(facts, InputError):
+        image = entry.image
+        if image.path is None:
+            warnings.append(f"{entry.source}: image {image.written} {image.failure}. It is left out.")
+        elif isinstance(facts := checked[image.path], InputError):
             warnings.append(f"{facts} It is left out.")
-            continue
-        turned_by = _frame_of_boxes(entry, facts, warnings)
-        if turned_by is None:
-            continue
-        width, height = facts.width, facts.height
-        written = entry.boxes
-        if listing.is_normalised:
-            written = [
-                Box(b.label, b.x * width, b.y * height, b.width * width, b.height * height) for b in written
-            ]
-        if turned_by != 1:
-            written = [turn_box(box, turned_by, width, height) for box in written]
-        sound, faults = _clean_boxes(written, width, height)
-        if faults:
-            named = entry.source if listing.is_normalised else path
-            done = "; ".join(fault.format(count_of(count, "box")) for fault, count in faults.items())
-            warnings.append(f"{named}: {done}.")
-        scored = [box for box in written if _is_numbers(box)] if listing.is_scored_as_given else sound
-        objects = [box for box in sound if not box.is_crowd]
-        corners = [(box.x, box.y, box.x + box.width, box.y + box.height) for box in objects]
-        truth = Truth(
-            boxes_xywh=np.array([box[1:5] for box in scored], np.float64).reshape(-1, 4),
-            labels=np.array([class_index[box.label] for box in scored], np.int64),
-            areas=np.array(
-                [b.area if math.isfinite(b.area) else b.width * b.height for b in scored], np.float64
-            ),
-            is_crowd=np.array([box.is_crowd for box in scored], np.bool_),
-            category_ids=entry.category_ids or listing.classes,
-            turned_by=turned_by,
-        )
-        samples.append(
-            Sample(
-                path=path,
-                image_id=position if entry.image_id is None else entry.image_id,
-                width=width,
-                height=height,
-                boxes_xyxy=np.array(corners, np.float32).reshape(-1, 4),
-                labels=np.array([class_index[box.label] for box in objects], np.int64),
-                truth=truth,
-                digest=facts.digest,
+        elif turned_by := _frame_of_boxes(entry, facts, warnings):
+            written = _in_upright_pixels(entry.boxes, facts, turned_by, listing.is_normalised)
+            sound, faults = _clean_boxes(written, facts.width, facts.height)
+            if faults:
+                done = "; ".join(fault.format(count_of(count, "box")) for fault, count in faults.items())
+                warnings.append(f"{image.path if listing.is_scored_as_given else entry.source}: {done}.")
+            scored = list(filter(_is_numbers, written)) if listing.is_scored_as_given else sound
+            objects = [box for box in sound if not box.is_crowd]
+            corners = [(box.x, box.y, box.x + box.width, box.y + box.height) for box in objects]
+            samples.append(
+                Sample(
+                    path=image.path,
+                    image_id=position if entry.image_id is None else entry.image_id,
+                    width=facts.width,
+                    height=facts.height,
+                    boxes_xyxy=np.array(corners, np.float32).reshape(-1, 4),
+                    labels=np.array([class_index[box.label] for box in objects], np.int64),
+                    truth=_truth(scored, class_index, entry.category_ids or listing.classes, turned_by),
+                    digest=facts.digest,
+                )
             )
-        )
+    for path, count in Counter(sample.path for sample in samples).items():
+        if count > 1:
+            warnings.append(f"{path}: is listed {count} times in the {split} split, each with its own boxes.")
     return samples
+
+
+def _in_upright_pixels(boxes: list[Box], facts: ImageFacts, turned_by: int, is_normalised: bool) -> list[Box]:
+    width, height = facts.width, facts.height
+    if is_normalised:
+        return [Box(b.label, b.x * width, b.y * height, b.width * width, b.height * height) for b in boxes]
+    return boxes if turned_by == 1 else [turn_box(box, turned_by, width, height) for box in boxes]
+
+
+def _truth(
+    boxes: list[Box], class_index: Mapping[str, int], category_ids: Mapping[str, int | str], turned_by: int
+) -> Truth:
+    areas = [box.area if math.isfinite(box.area) else box.width * box.height for box in boxes]
+    return Truth(
+        boxes_xywh=np.array([box[1:5] for box in boxes], np.float64).reshape(-1, 4),
+        labels=np.array([class_index[box.label] for box in boxes], np.int64),
+        areas=np.array(areas, np.float64),
+        is_crowd=np.array([box.is_crowd for box in boxes], np.bool_),
+        category_ids=category_ids,
+        turned_by=turned_by,
+    )
 
 
 def _frame_of_boxes(entry: Entry, facts: ImageFacts, warnings: list[str]) -> int | None:

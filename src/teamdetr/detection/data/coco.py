@@ -16,6 +16,7 @@ from teamdetr.detection.data.listing import (
     Box,
     Entry,
     Listing,
+    around_rotated,
     class_name,
     count_of,
     number_classes,
@@ -28,6 +29,7 @@ from teamdetr.detection.data.paths import (
     SPLITS,
     Finder,
     Tree,
+    opening_of,
     relative_name,
     split_of,
     split_of_folders,
@@ -48,6 +50,7 @@ class _Annotation(NamedTuple):
     bbox: Any
     area: Any
     iscrowd: Any
+    rotation: Any
 
 
 class _Category(NamedTuple):
@@ -72,12 +75,8 @@ def find_coco_files(tree: Tree) -> list[Path]:
 
 
 def _seems_coco(file: Path) -> bool:
-    try:
-        with file.open("rb") as stream:
-            opening = stream.read(2**20).replace(b"\0", b"")
-    except OSError:
-        opening = b""
-    is_results_list = opening.startswith(b"[")
+    opening = opening_of(file)
+    is_results_list = re.match(rb"[^{]*?\[", opening)
     return not is_results_list and bool(_USUAL_NAME.fullmatch(file.stem.lower()) or _OPENING.match(opening))
 
 
@@ -161,7 +160,10 @@ def _compact(record: dict[str, Any]) -> Any:
     """Called on each JSON object as it is parsed. Masks are most of a file; this frees them one by one."""
     if "bbox" in record or ("image_id" in record and "file_name" not in record):
         get = record.get
-        return _Annotation(get("image_id"), get("category_id"), get("bbox"), get("area"), get("iscrowd"))
+        rotation = attributes.get("rotation") if isinstance(attributes := get("attributes"), dict) else None
+        return _Annotation(
+            get("image_id"), get("category_id"), get("bbox"), get("area"), get("iscrowd"), rotation
+        )
     return record
 
 
@@ -283,4 +285,5 @@ def _to_box(annotation: _Annotation, name: str) -> Box:
     x, y, width, height = (
         map(to_number, bbox) if isinstance(bbox, list) and len(bbox) == 4 else [math.nan] * 4
     )
-    return Box(name, x, y, width, height, to_number(annotation.area), to_flag(annotation.iscrowd))
+    box = Box(name, x, y, width, height, to_number(annotation.area), to_flag(annotation.iscrowd))
+    return around_rotated(box, to_number(annotation.rotation)) if annotation.rotation else box

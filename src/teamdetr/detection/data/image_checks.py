@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from teamdetr.detection.data.images import measure_image
 from teamdetr.errors import InputError, TeamDetrError
 from teamdetr.files import read_json, write_json
+from teamdetr.progress import track
 
 _FORMAT_VERSION = 1
 _DATASETS_REMEMBERED = 64
@@ -70,8 +71,12 @@ def _check_in_parallel(paths: list[Path], results: dict[Path, ImageFacts | Input
     tasks = [paths[start : start + _FILES_PER_TASK] for start in range(0, len(paths), _FILES_PER_TASK)]
     with warnings.catch_warnings(), ThreadPoolExecutor(threads) as pool:
         warnings.simplefilter("ignore")  # Pillow's remarks on large images and odd metadata
-        for checked in pool.map(lambda task: {path: _check(path) for path in task}, tasks):
-            results.update(checked)
+        checked = pool.map(lambda task: [_check(path) for path in task], tasks)
+        try:
+            for task in track(tasks, "Checking images"):
+                results.update(zip(task, next(checked), strict=True))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def _check(path: Path) -> ImageFacts | InputError:

@@ -45,6 +45,16 @@ class Listing:
     is_scored_as_given: bool = False  # evaluation uses the boxes as written, not as cleaned
 
 
+def around_rotated(box: Box, degrees: float) -> Box:
+    """The box around one that is turned about its centre. CVAT writes such a box unturned, with its angle."""
+    if not (degrees and math.isfinite(degrees) and box.width > 0 and box.height > 0):
+        return box
+    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    width, height = box.width * cos + box.height * sin, box.width * sin + box.height * cos
+    x, y = box.x + (box.width - width) / 2, box.y + (box.height - height) / 2
+    return box._replace(x=x, y=y, width=width, height=height)
+
+
 def to_number(value: Any) -> float:
     """A number in any usual notation, decimal commas included; NaN for anything else."""
     try:

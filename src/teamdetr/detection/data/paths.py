@@ -9,6 +9,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from teamdetr.detection.data.limits import MAX_FILES
 from teamdetr.errors import InputError
@@ -27,6 +28,21 @@ _SPLIT_FOLDER = re.compile(
 def fold(name: str) -> str:
     """A name without its letter case, Unicode form and surrounding white space."""
     return unicodedata.normalize("NFC", name.strip()).casefold()
+
+
+def fold_part(name: str) -> str:
+    """As ``fold``; and ``valid`` and ``val`` are one name too."""
+    folded = fold(name)
+    return SPLIT_WORDS.get(folded, folded)
+
+
+def opening_of(file: Path) -> bytes:
+    """Enough of a file to tell its format by. Zero bytes are removed, so that UTF-16 reads like ASCII."""
+    try:
+        with file.open("rb") as stream:
+            return stream.read(2**20).replace(b"\0", b"")
+    except OSError:
+        return b""
 
 
 def absolute(path: Path) -> Path:
@@ -166,6 +182,14 @@ class Finder:
 
     def find(self, written: str, homes: Sequence[Path], split: str | None = None) -> Match:
         """``homes`` are the folders that the path may be written from, the likeliest first."""
+        match = self._find(written, homes, split)
+        if match.path is None and ("%" in written or "?" in written):
+            # Label Studio names an image by its web address: /data/local-files/?d=my%20set/a.jpg
+            path = unquote(written.replace("?d=", "/").partition("?")[0])
+            return self._find(path, homes, split)._replace(written=written)
+        return match
+
+    def _find(self, written: str, homes: Sequence[Path], split: str | None) -> Match:
         if not self._by_stem:
             as_written = written.strip().replace("\\", "/")
             for home in homes:
@@ -230,5 +254,4 @@ class Finder:
 
 
 def _key(parts: Sequence[str]) -> tuple[str, ...]:
-    """``valid`` and ``val`` are one name too."""
-    return tuple(SPLIT_WORDS.get(folded, folded) for folded in map(fold, parts))
+    return tuple(map(fold_part, parts))

@@ -4,16 +4,17 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, TreeBuilder
 
 from defusedxml import DefusedXmlException, ElementTree
 
 from teamdetr.detection.data.images import is_image
-from teamdetr.detection.data.limits import MAX_LABEL_BYTES, MAX_LIST_BYTES
+from teamdetr.detection.data.limits import MAX_LABEL_BYTES, MAX_LIST_BYTES, MAX_XML_DEPTH
 from teamdetr.detection.data.listing import (
     Box,
     Entry,
     Listing,
+    around_rotated,
     class_name,
     count_of,
     some_of,
@@ -25,6 +26,7 @@ from teamdetr.detection.data.paths import (
     Finder,
     Match,
     Tree,
+    opening_of,
     relative_name,
     split_of,
     unlabelled_split_folder,
@@ -34,10 +36,7 @@ from teamdetr.files import read_text
 
 
 def is_voc_file(file: Path) -> bool:
-    try:
-        return bool(re.search(r"<annotation[\s>/]", read_text(file, MAX_LABEL_BYTES), re.IGNORECASE))
-    except InputError:
-        return False
+    return bool(re.search(rb"<annotation[\s>/]", opening_of(file), re.IGNORECASE))
 
 
 def read_voc_folder(tree: Tree) -> Listing:
@@ -53,8 +52,8 @@ def read_voc_file(file: Path) -> Listing:
 
 
 def _find_lists(tree: Tree) -> dict[str, Path]:
-    """The files that list the images of each split; 'trainval' stands in if there is no 'train'."""
-    words = {**SPLIT_WORDS, "trainval": "trainval"}
+    """The files that list the images of each split; 'default' is CVAT's name for images in no subset."""
+    words = {**SPLIT_WORDS, "trainval": "trainval", "default": "default"}
     files = [file for file in tree.with_suffix(".txt") if file.stem.lower() in words]
     for home in (("imagesets", "main"), ("imagesets",), ()):
         homes = defaultdict(list)
@@ -75,6 +74,7 @@ class _Reader:
         self.tree = tree
         self.warnings: list[str] = []
         self.unlabelled: list[str] = []
+        self.opened: set[Path] = set()
         # The challenge keeps masks under the names of their images.
         masks = ("SegmentationClass", "SegmentationObject")
         self.images = [file for file in tree.files if is_image(file) and file.parts[-2] not in masks]
@@ -98,19 +98,28 @@ class _Reader:
         )
 
     def read_lists(self, files: dict[str, Path]) -> dict[str, list[Entry]]:
-        lines = {split: _read_lines(file) for split, file in files.items()}
-        both = lines.pop("trainval", [])
-        if both and not lines.get("train"):
-            held_out = set(lines.get("val", []))
-            lines["train"] = [line for line in both if line not in held_out]
-            files["train"] = files["trainval"]
-        splits = {}
-        for split, listed in lines.items():
-            file = files[split]
-            splits[split] = [entry for line in listed if (entry := self._read_listed(line, file, split))]
-            if split != "test" and listed and sum(e.source == file for e in splits[split]) == len(listed):
-                raise InputError(f"{file}: none of the images that it lists has an XML file. Add them.")
+        listed = {name: dict.fromkeys(_read_lines(file), file) for name, file in files.items()}
+        both = listed.pop("trainval", {})
+        for split, other in (("train", "val"), ("val", "train")):
+            rest = {line: file for line, file in both.items() if line not in listed.get(other, ())}
+            if rest and not listed.get(split):
+                listed[split] = rest
+        if default := listed.pop("default", None):
+            listed["train"] = listed.get("train", {}) | default
+        splits = {split: self._read_split(split, lines) for split, lines in listed.items()}
+        files_left = [file for file in self.tree.with_suffix(".xml") if file not in self.opened]
+        if unlisted := [file.name for file in files_left if is_voc_file(file)]:
+            count = count_of(len(unlisted), "XML file")
+            self.warnings.append(f"No split lists {count}, left unused: {some_of(unlisted)}.")
         return splits
+
+    def _read_split(self, split: str, lines: dict[str, Path]) -> list[Entry]:
+        """``lines`` gives the list that each comes from."""
+        entries = [self._read_listed(line, file, split) for line, file in lines.items()]
+        files = set(lines.values())
+        if split != "test" and entries and all(entry and entry.source in files for entry in entries):
+            raise InputError(f"{min(files)}: none of the images that it lists has an XML file. Add them.")
+        return list(filter(None, entries))
 
     def read_whole_folder(self) -> dict[str, list[Entry]]:
         root = self.tree.root
@@ -144,7 +153,7 @@ class _Reader:
                 image = Match(image.written, named.path, closeness=0)
         size = _child(annotation, "size")
         return Entry(
-            image=image,
+            image=image if image.path else image._replace(written=file.stem),
             source=file,
             boxes=[_to_box(child) for child in annotation if _tag(child) == "object"],
             recorded_size=(to_number(_text(size, "width")), to_number(_text(size, "height"))),
@@ -163,6 +172,7 @@ class _Reader:
         return self._background(self.image_by_stem.find(stem, self.image_homes, split), list_file)
 
     def _read_labelled(self, file: Path) -> Entry | None:
+        self.opened.add(file)
         try:
             return self.to_entry(file, _parse(file))
         except InputError as error:
@@ -192,16 +202,36 @@ def _read_lines(file: Path) -> list[str]:
     return list(dict.fromkeys(filter(None, lines)))
 
 
+class _ShallowBuilder(TreeBuilder):
+    depth = 0
+
+    def start(self, tag: str, attributes: dict[str, str]) -> Element:  # type: ignore[override]
+        self.depth += 1
+        if self.depth > MAX_XML_DEPTH:
+            raise ElementTree.ParseError(f"nested more than {MAX_XML_DEPTH} deep")
+        return super().start(tag, attributes)
+
+    def end(self, tag: str) -> Element:
+        self.depth -= 1
+        return super().end(tag)
+
+
 def _parse(file: Path) -> Element:
     text = read_text(file, MAX_LABEL_BYTES).strip()
+    # Like entities, default attributes let a small file fill the memory.
+    parser = ElementTree.XMLParser(target=_ShallowBuilder(), forbid_dtd="<!ATTLIST" in text)
     try:
-        annotation = ElementTree.fromstring(text)
+        parser.feed(text)
+        annotation = parser.close()
     except DefusedXmlException as error:
-        raise InputError(f"{file}: declares XML entities, which are not allowed.") from error
+        raise InputError(f"{file}: declares XML entities or attributes, which is not allowed.") from error
     except ElementTree.ParseError as error:
         raise InputError(f"{file}: is not valid XML ({error}).") from error
     if _tag(annotation) != "annotation":
-        raise InputError(f"{file}: is not a Pascal VOC file, whose outermost tag is <annotation>.")
+        raise InputError(
+            f"{file}: is not a Pascal VOC file, whose outermost tag is <annotation>. Export the labels as "
+            "COCO, YOLO or Pascal VOC."
+        )
     return annotation
 
 
@@ -226,4 +256,7 @@ def _to_box(element: Element) -> Box:
     name = class_name(_text(element, "name"))
     if not name:
         return Box("")
-    return Box(name, x1, y1, x2 - x1, y2 - y1, is_crowd=to_flag(_text(element, "difficult")))
+    box = Box(name, x1, y1, x2 - x1, y2 - y1, is_crowd=to_flag(_text(element, "difficult")))
+    extras = _child(element, "attributes")
+    values = {} if extras is None else {_text(extra, "name"): _text(extra, "value") for extra in extras}
+    return around_rotated(box, to_number(values.get("rotation", 0)))

@@ -2,15 +2,16 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from teamdetr.detection.data.limits import MAX_LABEL_BYTES
 from teamdetr.detection.data.listing import class_name, some_of, to_number
-from teamdetr.detection.data.paths import SPLIT_WORDS, SPLITS, Tree, relative_name
+from teamdetr.detection.data.paths import SPLIT_WORDS, SPLITS, Tree, relative_name, split_of
 from teamdetr.errors import InputError
-from teamdetr.files import read_text
+from teamdetr.files import read_json, read_text
 from teamdetr.yaml_files import MAX_BYTES, parse_yaml
 
 _NAMES_KEY = re.compile(r"""(^|[{,])\s{0,8}["']?(names|nc)["']?\s{0,8}:""", re.MULTILINE)
@@ -28,6 +29,15 @@ class YoloConfig:
 def is_names_file(file: Path) -> bool:
     name = file.name.lower()
     return name in ("classes.txt", "_darknet.labels") or name.endswith(".names")
+
+
+def find_names_file(tree: Tree) -> Path | None:
+    """The topmost file of class names; among equals, that of the training split."""
+    return min(
+        filter(is_names_file, tree.files),
+        key=lambda file: (len(file.parts), split_of(file, tree.root) != "train"),
+        default=None,
+    )
 
 
 def find_yaml(tree: Tree) -> Path | None:
@@ -65,7 +75,17 @@ def _read_names_file(file: Path) -> YoloConfig:
     names = [class_name(line) for line in lines if line.strip()]
     if not names:
         raise InputError(f"{file}: is empty. List the class names in it, one on each line.")
-    return YoloConfig(file=file, names=dict(enumerate(names)))
+    return YoloConfig(file=file, names=dict(sorted(zip(_indices(file, names), names, strict=True))))
+
+
+def _indices(file: Path, names: list[str]) -> list[int]:
+    """Names count from 0, unless Label Studio's notes on these very names number them otherwise."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError, OverflowError):
+        categories = read_json(file.with_name("notes.json"), MAX_LABEL_BYTES)["categories"]
+        noted = {int(category["id"]): class_name(category["name"]) for category in categories}
+        if list(noted.values()) == names:
+            return list(noted)
+    return list(range(len(names)))
 
 
 def _read_yaml(file: Path, warnings: list[str]) -> YoloConfig:

@@ -31,7 +31,9 @@ def read_labels(file: Path, config: YoloConfig, warnings: list[str]) -> list[Box
     if in_pixels:
         warnings.append(f"{file}: dropped {count_of(len(in_pixels), 'row')} with values in pixels.")
     if not config.has_keypoints and any(len(values) == 6 for values in rows.values()):
-        warnings.append(f"{file}: has confidences in a sixth column, so it may hold unreviewed predictions.")
+        warnings.append(
+            f"{file}: has a sixth column. If those are confidences, the boxes may be unreviewed predictions."
+        )
     dropped = set(in_pixels)
     return [box for line, box in boxes.items() if line not in dropped]
 
