@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from teamdetr.console import log
 from teamdetr.errors import InputError
@@ -34,6 +35,11 @@ def save_checkpoint(folder: Path, state: dict[str, Any], keep: int = 2) -> None:
     write_bytes(folder / f"{serial:06d}-{zlib.crc32(data):08x}.pt", data)
     for path in (*(path for _, _, path in older[keep - 1 :]), *folder.glob(".*.partial")):
         path.unlink(missing_ok=True)
+
+
+def sharing(tensors: dict[str, Tensor], others: dict[str, Tensor]) -> dict[str, Tensor]:
+    """``tensors``, but each that equals its namesake in ``others`` is that one, and so is stored once."""
+    return {name: others[name] if torch.equal(own, others[name]) else own for name, own in tensors.items()}
 
 
 def load_checkpoint(folder: Path) -> dict[str, Any] | None:
