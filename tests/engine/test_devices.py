@@ -6,6 +6,7 @@ import torch
 
 from teamdetr.engine import devices, sitting
 from teamdetr.engine.folder import read_history
+from teamdetr.engine.interrupts import Interrupted
 from teamdetr.errors import InputError
 from tests.engine import toy
 
@@ -51,6 +52,17 @@ def test_a_device_that_cannot_run_the_model_gives_way_to_the_cpu(tmp_path, monke
     toy.train(tmp_path / "fallen")
     assert "meta failed a trial step" in messages.text
     toy.assert_same(tmp_path / "fallen", tmp_path / "cpu")
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_a_trial_step_leaves_no_trace_in_a_new_or_a_resumed_run(tmp_path, monkeypatch, optimizer):
+    common = "width=32", f"train.optimizer={optimizer}"
+    toy.train(tmp_path / "plain", *common)
+    monkeypatch.setattr(sitting, "_may_fall_back", lambda device: True)
+    with pytest.raises(Interrupted):
+        toy.train(tmp_path / "tried", *common, "mishap.signal=SIGINT", "mishap.step=12")
+    toy.resume(tmp_path / "tried")
+    toy.assert_same(tmp_path / "tried", tmp_path / "plain")
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -4,6 +4,7 @@ import json
 import logging
 import signal
 import threading
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -153,6 +154,25 @@ def test_metrics_stay_valid_json_when_a_score_is_not_a_number(tmp_path, monkeypa
 def test_a_run_that_is_not_learning_says_so_early(tmp_path, messages, lr, warnings):
     toy.train(tmp_path, "train.epochs=200", "samples=8", "noisy=false", f"train.lr={lr}")
     assert messages.text.count("not learning") == messages.text.count("in 50 steps") == warnings
+
+
+@pytest.mark.parametrize(("lr", "score", "warnings"), [(1e-9, 0.3, 0), (0.02, 0.001, 1)])
+def test_where_a_task_knows_the_score_of_chance_that_decides(
+    tmp_path, monkeypatch, messages, lr, score, warnings
+):
+    monkeypatch.setattr(toy.Toy, "chance_score", 0.01)
+    toy.train(tmp_path, "train.epochs=200", "samples=8", f"train.lr={lr}", f"scores={[score] * 8}")
+    assert messages.text.count("not learning") == messages.text.count("after 50 steps it scores") == warnings
+
+
+def test_a_compiler_that_fails_gives_advice_that_works(tmp_path, monkeypatch):
+    def backend(graph, inputs):
+        raise OSError("no C++ compiler")
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    with pytest.raises(TeamDetrError, match=r"(?s)torch.compile failed.*train.compile=false.*--resume"):
+        toy.train(tmp_path, "train.compile=true")
+    assert toy.resume(tmp_path, "train.compile=false").best["step"] > 0
 
 
 def test_running_out_of_memory_gives_advice_that_works(tmp_path, monkeypatch):

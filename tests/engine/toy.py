@@ -130,6 +130,9 @@ class Toy(Task):
         for model in models:
             model.offset.fill_(self.validations / 1000)
 
+    def finish(self, run):
+        assert (run / "model/config.json").exists() and processes.is_first()
+
     def state_dict(self):
         return {"validations": self.validations}
 

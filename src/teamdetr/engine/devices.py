@@ -89,6 +89,29 @@ def to_device(batch: T, device: torch.device) -> T:
     return map_tensors(batch, lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
 
 
+class Uploader:
+    """Moves pinned batches to a GPU on a stream of their own, while it is still busy with the step before."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+
+    def __call__(self, batch: T) -> T:
+        if self._stream is None:
+            return batch if self._device.type == "cpu" else to_device(batch, self._device)
+        computing = torch.cuda.current_stream(self._device)
+
+        def upload(tensor: Tensor) -> Tensor:
+            moved = tensor.to(self._device, non_blocking=True)
+            moved.record_stream(computing)  # or the next batch could take its memory too early
+            return moved
+
+        with torch.cuda.stream(self._stream):
+            batch = map_tensors(batch, upload)
+        computing.wait_stream(self._stream)
+        return batch
+
+
 def map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
     """Apply ``change`` to the tensors in tuples, lists, dicts and dataclasses."""
     if isinstance(value, Tensor):

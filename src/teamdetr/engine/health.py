@@ -1,4 +1,4 @@
-"""Watching the loss: its means for the log, steps that were not finite, and whether it falls at all."""
+"""Watching the loss: its means for the log, steps that were not finite, and whether the run learns."""
 
 import math
 from collections.abc import Sequence
@@ -14,6 +14,8 @@ from teamdetr.engine.schedule import Position
 
 LONGEST_STREAK = 20  # of skipped steps
 _FIRST_STEPS = 10  # whose mean is the loss that the run started from
+# A run is judged once this share of it and the fewest steps are done, and a long one's loss sooner.
+_EARLY_SHARE, _FEWEST_STEPS, _LONG_STEPS = 0.25, 50, 1000
 
 
 @dataclass(kw_only=True)
@@ -36,8 +38,10 @@ def steps_per_reading(device: torch.device) -> int:
 
 
 class Watch:
-    def __init__(self, models: Sequence[nn.Module], losses: Losses, device: torch.device) -> None:
-        self.losses = losses
+    def __init__(
+        self, models: Sequence[nn.Module], losses: Losses, device: torch.device, chance_score: float | None
+    ) -> None:
+        self.losses, self._chance_score = losses, chance_score
         self._steps_per_reading = steps_per_reading(device)
         self._unread: list[dict[str, Tensor]] = []
         # A skipped step changes no weight, but its forward pass has already reached the batch norms.
@@ -89,16 +93,31 @@ class Watch:
         names = dict.fromkeys(name for sums in all_sums for name in sums)
         return {name: sum(sums.get(name, 0.0) for sums in all_sums) / len(all_sums) / count for name in names}
 
-    def judge(self, at: Position, warmup: float) -> None:
+    def judge_loss(self, at: Position, warmup: float) -> None:
         """Say so, once and early, if the loss is not falling."""
         losses = self.losses
-        is_time = at.progress >= 0.25 or (losses.finite >= 1000 and at.progress >= warmup)
-        if losses.is_judged or losses.finite < 5 * _FIRST_STEPS or not is_time:
+        is_time = losses.finite >= _LONG_STEPS and at.progress >= warmup
+        if self._chance_score is None:
+            is_time |= at.progress >= _EARLY_SHARE and losses.finite >= _FEWEST_STEPS
+        if losses.is_judged or not is_time:
             return
-        losses.is_judged = True
         if losses.recent > losses.first - 0.02 * abs(losses.first):
-            log.warning(
-                f"The run is not learning: its loss went from {losses.first:.3g} to {losses.recent:.3g} "
-                f"in {at.step} steps. Unless it started from trained weights, check the labels, and try "
-                "a train.lr three times lower or higher."
-            )
+            self._warn(f"its loss went from {losses.first:.3g} to {losses.recent:.3g} in {at.step} steps")
+        elif self._chance_score is None:
+            losses.is_judged = True
+
+    def judge_score(self, at: Position, best_score: float, summary: str) -> None:
+        """Say so, once and early, if the validations are no better than chance."""
+        if self.losses.is_judged or self._chance_score is None:
+            return
+        if best_score > self._chance_score:
+            self.losses.is_judged = True
+        elif at.progress >= _EARLY_SHARE and self.losses.finite >= _FEWEST_STEPS:
+            self._warn(f"after {at.step} steps it scores {summary}")
+
+    def _warn(self, evidence: str) -> None:
+        self.losses.is_judged = True
+        log.warning(
+            f"The run is not learning: {evidence}. Check the labels; then try a longer run, starting from "
+            "trained weights, or a train.lr three times lower or higher."
+        )

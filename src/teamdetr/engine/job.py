@@ -49,11 +49,17 @@ class Job(Generic[Settings]):
     command: str  # the words between "teamdetr" and "--resume"
     settings: type[Settings]
     build: Callable[[Setup[Settings]], tuple["Task[Any]", Settings]]  # the task, and its settings resolved
-    movable: tuple[str, ...] = ()  # keys outside "train" that may change on resuming, such as a path
+    movable: tuple[str, ...] = ()  # keys that may change on resuming and between machines, such as a path
 
     def resume_command(self, folder: Path) -> str:
         join = subprocess.list2cmdline if os.name == "nt" else shlex.join
         return f"teamdetr {self.command} {join(['--resume', str(folder)])}"
+
+    def only_movable(self, values: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in values.items() if key in self.movable}
+
+    def without_movable(self, values: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in values.items() if key not in self.movable}
 
     def resumed_overrides(self, folder: RunFolder, given: dict[str, Any]) -> dict[str, Any]:
         """A run's stored settings with ``given`` over them. What defines the run must not change."""

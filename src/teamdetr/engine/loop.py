@@ -11,7 +11,7 @@ import torch
 from teamdetr.console import log
 from teamdetr.engine import processes
 from teamdetr.engine.averaging import Average, running_statistics
-from teamdetr.engine.checkpoints import save_checkpoint
+from teamdetr.engine.checkpoints import save_checkpoint, sharing
 from teamdetr.engine.clock import Clock
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.devices import seed_device
@@ -67,17 +67,17 @@ class Loop:
             losses = Losses(**state["losses"] | {"streak": 0})
         self._earlier_seconds = position.seconds
         self._schedule = Schedule(config, task.samples_per_epoch, task.validation_cost, position)
-        self._watch = Watch(self._models, losses, device)
+        self._watch = Watch(self._models, losses, device, task.chance_score)
 
     def run(self) -> Record:
         schedule, at = self._schedule, self._schedule.at
         logs_board = self._config.tensorboard and processes.is_first()
         self._task.model.train()
-        self._task.on_progress(at.progress)
         schedule.record_start(self._agree())
         display = Display(schedule, self._folder.path / "tensorboard" if logs_board else None)
         with display.showing(), batches(self._task, schedule, self._device) as stream, torch.enable_grad():
             while not self._record.is_finished:
+                self._task.on_progress(at.progress)
                 mark = schedule.validation_due()
                 if self._signal_number:
                     self._save()
@@ -87,7 +87,6 @@ class Loop:
                 if mark is not None:
                     self._validate(mark, display)
                     continue
-                self._task.on_progress(at.progress)
                 self._watch.add(self._stepper.step(stream, schedule.lr))
                 schedule.record_step(self._agree())
                 if self._average:
@@ -95,6 +94,8 @@ class Loop:
                 self._check_health()
                 display.step(self._watch.losses.recent)
         self._warn_if_late()
+        if processes.is_first():
+            self._task.finish(self._folder.path)
         return self._record
 
     def _agree(self) -> float:
@@ -107,7 +108,7 @@ class Loop:
         return now
 
     def _check_health(self) -> None:
-        self._watch.judge(self._schedule.at, self._config.warmup)
+        self._watch.judge_loss(self._schedule.at, self._config.warmup)
         if self._watch.losses.streak >= LONGEST_STREAK:
             raise TeamDetrError(
                 f"The loss or its gradient was not finite for {LONGEST_STREAK} steps in a row, up to step "
@@ -136,6 +137,7 @@ class Loop:
         task.model.train()
         self._schedule.record_validation(self._agree())
         record.history.append(self._line(found, means, arrays))
+        self._watch.judge_score(at, record.best_score, found.summary)
         runs_out = self._config.patience is not None and record.without_gain >= self._config.patience
         record.is_finished = mark == 1 or runs_out
         self._save()
@@ -171,14 +173,14 @@ class Loop:
     def _save(self) -> None:
         self._watch.read()
         if processes.is_first():
-            is_finished = self._record.is_finished
+            is_finished, weights = self._record.is_finished, self._task.model.state_dict()
             state = {
                 "samples_per_epoch": self._task.samples_per_epoch,
                 "position": asdict(self._schedule.at),
                 "record": asdict(self._record),
                 "losses": asdict(self._watch.losses),
-                "model": self._task.model.state_dict(),
-                "average": self._average.model.state_dict() if self._average else None,
+                "model": weights,
+                "average": sharing(self._average.model.state_dict(), weights) if self._average else None,
                 "averaged_at": self._average.progress if self._average else None,
                 "optimizer": None if is_finished else self._stepper.state_dict(),
                 "task": self._task.state_dict(),

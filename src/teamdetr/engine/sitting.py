@@ -22,11 +22,11 @@ from teamdetr.engine.folder import RunFolder
 from teamdetr.engine.interrupts import StopRequest
 from teamdetr.engine.job import Finished, Job, Setup
 from teamdetr.engine.loop import Loop, Record
-from teamdetr.engine.stepping import Stepper
-from teamdetr.engine.task import Draw, Task
+from teamdetr.engine.stepping import trial_step
+from teamdetr.engine.task import Task
 from teamdetr.errors import InputError, TeamDetrError
 from teamdetr.extras import require
-from teamdetr.settings import build, to_dict
+from teamdetr.settings import build, merge, to_dict
 
 
 class Sitting:
@@ -45,6 +45,7 @@ class Sitting:
                 opened = self._open(held) if processes.is_first() else None
                 self._path, overrides, resuming, state = processes.broadcast(opened)  # type: ignore[misc]
                 folder = RunFolder(self._path)
+                overrides = merge(overrides, self._job.only_movable(self._given))  # each machine's own paths
                 if state and state["record"]["is_finished"]:
                     log.info(f"The run in {folder.path} has finished already.")
                     record = Record(**state["record"])
@@ -62,6 +63,11 @@ class Sitting:
                 raise TeamDetrError(
                     "Out of memory. Split each batch into more passes with --set train.accumulation=2 (or 4, "
                     f"8), which keeps the batch size, or lower --batch-size.{self._how_to_resume()}"
+                ) from error
+            if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
+                reason = str(error).strip().partition("\n")[0]
+                raise TeamDetrError(
+                    f"torch.compile failed ({reason}). Add --set train.compile=false.{self._how_to_resume()}"
                 ) from error
             if isinstance(error, TeamDetrError) and not isinstance(error, InputError):
                 error.args = (f"{error}{self._how_to_resume()}",)
@@ -115,42 +121,37 @@ class Sitting:
         state: dict[str, Any] | None,
         stop: StopRequest,
     ) -> Loop:
-        asked = build(self._job.settings, overrides)
-        if asked.train.tensorboard:
+        asked = build(self._job.settings, overrides).train
+        if asked.tensorboard:
             require("torch.utils.tensorboard", "tensorboard")
 
-        def build_on(device: torch.device) -> tuple[Task[Any], Any]:
-            if device.type == "cuda":
-                torch.cuda.set_device(device)
-            torch.manual_seed(asked.train.seed)
-            setup = Setup(
-                folder=folder.path,
-                device=device,
-                settings=asked,
-                overrides=overrides,
-                resuming=resuming,
-                restored=state is not None,
-                is_first=processes.is_first(),
-                clock=self._clock,
-            )
-            task, settings = self._job.build(setup)
-            task.model.to(device)
-            return task, settings
+        def start_on(device: torch.device) -> tuple[Loop, Any]:
+            task, settings = self._build(folder, device, overrides, resuming, state is not None)
+            # A recipe looks at the cores and the clock, so it may have chosen differently elsewhere.
+            chosen = [self._job.without_movable(other) for other in processes.gather(to_dict(settings))]
+            if any(other != chosen[0] for other in chosen):
+                del task
+                agreed = merge(overrides, chosen[0])
+                task, settings = self._build(folder, device, agreed, resuming, state is not None)
+            config = processes.broadcast(settings.train)
+            _check_task(task, config)
+            loop = Loop(task, config, folder=folder, device=device, clock=self._clock, stop=stop, state=state)
+            if _may_fall_back(device):
+                trial_step(
+                    task, config, device
+                )  # once the weights are restored: a task may cache its results
+            return loop, settings
 
-        device = choose_device(asked.train.device)
+        device = choose_device(asked.device)
         _check_devices(device)
         try:
-            task, settings = build_on(device)
-            if device.type != "cpu" and processes.world_size() == 1:
-                _trial_step(task, settings.train, device)
-        except RuntimeError as error:
-            if device.type == "cpu" or processes.world_size() > 1 or is_out_of_memory(error):
+            loop, settings = start_on(device)
+        except (RuntimeError, TypeError) as error:  # MPS refuses float64 with the second
+            if not _may_fall_back(device) or is_out_of_memory(error):
                 raise
             device = fall_back(device, error)
-            task, settings = build_on(device)
-        config = processes.broadcast(settings.train)  # what it derived from a clock may differ elsewhere
-        _check_task(task, config)
-        loop = Loop(task, config, folder=folder, device=device, clock=self._clock, stop=stop, state=state)
+            loop, settings = start_on(device)
+        config = settings.train
         where = _describe(device)
         if processes.is_first():
             folder.write_config(to_dict(settings), f"teamdetr {__version__}, {self._job.command}, on {where}")
@@ -160,17 +161,35 @@ class Sitting:
         log.info(f"{start} {length} on {where}, in {folder.path}")
         return loop
 
+    def _build(
+        self,
+        folder: RunFolder,
+        device: torch.device,
+        overrides: dict[str, Any],
+        resuming: bool,
+        restored: bool,
+    ) -> tuple[Task[Any], Any]:
+        asked = build(self._job.settings, overrides)
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        torch.manual_seed(asked.train.seed)
+        setup = Setup(
+            folder=folder.path,
+            device=device,
+            settings=asked,
+            overrides=overrides,
+            resuming=resuming,
+            restored=restored,
+            is_first=processes.is_first(),
+            clock=self._clock,
+        )
+        task, settings = self._job.build(setup)
+        task.model.to(device)
+        return task, settings
 
-def _trial_step(task: Task[Any], config: TrainConfig, device: torch.device) -> None:
-    """A pass forward and back that leaves no trace. It fails if the device lacks one of the operations."""
-    buffers = [(buffer, buffer.clone()) for buffer in task.model.buffers()]
-    draw = Draw(seed=config.seed, step=0, samples=range(min(2, config.batch_size)), progress=0.0)
-    task.model.train()
-    task.on_progress(0.0)
-    Stepper(task, config, device).forward_and_back(draw, task.batch(draw))["loss"].item()
-    task.model.zero_grad()
-    for buffer, before in buffers:
-        buffer.copy_(before)
+
+def _may_fall_back(device: torch.device) -> bool:
+    return device.type != "cpu" and processes.world_size() == 1
 
 
 def _check_devices(device: torch.device) -> None:

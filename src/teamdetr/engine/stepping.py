@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from teamdetr.engine import processes
 from teamdetr.engine.config import TrainConfig
-from teamdetr.engine.devices import autocast_type, seed_device, to_device
+from teamdetr.engine.devices import Uploader, autocast_type, seed_device
 from teamdetr.engine.optimizer import Optimizer
 from teamdetr.engine.task import Draw, Task
 
@@ -24,7 +25,7 @@ def derived_seed(*numbers: int) -> int:
 class Stepper:
     def __init__(self, task: Task[Any], config: TrainConfig, device: torch.device) -> None:
         self._task, self._config, self._device = task, config, device
-        self._optimizer = Optimizer(task, config)
+        self._optimizer, self._upload = Optimizer(task, config), Uploader(device)
         self._autocast_type = autocast_type(config.precision, device)
         # float16 gradients underflow unless the loss is scaled up, by 2 to the whole part of this.
         self._scale_exponent = torch.tensor(10.0, device=device)
@@ -39,16 +40,15 @@ class Stepper:
         for remaining in reversed(range(self._config.accumulation)):
             holds_back = remaining and isinstance(self._shared, DistributedDataParallel)
             with self._shared.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
-                for name, value in self.forward_and_back(*next(batches)).items():
+                for name, value in self._forward_and_back(*next(batches)).items():
                     terms[name] = terms[name] + value if name in terms else value
         terms["gradient_norm"] = norm = self._optimizer.step(lr, self._loss_scale())
         if self._is_scaled:  # halved after an overflow, doubled after 2,000 steps without one
             self._scale_exponent += torch.where(norm.isfinite(), 1 / 2000, -1.0)
         return terms
 
-    def forward_and_back(self, draw: Draw, batch: Any) -> dict[str, Tensor]:
-        if self._device.type != "cpu":
-            batch = to_device(batch, self._device)
+    def _forward_and_back(self, draw: Draw, batch: Any) -> dict[str, Tensor]:
+        batch = self._upload(batch)
         seed_device(derived_seed(draw.seed, draw.samples.start), self._device)
         with torch.autocast(self._device.type, self._autocast_type) if self._autocast_type else nullcontext():
             terms = self._task.loss(self._callable, batch)
@@ -84,13 +84,26 @@ class Stepper:
         self._scale_exponent.fill_(state["scale_exponent"])
 
 
+def trial_step(task: Task[Any], config: TrainConfig, device: torch.device) -> None:
+    """A small step at a rate of 0, which leaves no trace. It fails if the device lacks an operation."""
+    buffers = [(buffer, buffer.clone()) for buffer in task.model.buffers()]
+    draw = Draw(seed=config.seed, step=0, samples=range(min(2, config.batch_size)), progress=0.0)
+    task.model.train()
+    task.on_progress(0.0)
+    stepper = Stepper(task, replace(config, accumulation=1, compile=False), device)
+    with torch.enable_grad():
+        stepper.step(iter([(draw, task.batch(draw))]), lr=0.0)["loss"].item()
+    for buffer, before in buffers:
+        buffer.copy_(before)
+
+
 class _WithSpare(nn.Module):
     """A model, and a parameter that is never used. Without one, DDP warns against looking for them."""
 
-    def __init__(self, model: nn.Module, device: torch.device) -> None:
+    def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
-        self.spare = nn.Parameter(torch.zeros(1, device=device))
+        self.spare = nn.Parameter(torch.zeros(1))
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         return self.model(*arguments, **keywords)
@@ -101,7 +114,8 @@ def _distribute(model: nn.Module, device: torch.device) -> nn.Module:
     is_renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
     options: dict[str, Any] = {"forward_sync_buffers" if is_renamed else "broadcast_buffers": False}
     return DistributedDataParallel(
-        _WithSpare(model, device),
+        # An unused parameter would make DDP wait for a GPU at the end of every backward pass.
+        model if device.type == "cuda" else _WithSpare(model),
         device_ids=[device] if device.type == "cuda" else None,
         find_unused_parameters=True,  # a batch with no objects leaves some without a gradient
         **options,

@@ -48,6 +48,10 @@ class Task(ABC, Generic[Batch]):
     model: nn.Module  # its average is a deep copy
     samples_per_epoch: int
 
+    # A model that scores no better has learned nothing. If given, the score, rather than the loss, tells
+    # whether a run learns: a detector's loss can fall while it finds nothing, and rise while it improves.
+    chance_score: float | None = None
+
     # For runs bounded by the clock.
     validation_cost: float = 0.0  # a validation takes about as long as training on this many samples
     reserve_seconds: float = 0.0  # for work after the run, and for what the last validation does extra
@@ -91,8 +95,14 @@ class Task(ABC, Generic[Batch]):
     def after_validation(self, models: Sequence[nn.Module]) -> None:
         """Called once the validated model is saved, with the trained model and its average, if any."""
 
+    def finish(self, run: Path) -> None:
+        """Called on the first process once the run has ended and its files are in place: for a report, say.
+
+        ``reserve_seconds`` keeps the time for it.
+        """
+
     def on_progress(self, progress: float) -> None:
-        """Called before every step, also the first after resuming. May thaw parameters of ``model``."""
+        """Called before every step and validation. May thaw parameters of ``model``."""
 
     def state_dict(self) -> dict[str, Any]:
         """What resuming needs beyond the weights: tensors, numbers, strings, lists and dicts."""

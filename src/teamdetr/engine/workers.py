@@ -4,6 +4,7 @@ They do not import the caller's script, so it needs no ``__main__`` guard. They 
 private folder, which works alike on every system: the caller's lock, its request to stop, their reports.
 """
 
+import gc
 import os
 import pkgutil
 import shutil
@@ -125,6 +126,7 @@ def work(desk_name: str) -> None:
     from teamdetr.engine.processes import LostProcessError
     from teamdetr.engine.sitting import Sitting
 
+    gc.freeze()  # or leaving would take a second, spent looking for garbage among PyTorch's modules
     torch.set_num_threads(max(1, torch.get_num_threads() // int(os.environ["WORLD_SIZE"])))
     job = Job(
         command=orders["job"]["command"],
