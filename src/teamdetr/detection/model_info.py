@@ -5,6 +5,7 @@ from typing import Literal
 
 from PIL import Image
 
+from teamdetr.detection.tiles.windows import check_tile
 from teamdetr.errors import InputError
 
 _LONGEST_SIDE = 32768  # pixels; more is a damaged setting, and would exhaust memory
@@ -20,6 +21,7 @@ class Preprocessing:
     size: tuple[int, int] | None = None  # "stretch": the height and width that every image gets
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+    tile: int | None = None  # larger images are seen through tiles of this many pixels a side
 
     def __post_init__(self) -> None:
         if (self.mode == "stretch") != (self.size is not None):
@@ -28,6 +30,8 @@ class Preprocessing:
             raise InputError(f"Image sides must be from 1 to {_LONGEST_SIDE} pixels.")
         if min(self.std) <= 0:
             raise InputError(f"std must be positive; got {list(self.std)}.")
+        if self.tile is not None:
+            check_tile(self.tile)
 
     def size_for(self, height: int, width: int) -> tuple[int, int]:
         """The height and width at which the model sees an image."""

@@ -9,6 +9,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from teamdetr import files, settings
+from teamdetr.detection.model_card import write_card
 from teamdetr.detection.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.outline import outline
@@ -38,6 +39,7 @@ def save_model(folder: str | Path, module: DetectionModel, info: ModelInfo) -> N
         **settings.to_dict(info),
     }
     files.write_json(Path(folder, CONFIG_FILE), description)
+    write_card(folder, module, info)
 
 
 def load_model(folder: str | Path) -> tuple[DetectionModel, ModelInfo]:

@@ -16,6 +16,9 @@ from torch import Tensor
 from teamdetr.engine.clock import paused
 from teamdetr.errors import InputError
 
+# A file that ends in the middle of a name is reported in the same words, but without a module and a class.
+_FOREIGN_OBJECT = re.compile(r"GLOBAL (\w+(?:\.\w+)+)")
+
 
 class DownloadError(InputError):
     """A file could not be had from the hub or from its local cache."""
@@ -74,7 +77,7 @@ def _unpickle_tensors(path: Path) -> Any:
             warnings.simplefilter("ignore")  # about pickle protocols, and followed by an error if it matters
             return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # damaged bytes make the unpickler raise nearly anything
-        foreign = isinstance(error, pickle.UnpicklingError) and re.search(r"GLOBAL ([\w.]+)", str(error))
+        foreign = isinstance(error, pickle.UnpicklingError) and _FOREIGN_OBJECT.search(str(error))
         if foreign:
             raise InputError(
                 f"{path}: holds a pickled {foreign[1]}, and loading such objects can run code. If you trust "
