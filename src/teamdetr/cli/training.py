@@ -41,6 +41,9 @@ def train(
     model: ModelName = None,
     weights: Annotated[str | None, Option(metavar="MODEL", help="A model to start from.")] = None,
     image_size: ImageSize = None,
+    tile: Annotated[
+        int | None, Option(metavar="PX", help="Learn large images in crops of this size.")
+    ] = None,
     batch_size: BatchSize = None,
     processes: Annotated[int | None, Option(help="Processes on this machine, such as one per GPU.")] = None,
     no_team: Annotated[bool, Option("--no-team", help="Train the model's baseline.")] = False,
@@ -52,7 +55,12 @@ def train(
     from teamdetr.detection.training.launch import start
 
     flags = {"data": data, "model": model, "weights": weights, "recipe": recipe, "image_size": image_size}
-    flags |= {"no_team": no_team or None, "train.batch_size": batch_size, "train.processes": processes}
+    flags |= {
+        "tile": tile,
+        "no_team": no_team or None,
+        "train.batch_size": batch_size,
+        "train.processes": processes,
+    }
     flags |= {f"train.{name}": options.pop(name) for name in ("epochs", "minutes", "seed", "device")}
     finished = start(flags, assignments=options.pop("set"), clock=clock, **options)
     if finished.is_first:

@@ -19,6 +19,7 @@ def train(
     epochs: float | None = None,
     minutes: float | None = None,
     image_size: int | None = None,
+    tile: int | None = None,
     batch_size: int | None = None,
     seed: int | None = None,
     device: str | None = None,
@@ -34,6 +35,8 @@ def train(
     ``set`` holds any other setting, as ``{"train.lr": 1e-3}`` or ``["train.lr=1e-3"]``.
     """
     clock = Clock()
+    from teamdetr.detection.detector import Detector  # slow, so it is imported while the clock runs
+
     flags = {
         "data": data,
         "model": model,
@@ -41,6 +44,7 @@ def train(
         "recipe": recipe,
         "no_team": no_team or None,
         "image_size": image_size,
+        "tile": tile,
         "train.epochs": epochs,
         "train.minutes": minutes,
         "train.batch_size": batch_size,
@@ -49,7 +53,4 @@ def train(
         "train.processes": processes,
     }
     finished = start(flags, config=config, assignments=set, out=out, resume=resume, clock=clock)
-
-    from teamdetr.detection.detector import Detector
-
     return Detector.load(finished.folder, device or "auto")

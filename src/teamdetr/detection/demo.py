@@ -12,13 +12,14 @@ from teamdetr.detection.models.backbone import RANDOM
 from teamdetr.detection.training.launch import start
 from teamdetr.detection.weight_files import DownloadError
 
+_SCENES: dict[str, Any] = {"train": 400, "val": 40, "test": 40}
 _PICTURES = 8
 
 
 def run_demo(folder: Path, minutes: float) -> Mapping[str, Any]:
     """Fill ``folder`` with data/, run/ and pictures/; return the scores on scenes that training never saw."""
     log.info(f"Drawing scenes in {folder / 'data'}")
-    data = generate_dataset(folder / "data", SceneConfig(size=(256, 256)), train=400, val=40, test=40)
+    data = generate_dataset(folder / "data", SceneConfig(size=(256, 256)), **_SCENES)
     flags = {"data": data, "train.minutes": minutes}
     try:
         finished = start(flags, out=folder / "run")

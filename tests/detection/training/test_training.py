@@ -119,6 +119,23 @@ def test_more_objects_than_queries_train_with_advice(data, tmp_path, messages):
     assert read_history(tmp_path)[-1]["skipped_steps"] == 0
 
 
+def test_a_full_team_of_the_papers_model_is_reported(data, tmp_path, messages):
+    teamdetr.train(data, epochs=1, out=tmp_path, set=DAB | {"architecture.num_queries": 3})
+    assert "more objects of one scale" in messages.text
+
+
+def test_a_model_that_learns_from_tiles_keeps_them(data, tmp_path):
+    teamdetr.train(data, epochs=0.25, tile=48, out=tmp_path / "first", set=NANO)
+    assert read_history(tmp_path / "first")[-1]["step"] > 1  # a quarter of the whole images is half a step
+    teamdetr.train(data, weights=tmp_path / "first", epochs=0.1, out=tmp_path / "next", set={"report": False})
+    assert settings_of(tmp_path / "next")["tile"] == 48
+
+
+def test_a_run_ends_with_a_report(data, tmp_path):
+    detector = teamdetr.train(data, epochs=1, out=tmp_path, set=NANO | {"report": True})
+    assert detector.classes[0] in (tmp_path / "report" / "index.html").read_text(encoding="utf-8")
+
+
 def test_default_absolute_cuts_shrink_with_the_image(data, tmp_path):
     settings = DAB | {"team.scale": "absolute"}
     teamdetr.train(

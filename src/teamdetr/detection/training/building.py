@@ -5,18 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from teamdetr.console import log
+from teamdetr.detection.boxes import to_cxcywh
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import honour_split, save_split, with_validation
 from teamdetr.detection.data.summary import short_summary, short_warnings
 from teamdetr.detection.importers import open_model, transfer_weights
-from teamdetr.detection.model_info import ModelInfo
+from teamdetr.detection.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.nano import Nano
 from teamdetr.detection.models.presets import PRESETS, build_model
 from teamdetr.detection.scoring import note_cap, run_folder_of
+from teamdetr.detection.tiles.crops import cut_samples
 from teamdetr.detection.training import choosing
 from teamdetr.detection.training.recipes import DataFacts, default_recipe, fit_model, paper_recipe
 from teamdetr.detection.training.settings import DetectionSettings
@@ -38,19 +41,25 @@ def build_task(setup: Setup[DetectionSettings]) -> tuple[DetectionTask, Detectio
     choosing.with_overrides(config, asked)  # a wrong setting is refused before the data is read
     dataset = _read(setup)
     train, val = dataset.splits["train"], dataset.splits["val"]
+    if source and source[1].classes == dataset.classes:
+        asked = _carrying_on(asked, source[1].preprocessing)
+    if (
+        asked.tile
+    ):  # validation keeps the empty tiles, so that the threshold sees the true share of background
+        train, val = cut_samples(train, asked.tile), cut_samples(val, asked.tile, empty_share=1)
 
     if asked.recipe == "paper":
         recipe = paper_recipe(asked, config)
     else:
         facts = DataFacts.of(train, len(val))
-        config = fit_model(config, facts, fit_scales=not choosing.chose_scales(asked))
-        sized = replace(asked, image_size=_inherited_size(asked, source, dataset))
-        recipe = default_recipe(sized, choosing.with_overrides(config, asked), facts, setup.device)
+        if not (source and source[0].config is config and source[1].classes == dataset.classes):
+            config = fit_model(config, facts, fit_scales=not choosing.chose_scales(asked))
+        recipe = default_recipe(asked, choosing.with_overrides(config, asked), facts, setup.device)
     settings = override(asked, recipe, setup.overrides)
     if asked.recipe == "default":  # the user's one number has become a height and a width
         settings = replace(settings, image_size=recipe["image_size"])
     assert settings.image_size is not None
-    info = choosing.describe(name, dataset, settings.image_size)
+    info = choosing.describe(name, dataset, settings.image_size, settings.tile)
     config = choosing.final_config(config, asked, info)
     architecture = to_dict(config)
     settings = replace(settings, model=name, team=architecture.pop("team"), architecture=architecture)
@@ -61,8 +70,8 @@ def build_task(setup: Setup[DetectionSettings]) -> tuple[DetectionTask, Detectio
         _initialise(model, info, source, views)
     _advise(model, info, train, settings)
 
-    val = _at_most(val, settings.validation_images, settings.train.seed)
-    if len(val) < len(dataset.splits["val"]):
+    if len(val) > (settings.validation_images or len(val)):
+        val = _at_most(val, settings.validation_images, settings.train.seed)
         log.info(f"To save time, validation uses {len(val)} of its images (the setting validation_images).")
     note_cap(val)
     validation = preference = ValidationPass(val, info, setup.device)
@@ -70,7 +79,9 @@ def build_task(setup: Setup[DetectionSettings]) -> tuple[DetectionTask, Detectio
         preference = ValidationPass(_at_most(train, len(val), settings.train.seed), info, setup.device)
     if setup.is_first and not setup.resuming:
         save_split(dataset, setup.folder)
-    task = DetectionTask(model, info, settings, views=views, validation=validation, preference=preference)
+    task = DetectionTask(
+        model, info, settings, dataset=dataset, views=views, validation=validation, preference=preference
+    )
     return task, settings
 
 
@@ -94,13 +105,10 @@ def _read(setup: Setup[DetectionSettings]) -> Dataset:
     return dataset
 
 
-def _inherited_size(
-    asked: DetectionSettings, source: choosing.Source | None, dataset: Dataset
-) -> int | tuple[int, int] | None:
-    """A model that carries on with the same classes keeps the image size that it knows."""
-    if asked.image_size is None and source and source[1].classes == dataset.classes:
-        return source[1].preprocessing.size
-    return asked.image_size
+def _carrying_on(asked: DetectionSettings, known: Preprocessing) -> DetectionSettings:
+    """A model that carries on with the same classes keeps the image size and the tiles that it knows."""
+    size = asked.image_size or (known.size if asked.recipe == "default" else None)
+    return replace(asked, image_size=size, tile=asked.tile or known.tile)
 
 
 def _initialise(model: DetectionModel, info: ModelInfo, source: choosing.Source | None, views: Views) -> None:
@@ -125,6 +133,20 @@ def _advise(
             f"{crowded} training images have more objects (up to {most}) than the model has queries, "
             "and a query finds one object. Raise --set architecture.num_queries, or use --tile."
         )
+    elif not isinstance(model, Nano) and (overfull := sum(_fills_a_team(model, info, s) for s in train)):
+        log.warning(
+            f"{overfull} training images have more objects of one scale than its team has queries; the rest "
+            "go unmatched ('surplus' in metrics.jsonl). Raise architecture.num_queries or change team.shares."
+        )
+
+
+def _fills_a_team(model: DetectionModel, info: ModelInfo, sample: Sample) -> bool:
+    sizes = model.teams.sizes
+    if len(sample.labels) <= min(sizes):
+        return False
+    boxes = to_cxcywh(torch.from_numpy(sample.boxes_xyxy / np.array([sample.width, sample.height] * 2)))
+    teams = model.teams.of_objects(boxes, info.preprocessing.size_for(sample.height, sample.width))
+    return bool((teams.bincount(minlength=len(sizes)) > torch.tensor(sizes)).any())
 
 
 def _at_most(samples: Sequence[Sample], count: int | None, seed: int) -> Sequence[Sample]:

@@ -47,14 +47,14 @@ def final_config(config: Any, asked: DetectionSettings, info: ModelInfo) -> Any:
     return replace(config, team=team)
 
 
-def describe(name: str, dataset: Dataset, size: int | tuple[int, int]) -> ModelInfo:
+def describe(name: str, dataset: Dataset, size: int | tuple[int, int], tile: int | None = None) -> ModelInfo:
     """``size`` is a height and a width or, in the paper's recipe, a short side."""
     ids = dataset.category_ids
     if isinstance(size, tuple):
-        preprocessing = Preprocessing(mode="stretch", size=size)
+        preprocessing = Preprocessing(mode="stretch", size=size, tile=tile)
         return ModelInfo(name=name, classes=dataset.classes, category_ids=ids, preprocessing=preprocessing)
     paper = Preprocessing()
-    preprocessing = Preprocessing(short_side=size, cap=round(size * paper.cap / paper.short_side))
+    preprocessing = Preprocessing(short_side=size, cap=round(size * paper.cap / paper.short_side), tile=tile)
     names = dict(zip(ids, dataset.classes, strict=True))
     if dataset.format != "coco" or len(names) < len(ids) or not 0 <= min(ids) <= max(ids) < _MAX_SLOTS_BY_ID:
         return ModelInfo(name=name, classes=dataset.classes, category_ids=ids, preprocessing=preprocessing)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from teamdetr.detection.data.augment import AugmentConfig
+from teamdetr.detection.tiles.windows import check_tile
 from teamdetr.engine.config import TrainConfig
 from teamdetr.errors import InputError
 
@@ -21,6 +22,7 @@ class DetectionSettings:
 
     # The long side, or [height, width]. In the paper's recipe, the short side at evaluation.
     image_size: int | tuple[int, int] | None = None
+    tile: int | None = None  # learn from, and later predict on, crops of this many pixels a side
     architecture: dict[str, Any] = field(default_factory=dict)  # laid over the preset's config
     team: dict[str, Any] = field(default_factory=dict)  # laid over its TeamConfig
     augment: AugmentConfig = field(default_factory=AugmentConfig)  # the paper's recipe has its own
@@ -43,6 +45,8 @@ class DetectionSettings:
             )
         if self.recipe == "paper" and len(sides) > 1:
             raise InputError("image_size is one number, the short side, in the paper's recipe.")
+        if self.tile is not None:
+            check_tile(self.tile)
         if not 0 <= self.thaw <= 1:
             raise InputError(f"thaw is a share of the run, from 0 to 1; got {self.thaw}.")
         if not self.backbone_lr >= 0:

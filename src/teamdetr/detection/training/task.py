@@ -6,6 +6,8 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
+from teamdetr.console import log
+from teamdetr.detection.data.dataset import Dataset
 from teamdetr.detection.evaluation import best_threshold, evaluate
 from teamdetr.detection.model_info import ModelInfo
 from teamdetr.detection.models.base import DetectionModel
@@ -19,6 +21,10 @@ from teamdetr.detection.training.validation import ValidationPass
 from teamdetr.detection.training.views import Batch, Views
 from teamdetr.engine.devices import to_device
 from teamdetr.engine.task import Draw, ParameterGroup, Task, Validation
+from teamdetr.errors import TeamDetrError
+
+_QUICK_REPORT_SECONDS = 5.0
+_CHANCE_AP = 0.005
 
 
 class DetectionTask(Task[Batch | Draw]):
@@ -30,6 +36,7 @@ class DetectionTask(Task[Batch | Draw]):
         info: ModelInfo,
         settings: DetectionSettings,
         *,
+        dataset: Dataset,
         views: Views,
         validation: ValidationPass,
         preference: ValidationPass,
@@ -40,6 +47,11 @@ class DetectionTask(Task[Batch | Draw]):
         self.samples_per_epoch = views.image_count
         # A prediction costs about two replayed steps, or a third of a step through the whole model.
         self.validation_cost = len(validation.samples) * (2 if settings.reuse > 1 else 0.4)
+        self.reserve_seconds = _QUICK_REPORT_SECONDS if settings.report else 0.0
+        # The compact models' loss can stay level while AP climbs, since their targets rise with the IoU.
+        if isinstance(model, Nano) and any(len(sample.labels) for sample in validation.samples):
+            self.chance_score = _CHANCE_AP
+        self._dataset = dataset
         self._thawing = [p for p in model.backbone.parameters() if p.requires_grad]
         self._new_anchors: Tensor | None = None
         self._replay = None
@@ -125,3 +137,14 @@ class DetectionTask(Task[Batch | Draw]):
             for model in models:
                 assert isinstance(model, DetectionModel)
                 model.set_anchors(self._new_anchors)
+
+    def finish(self, run: Path) -> None:
+        """The model is safe by now, so a report that cannot be written costs only a warning."""
+        if self._settings.report:
+            from teamdetr.detection.report import write_quick_report
+
+            device = str(next(self.model.parameters()).device)
+            try:
+                log.info(f"Report: {write_quick_report(run, self._dataset, device=device)}")
+            except TeamDetrError as error:
+                log.warning(f"No report was written. {error}")

@@ -65,7 +65,7 @@ def choose_distinct(proposals: Proposals, count: int, max_overlap: float) -> tup
     for _ in range(_SUPPRESSION_ROUNDS):
         kept = (suppresses @ kept == 0).to(corners.dtype)
     place = torch.arange(cells.shape[1], device=cells.device)
-    _, chosen = (kept.squeeze(-1) * cells.shape[1] - place).topk(min(count, cells.shape[1]))
+    _, chosen = (kept[..., 0] * cells.shape[1] - place).topk(min(count, cells.shape[1]))
     if count > cells.shape[1]:  # an image with fewer cells than there are queries
         chosen = chosen[:, torch.arange(count, device=cells.device) % cells.shape[1]]
     return cells.gather(1, chosen), _overlap_with_better(take(corners, chosen)).amax(dim=-1)

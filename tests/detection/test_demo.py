@@ -1,0 +1,29 @@
+import yaml
+
+from teamdetr.detection import demo
+from teamdetr.detection.models import backbone
+from teamdetr.detection.weight_files import DownloadError
+
+
+def test_without_a_network_the_demo_says_so_and_trains_from_random_weights(
+    run_cli, tmp_path, monkeypatch, messages
+):
+    def offline(name, file):
+        raise DownloadError(f"{name} cannot be downloaded.")
+
+    monkeypatch.setattr(backbone, "fetch", offline)
+    monkeypatch.setattr(demo, "_SCENES", {"train": 8, "val": 2, "test": 3})
+    status, out, _ = run_cli("demo", "--out", tmp_path, "--minutes", 0.02)
+    assert status == 0
+    assert "On test scenes: AP" in out
+    assert "random weights instead" in messages.text
+    settings = yaml.safe_load((tmp_path / "run" / "config.yaml").read_text(encoding="utf-8"))
+    assert settings["architecture"]["backbone"]["weights"] == "random"
+    assert len(list((tmp_path / "pictures").glob("*.jpg"))) == 3
+
+
+def test_the_demo_leaves_a_used_folder_alone(run_cli, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    status, _, error = run_cli("demo", "--out", tmp_path)
+    assert (status, [path.name for path in tmp_path.iterdir()]) == (2, ["notes.txt"])
+    assert str(tmp_path) in error
