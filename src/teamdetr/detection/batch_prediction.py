@@ -73,9 +73,9 @@ def predict_files(
                         records.write(json.dumps(record) + "\n")
                     yield record
             except InputError as error:
-                failures.append(str(error))  # the error itself would hold on to the decoded pixels
+                failures.append(one_line(str(error)))  # the error itself holds on to the decoded pixels
                 if len(paths) > 1:
-                    log.warning(str(error))
+                    log.warning(failures[-1])
     if failures:
         summary = f"{len(failures):,} of {len(paths):,} files could not be read; they are named above."
         raise InputError(failures[0] if len(paths) == 1 else summary)
@@ -97,10 +97,9 @@ class _Folder:
     """Gives out file names that are free."""
 
     def __init__(self, path: Path) -> None:
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"{path}: cannot be the output folder ({error.strerror}).") from error
+        nearest = next(folder for folder in (path, *path.absolute().parents) if os.path.lexists(folder))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise InputError(f"{path}: cannot be the output folder, since {nearest} cannot take new files.")
         self._path = path
         self._uses: Counter[str] = Counter()  # so that a thousand inputs of one name are not a million tries
 

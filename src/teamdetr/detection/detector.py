@@ -1,5 +1,6 @@
 """A trained detector, as users hold it."""
 
+import copy
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -137,6 +138,27 @@ class Detector:
         if save_predictions is not None:
             files.write_json(Path(save_predictions), coco_results(dataset, samples, found), indent=None)
         return evaluate(samples, found, dataset.classes)
+
+    def export(
+        self,
+        out: PathLike,
+        format: str | None = None,
+        *,
+        int8: bool = False,
+        data: PathLike | None = None,
+        max_drop: float = 1.0,
+    ) -> Path:
+        """Write an "onnx" or "openvino" model, as ``teamdetr export`` does; return its path.
+
+        ``int8`` needs ``data``, on which it may lose at most ``max_drop`` points of AP.
+        """
+        from teamdetr.detection.export.exporting import export_model
+
+        module, info = copy.deepcopy(self.module), self._predictor.info  # exporting moves it to the CPU
+        data = None if data is None else Path(data)
+        return export_model(
+            module, info, Path(out), format, int8=int8, data=data, max_drop=max_drop, run=self.run
+        ).path
 
     def __repr__(self) -> str:
         name, device = self._predictor.info.name, self._predictor.device

@@ -42,7 +42,7 @@ def draw(
         picture = picture.resize((factor * image.width, factor * image.height), Image.Resampling.BICUBIC)
     boxes = found.boxes_xyxy * ([picture.width / found.width, picture.height / found.height] * 2)
     boxes = boxes.round().clip(0, [picture.width - 1, picture.height - 1] * 2).astype(int)
-    size = _font_size(max(picture.size), boxes[:0] if steady else boxes)
+    size = _font_size(picture.size, boxes[:0] if steady else boxes)
     numbers = {name: number for number, name in enumerate(classes)}
     names = found.labels.tolist()
     colours = [_BOX_COLOURS[numbers.get(name, -1) % len(_BOX_COLOURS)] for name in names]
@@ -63,8 +63,9 @@ def draw(
     return picture
 
 
-def _font_size(side: int, boxes_xyxy: NDArray[np.int64]) -> int:
+def _font_size(room: tuple[int, int], boxes_xyxy: NDArray[np.int64]) -> int:
     """Legible with the whole picture on a screen; smaller if that would bury the objects."""
+    side = min(max(room), 3 * min(room))  # a panorama is looked at in parts
     usual = side / 60
     if len(boxes_xyxy):
         typical = np.median((boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]).max(axis=1))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def tile_of(predictor: "Predictor", asked: int | None) -> int:
     """The side of the tiles, or 0 for none. Unless asked otherwise, a model predicts as it was trained."""
-    tile = (getattr(predictor.info.preprocessing, "tile", 0) or 0) if asked is None else asked
+    tile = (predictor.info.preprocessing.tile or 0) if asked is None else asked
     if tile != 0:
         check_tile(tile)
     return int(tile)

@@ -1,0 +1,138 @@
+import json
+
+import numpy as np
+import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from teamdetr import Detector
+from teamdetr.detection.data.dataset import new_sample
+from teamdetr.detection.data.reading import read_dataset
+from teamdetr.detection.data.splits import save_split, with_validation
+from teamdetr.detection.data.writers import write_dataset
+from teamdetr.detection.scoring import run_folder_of
+from tests.detection.predicting.stand_ins import COLOURS, assert_refused, noise, painted
+
+KEYS = ("AP", "AP50", "AP75", "APs", "APm", "APl")
+IDS = {"bird": 3, "cat": 41, "dog": 90}  # in another order than the model's
+
+
+@pytest.fixture(scope="module")
+def annotations(model, tmp_path_factory):
+    """The truth is some of the model's own boxes, moved a little, so that AP is neither 0 nor 1."""
+    folder, detector, rng = tmp_path_factory.mktemp("coco"), Detector.load(model), np.random.default_rng(0)
+    images, objects = [], []
+    for image_id in (907, 5, 123456, 44, 45, 18):
+        image = noise(rng.integers(60, 400, 2).tolist(), image_id)
+        image.save(folder / f"{image_id}.png")
+        images.append({"id": image_id, "file_name": f"{image_id}.png"})
+        images[-1] |= {"width": image.width, "height": image.height}
+        found = detector.predict(image)
+        for row in rng.choice(len(found), 0 if image_id == 18 else 7, replace=False):
+            x1, y1, x2, y2 = found.boxes_xyxy[row].tolist()
+            width, height = (x2 - x1) * rng.uniform(0.7, 1), (y2 - y1) * rng.uniform(0.7, 1)
+            objects.append(
+                {"id": len(objects) + 1, "image_id": image_id, "category_id": IDS[found.labels[row]]}
+                | {"bbox": [x1, y1, width, height], "area": float(rng.choice([300, 3000, 30000]))}
+                | {"iscrowd": int(len(objects) % 6 == 0)}
+            )
+    categories = [{"id": number, "name": name} for name, number in IDS.items()]
+    document = {"info": {}, "images": images, "annotations": objects, "categories": categories}
+    (folder / "labels.json").write_text(json.dumps(document))
+    return folder / "labels.json"
+
+
+def coloured_dataset(folder, names=tuple(COLOURS), count=2, format="yolo", split="val"):
+    """Each image has a red, a green and a blue object, which are labelled with ``names`` in that order."""
+    samples, classes = [], sorted(names)
+    for index in range(count):
+        boxes = [(4 + 30 * k, 4 + index, 24 + 30 * k, 40) for k in range(3)]
+        path = folder.with_name(f"{index}.png")
+        painted([(colour, *box) for colour, box in zip(COLOURS, boxes, strict=True)]).save(path)
+        samples.append(new_sample(path, (96, 64), boxes, [classes.index(name) for name in names]))
+    return write_dataset(folder, {split: samples}, classes, format)
+
+
+@pytest.mark.parametrize("flags", [(), ("--tile", 250)])
+def test_the_scores_are_those_of_pycocotools_on_the_saved_predictions(
+    run_cli, model, annotations, tmp_path, flags
+):
+    saved = tmp_path / "new" / "results.json"
+    status, out, _ = run_cli("eval", model, annotations, "--json", "--save-predictions", saved, *flags)
+    scores = json.loads(out)
+
+    truth = COCO(str(annotations))
+    oracle = COCOeval(truth, truth.loadRes(str(saved)), "bbox")
+    oracle.evaluate()
+    oracle.accumulate()
+    oracle.summarize()
+    assert status == 0 and 0.01 < scores["AP"] < 0.9
+    assert list(scores) == [*KEYS, "per_class"]
+    assert [scores[key] for key in KEYS] == pytest.approx(oracle.stats[:6], abs=1e-6)
+    per_class = oracle.eval["precision"][:, :, :, 0, -1].mean(axis=(0, 1))
+    assert scores["per_class"] == pytest.approx(dict(zip(IDS, per_class, strict=True)), abs=1e-6)
+
+
+def test_python_gives_the_commands_scores_and_changes_no_file(run_cli, model, annotations):
+    before = {file: file.read_bytes() for file in model.iterdir()}
+    _, out, _ = run_cli("eval", model, annotations, "--json")
+    assert Detector.load(model).evaluate(annotations) == json.loads(out)
+    assert {file: file.read_bytes() for file in model.iterdir()} == before
+
+
+@pytest.mark.parametrize("format", ["coco", "yolo", "voc"])
+def test_classes_are_matched_by_name(run_cli, finder, tmp_path, format):
+    data = coloured_dataset(tmp_path / "data", ("red", "green", "[b]navy"), format=format)
+    status, out, err = run_cli("eval", "any", data, "--json")
+    assert status == 0
+    assert json.loads(out)["per_class"] == pytest.approx({"[b]navy": 0, "green": 1, "red": 1})
+    assert json.loads(out)["APl"] is None
+    assert "score 0: [b]navy" in err and "not scored: blue" in err
+
+
+def test_the_table_gives_points(run_cli, finder, tmp_path):
+    _, out, _ = run_cli("eval", "any", coloured_dataset(tmp_path / "data", ("red", "green", "猫")))
+    assert out.splitlines() == [
+        "AP 66.7  AP50 66.7  AP75 66.7  APs 66.7  APm -  APl -",
+        "AP per class:",
+        "  100.0  green",
+        "  100.0  red",
+        "    0.0  猫",
+    ]
+
+
+def test_a_runs_own_validation_images_are_scored(run_cli, finder, tmp_path):
+    data, run = coloured_dataset(tmp_path / "data", count=10, split="train"), tmp_path / "run"
+    (run / "model").mkdir(parents=True)
+    for name in ("config.yaml", "model/config.json", "model.onnx"):
+        (run / name).touch()
+    save_split(with_validation(read_dataset(data), seed=0), run)
+    for name in ("", "model", "model/config.json", "model.onnx"):
+        assert "val split: 2 images" in run_cli("eval", run / name, data)[2]
+    assert "train split: 10 images" in run_cli("eval", "elsewhere", data)[2]
+
+
+def test_a_stray_config_file_does_not_make_a_run(tmp_path):
+    (tmp_path / "config.yaml").touch()
+    (tmp_path / "model.onnx").touch()
+    assert run_folder_of(tmp_path / "model.onnx") is None
+
+
+def test_predictions_replace_earlier_ones_but_nothing_else(run_cli, model, annotations, tmp_path):
+    for _ in range(2):
+        assert run_cli("eval", model, annotations, "--save-predictions", tmp_path / "a.json")[0] == 0
+    for target in (annotations, annotations.with_name("5.png"), model / "config.json"):
+        before = target.read_bytes()
+        assert_refused(run_cli("eval", model, annotations, "--save-predictions", target), target, "is kept")
+        assert target.read_bytes() == before
+    assert_refused(run_cli("eval", model, annotations, "--save-predictions", tmp_path), "Name a file")
+
+
+def test_bad_input_gives_one_message(run_cli, model, annotations, tmp_path):
+    assert_refused(run_cli("eval", model, tmp_path / "absent"), "absent", "no such")
+    assert_refused(run_cli("eval", tmp_path / "absent", annotations), "absent", "no such")
+    assert_refused(run_cli("eval", model, tmp_path), "no annotations")
+    assert_refused(run_cli("eval", model, annotations, "--split", "tst"), "Did you mean 'test'")
+    assert_refused(run_cli("eval", model, annotations, "--tile", 5), "at least 32")
+    assert_refused(run_cli("eval", model, annotations, "--device", "abacus"), "abacus")
+    assert_refused(run_cli("eval", model, coloured_dataset(tmp_path / "data")), "cat", "red", "by name")

@@ -1,0 +1,188 @@
+import sys
+import weakref
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from teamdetr import InputError
+from tests.detection.predicting.stand_ins import assert_refused, json_lines, painted, rows_of
+
+av = pytest.importorskip("av")
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def box_at(index):
+    return (8 + 2 * index, 24, 32 + 2 * index, 56)
+
+
+def film(name, times=None, *, rate=25, codec="libx264", size=(96, 64), prepare=None, sound=None, **options):
+    """A red box that moves to the right on grey, with a patch of orange at the top right."""
+    times = [Fraction(index) / rate for index in range(8)] if times is None else times
+    with av.open(name, "w", options=options) as container:
+        stream = container.add_stream(codec, rate, width=size[0], height=size[1], bit_rate=2_000_000)
+        stream.pix_fmt = "yuv444p" if size[0] % 2 else "yuv420p"
+        stream.codec_context.time_base = tick = 1 / Fraction(rate)
+        track = sound and container.add_stream(sound, 8000, layout="mono")
+        if prepare:
+            prepare(stream)
+        for index, time in enumerate(times):
+            image = painted([("red", *box_at(index % 20))], size)
+            image.paste((220, 160, 40), (size[0] - 16, 0, size[0], 12))
+            frame = av.VideoFrame.from_image(image)
+            frame.pts, frame.time_base = round(time / tick), tick
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+        if track:
+            wave = np.sin(np.arange(8000 * float(times[-1]), dtype=np.float32))[None]
+            frame = av.AudioFrame.from_ndarray(wave, "fltp", "mono")
+            frame.sample_rate, frame.pts = 8000, 0
+            container.mux([*track.encode(frame), *track.encode(None)])
+    return Path(name)
+
+
+def watch(path):
+    """The frame rate and the frames."""
+    with av.open(str(path)) as container:
+        return container.streams.video[0].average_rate, list(container.decode(video=0))
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "rate"),
+    [
+        ("a.mp4", "libx264", Fraction(30000, 1001)),
+        ("a.mkv", "libx264", Fraction(30)),
+        ("a.avi", "mpeg4", Fraction(25, 2)),
+        ("a.ts", "libx264", Fraction(25)),
+        ("a.h264", "libx264", Fraction(25)),
+        ("a.webm", "libvpx-vp9", Fraction(1, 2)),
+    ],
+)
+def test_a_video_gives_a_record_a_frame_and_a_video_of_the_same_rate(run_cli, finder, name, codec, rate):
+    status, out, _ = run_cli("predict", "any", film(name, rate=rate, codec=codec), "--json", "--out", "out")
+    records = json_lines(out)
+    assert status == 0 and json_lines(Path("out/detections.jsonl").read_text()) == records
+    assert [record["frame"] for record in records] == list(range(8))
+    assert [record["time"] for record in records] == pytest.approx(np.arange(8) / float(rate), abs=1e-3)
+    for index, record in enumerate(records):
+        assert rows_of(record) == [("red", *(pytest.approx(side, abs=1) for side in box_at(index)))]
+
+    written_rate, frames = watch("out/a.mp4")
+    assert (written_rate, len(frames)) == (rate, 8)
+    last = frames[-1].to_image()
+    assert last.getpixel((90, 3)) == pytest.approx((220, 160, 40), abs=12)
+    assert last.getpixel((box_at(7)[0] + 1, 45))[2] > 90  # the blue outline
+
+
+@pytest.mark.parametrize(
+    ("degrees", "mirror"), [(90, False), (-90, False), (180, False), (0, True), (90, True)]
+)
+def test_a_turned_video_is_seen_and_written_upright(run_cli, finder, degrees, mirror):
+    path = film("a.mp4", prepare=lambda stream: stream.set_display_rotation(degrees, hflip=mirror))
+    shown = painted([("red", *box_at(0))]).rotate(degrees, expand=True)  # both turn anticlockwise
+    shown = shown.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if mirror else shown
+
+    first = json_lines(run_cli("predict", "any", path, "--json", "--out", "out")[1])[0]
+    assert (first["width"], first["height"]) == shown.size
+    assert first["detections"][0]["box"] == pytest.approx(shown.getbbox(), abs=1)
+    frame = watch("out/a.mp4")[1][0]
+    assert (frame.width, frame.height, frame.rotation) == (*shown.size, 0)
+
+
+def test_uneven_timing_odd_sides_and_sound_are_kept(run_cli, finder):
+    times = [Fraction(tick, 25) for tick in (0, 1, 2, 9, 10, 30)]
+    status, out, _ = run_cli("predict", "any", film("a.mp4", times, size=(97, 65), sound="aac"), "--out", ".")
+    assert (status, out) == (0, "a.mp4: 6 red in 6 frames\n")
+    frames = watch("a-2.mp4")[1]
+    assert [frame.time for frame in frames] == pytest.approx([float(time) for time in times])
+    assert (frames[0].width, frames[0].height) == (98, 66)
+
+    def sound(name):
+        with av.open(name) as container:
+            return [(packet.pts, bytes(packet)) for packet in container.demux(audio=0) if packet.size]
+
+    assert sound("a-2.mp4") == sound("a.mp4") != []
+
+
+def test_sound_that_mp4_cannot_hold_is_left_out(run_cli, finder):
+    status, _, err = run_cli("predict", "any", film("a.mov", sound="pcm_s16le"), "--out", "out")
+    assert (status, len(watch("out/a.mp4")[1])) == (0, 8) and "silent" in err
+
+
+def test_wide_pixels_are_made_square(finder):
+    path = film(
+        "a.mp4", prepare=lambda stream: setattr(stream.codec_context, "sample_aspect_ratio", Fraction(2))
+    )
+    frame, found = next(finder.predict_video(path))
+    assert frame.image.size == (192, 64)
+    assert found.boxes_xyxy[0] == pytest.approx([16, 24, 64, 56], abs=2)
+
+
+def test_an_ffmpeg_without_h264_writes_mpeg4(run_cli, finder, monkeypatch):
+    path = film("a.mp4", rate=Fraction(30000, 1001))
+    monkeypatch.setattr(av, "codecs_available", {"mpeg4"})
+    assert run_cli("predict", "any", path, "--out", "out")[0] == 0
+    rate, frames = watch("out/a.mp4")
+    assert (rate, len(frames)) == (Fraction(30000, 1001), 8)
+
+
+def test_frames_are_not_kept(finder):
+    images, kept = [], []
+    for frame, found in finder.predict_video(film("a.mp4", [Fraction(n, 25) for n in range(40)])):
+        images.append(weakref.ref(frame.image))
+        kept.append(found)
+        assert sum(image() is not None for image in images) <= 2
+    assert len(kept) == 40
+
+
+@pytest.mark.parametrize(("name", "options"), [("a.mp4", {"movflags": "faststart"}), ("a.mkv", {})])
+def test_a_video_that_is_cut_short_gives_what_it_has_and_says_so(run_cli, finder, name, options):
+    path = film(name, [Fraction(n, 25) for n in range(100)], codec="mpeg4", **options)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    painted([]).save("b.png")
+    status, out, err = run_cli("predict", "any", path, "b.png", "--json", "--out", "out")
+    *frames, image = json_lines(out)
+    assert status == 2 and f"{name}: the video is damaged or cut short" in err
+    assert 20 < len(frames) == len(watch("out/a.mp4")[1]) < 80
+    assert image["file"] == "b.png"
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.sampled_from(["a.mp4", "a.mkv", "a.avi", "a.ts"]), st.randoms(use_true_random=False))
+def test_a_damaged_video_never_gives_a_traceback(run_cli, finder, name, random):
+    data = bytearray(film(name, sound="aac", codec="mpeg4").read_bytes())
+    for _ in range(12):
+        data[random.randrange(len(data))] = random.randrange(256)
+    Path(name).write_bytes(data)
+    status, out, err = run_cli("predict", "any", name, "--json")
+    assert (status == 0 and out) or (status == 2 and name in err)
+
+
+def test_what_is_no_video_gives_one_message(run_cli, finder):
+    Path("empty.mp4").touch()
+    Path("list.mp4").write_text(f"ffconcat version 1.0\nfile {film('a.mp4')}\n")
+    for name in ("empty.mp4", "list.mp4"):
+        assert_refused(run_cli("predict", "any", name), name, "not a video")
+    with pytest.raises(InputError, match="cannot be read"):
+        next(finder.predict_video("absent.mp4"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems forbid such file names")
+def test_an_odd_name_is_only_a_name(run_cli, finder):
+    path = film("a.mp4").rename("12:30 %d \udce9.mp4")
+    assert run_cli("predict", "any", path, "--out", "at:é")[0] == 0
+    assert len(list(Path("at:é").glob("12:30 %d*.mp4"))) == 1
+
+
+def test_without_pyav_the_message_says_what_to_install(run_cli, finder, monkeypatch):
+    path = film("a.mp4")
+    monkeypatch.setitem(sys.modules, "av", None)
+    assert_refused(run_cli("predict", "any", path), "pip install", "video")
