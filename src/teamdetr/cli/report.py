@@ -1,0 +1,28 @@
+"""``teamdetr report``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from teamdetr.cli.detection import Data, Model, Split
+from teamdetr.cli.task_options import Device, print_line
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(report)
+
+
+def report(
+    model: Model,
+    data: Data,
+    out: Annotated[Path, Option(metavar="DIR", help="For the page. An earlier report there is replaced.")],
+    against: Annotated[str | None, Option(metavar="MODEL", help="Put a second model beside it.")] = None,
+    split: Split = None,
+    device: Device = "auto",
+) -> None:
+    """Write a page on a detector's scores, mistakes and queries."""
+    from teamdetr.detection.report import write_report
+
+    print_line(str(write_report(model, data, out, split=split, against=against, device=device)))

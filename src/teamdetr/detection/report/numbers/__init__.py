@@ -1,0 +1,1 @@
+"""Every number in the report. Nothing here runs a model or draws."""

@@ -1,0 +1,136 @@
+"""What went wrong at the model's threshold. The kinds follow TIDE (Bolya et al., 2020).
+
+N: detections from the threshold up, M: annotations, C: classes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from teamdetr.detection.data.dataset import Truth
+from teamdetr.detection.detections import Detections
+from teamdetr.detection.evaluation import match_detections
+from teamdetr.detection.report.numbers.records import Integers, Mask
+
+KINDS = ("missed", "wrong class", "badly placed", "duplicate", "background")
+MISSED, WRONG_CLASS, BADLY_PLACED, DUPLICATE, BACKGROUND, CORRECT, IGNORED = range(7)
+ON_IOU = 0.5  # from here up a box is on an object
+NEAR_IOU = 0.1  # and from here up it is near one
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Verdict:
+    """One image's detections, the most confident first, and what became of each."""
+
+    found: Detections
+    labels: Integers  # (N,) indices into the dataset's classes
+    kinds: Integers  # (N,)
+    targets: Integers  # (N,) the annotation that each found or was aimed at, or -1
+    is_unfound: Mask  # (M,) objects with no correct detection
+    is_missed: Mask  # (M,) those of them at which no wrong-class or badly placed detection was aimed
+
+    def counts(self) -> Integers:
+        """Of each of ``KINDS``."""
+        counts = np.bincount(self.kinds, minlength=len(KINDS))[: len(KINDS)]
+        counts[MISSED] = self.is_missed.sum()
+        return counts
+
+    def badness(self) -> float:
+        """A missed object counts 1 and a false detection its score, so confident errors come first."""
+        return float(self.is_missed.sum() + self.found.scores[self.kinds < CORRECT].sum())
+
+
+def judge(truth: Truth, detections: Detections, classes: Sequence[str], threshold: float) -> Verdict:
+    """``detections`` are ordered by falling score, and all of ``classes``."""
+    found = detections[detections.scores >= threshold]
+    labels = np.array([classes.index(name) for name in found.labels.tolist()], np.int64)
+    matches = match_detections(truth, found, classes, ON_IOU)
+    kinds = np.where(matches.is_hit, CORRECT, np.where(matches.is_ignored, IGNORED, BACKGROUND))
+    targets = np.where(matches.is_hit, matches.truth_index, -1)
+    ious, is_same = matches.ious * ~truth.is_crowd, labels[:, None] == truth.labels
+    tests = (
+        (DUPLICATE, ious * is_same, ON_IOU),
+        (WRONG_CLASS, ious * ~is_same, ON_IOU),
+        (BADLY_PLACED, ious * is_same, NEAR_IOU),
+    )
+    for kind, overlaps, least in tests if len(truth.labels) else ():
+        rows = (kinds == BACKGROUND) & (overlaps.max(axis=1) >= least)
+        kinds[rows], targets[rows] = kind, overlaps[rows].argmax(axis=1)
+    is_missed = matches.is_missed.copy()
+    is_missed[targets[targets >= 0]] = False
+    return Verdict(
+        found=found,
+        labels=labels,
+        kinds=kinds,
+        targets=targets,
+        is_unfound=matches.is_missed,
+        is_missed=is_missed,
+    )
+
+
+def confusion(truths: Sequence[Truth], verdicts: Sequence[Verdict], class_count: int) -> Integers:
+    """(C + 1, C + 1): rows are true classes and columns predicted ones; the last of each is "nothing".
+
+    Every object and every detection is counted once, so rows sum to objects and columns to detections.
+    """
+    matrix = np.zeros((class_count + 1, class_count + 1), np.int64)
+    for truth, verdict in zip(truths, verdicts, strict=True):
+        is_open = verdict.is_unfound.copy()
+        for label, kind, target in zip(verdict.labels, verdict.kinds, verdict.targets, strict=True):
+            if kind == CORRECT or (kind == WRONG_CLASS and is_open[target]):
+                matrix[truth.labels[target], label] += 1
+                is_open[target] = False
+            elif kind != IGNORED:
+                matrix[-1, label] += 1
+        np.add.at(matrix[:, -1], truth.labels[is_open], 1)
+    return matrix
+
+
+def fold_confusion(matrix: Integers, most: int) -> tuple[list[int], Integers]:
+    """The classes to show and their matrix. Classes that never occur are dropped.
+
+    Beyond ``most`` classes, those confused least share one more row and column, before "nothing".
+    """
+    between = matrix[:-1, :-1] - np.diag(matrix.diagonal()[:-1])
+    totals = (matrix.sum(axis=0) + matrix.sum(axis=1))[:-1]
+    order = np.lexsort((-totals, -(between.sum(axis=0) + between.sum(axis=1))))
+    present = order[totals[order] > 0].tolist()
+    shown, rest = (present, []) if len(present) <= most + 1 else (present[:most], present[most:])
+    groups = [[index] for index in sorted(shown)] + ([rest] if rest else []) + [[len(totals)]]
+    member = np.array([np.isin(np.arange(len(matrix)), group) for group in groups], np.int64)
+    return sorted(shown), member @ matrix @ member.T
+
+
+def worst_images(verdicts: Sequence[Verdict], count: int) -> list[int]:
+    badness = np.array([verdict.badness() for verdict in verdicts])
+    return [index for index in np.argsort(-badness, kind="stable")[:count].tolist() if badness[index] > 0]
+
+
+def doubtful_labels(verdicts: Sequence[Verdict], count: int) -> list[tuple[int, int]]:
+    """(image, detection) of the most confident detections where the labels have nothing, or another class.
+
+    A second guess at an object that was also found under its own class casts no doubt on the label.
+    """
+    doubts = [
+        (-float(verdict.found.scores[row]), image, row)
+        for image, verdict in enumerate(verdicts)
+        for row in np.flatnonzero(np.isin(verdict.kinds, (BACKGROUND, WRONG_CLASS))).tolist()
+        if verdict.kinds[row] == BACKGROUND or verdict.is_unfound[verdict.targets[row]]
+    ]
+    return [(image, row) for _, image, row in sorted(doubts)[:count]]
+
+
+def duplicates_by_team(
+    verdicts: Sequence[Verdict], sources: Sequence[Integers], teams: Integers
+) -> tuple[int, int]:
+    """How many duplicates come from the team that found the object, and how many from another."""
+    within = across = 0
+    for verdict, queries in zip(verdicts, sources, strict=True):
+        team = teams[queries[: len(verdict.kinds)]]
+        is_correct = verdict.kinds == CORRECT
+        finder = dict(zip(verdict.targets[is_correct].tolist(), team[is_correct].tolist(), strict=True))
+        for row in np.flatnonzero(verdict.kinds == DUPLICATE):
+            is_within = finder[int(verdict.targets[row])] == int(team[row])
+            within, across = within + is_within, across + (not is_within)
+    return within, across

@@ -1,0 +1,208 @@
+"""The one pass of a model over the images."""
+
+import math
+import os
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from teamdetr.detection.boxes import iou, to_xyxy
+from teamdetr.detection.data.dataset import Sample
+from teamdetr.detection.data.images import load_image
+from teamdetr.detection.detections import Detections
+from teamdetr.detection.evaluation import detection_cap, match_detections
+from teamdetr.detection.models.base import DetectionModel
+from teamdetr.detection.prediction import Predictor, batched, open_predictor, to_detections
+from teamdetr.detection.report.numbers.records import Glance, Integers, Observations, QueryLog, Trace
+from teamdetr.detection.scoring import run_folder_of
+from teamdetr.detection.structures import Outputs
+from teamdetr.detection.tiles.crops import cut_samples
+from teamdetr.detection.tiles.detecting import detect, tile_of
+from teamdetr.engine.cpu import fast_cpu
+from teamdetr.progress import track
+
+_TRACED_IMAGES = 6  # the first that have objects; their detections are followed layer by layer
+_TRACES_PER_IMAGE = 24
+_MOST_TILED_IMAGES = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    """A model to report on."""
+
+    predictor: Predictor
+    run: Path | None = None  # the folder that holds its learning curves and its split
+    name: str = ""  # by default the run's or the architecture's
+
+    @classmethod
+    def open(cls, model: "Subject | str | os.PathLike[str]", device: str = "auto") -> "Subject":
+        if isinstance(model, Subject):
+            return model
+        predictor, path = open_predictor(model, device), Path(model)
+        run = run_folder_of(path)
+        if run and isinstance(predictor.module, DetectionModel):
+            name = run.name
+        else:
+            name = path.resolve().name if path.exists() else os.fspath(model)
+        return cls(predictor=predictor, run=run, name=name)
+
+    @property
+    def title(self) -> str:
+        return self.name or (self.run.name if self.run else self.predictor.info.name)
+
+    @property
+    def classes(self) -> list[str]:
+        return [name for name in self.predictor.info.classes if name is not None]
+
+
+def observe(
+    predictor: Predictor, samples: Sequence[Sample], classes: Sequence[str], seconds: float = math.inf
+) -> Observations:
+    """Run the model on the samples in order, until ``seconds`` are spent; on the first in any case.
+
+    ``classes`` are the dataset's.
+    """
+    if isinstance(predictor.module, DetectionModel) and not tile_of(predictor, None):
+        return _watch(predictor, samples, classes, seconds)
+    cap = detection_cap(samples)
+    found = [each[_scored(each, classes, cap)] for each in detect(predictor, _within(samples, seconds), cap)]
+    seen = Observations(samples=samples[: len(found)], detections=found)
+    if not isinstance(predictor.module, DetectionModel):
+        return seen
+    # A query's place and scale are relative to the tile that it sees, so queries are watched on tiles.
+    sources = seen.samples[:: math.ceil(len(found) / _MOST_TILED_IMAGES)]
+    tiles = cut_samples(sources, tile_of(predictor, None))
+    return replace(seen, tiles=_watch(predictor, tiles, classes, seconds / 2))
+
+
+def _watch(
+    predictor: Predictor, samples: Sequence[Sample], classes: Sequence[str], seconds: float
+) -> Observations:
+    with_objects = [number for number, sample in enumerate(samples) if len(sample.labels)]
+    watcher = _Watcher(predictor, samples, classes, {0, *with_objects[:_TRACED_IMAGES]})
+    for pixels, sizes in batched(_within(samples, seconds), predictor.info.preprocessing, predictor.device):
+        with fast_cpu():
+            watcher.watch(pixels, sizes)
+    return watcher.observations()
+
+
+def _within(samples: Sequence[Sample], seconds: float) -> Iterator[Image.Image]:
+    deadline = time.monotonic() + seconds
+    for sample in track(samples, "Detecting"):
+        yield load_image(sample.path)
+        if time.monotonic() >= deadline:
+            return
+
+
+def _scored(found: Detections, classes: Sequence[str], cap: int) -> Integers:
+    """The rows that evaluation scores."""
+    is_finite = np.isfinite(found.scores) & np.isfinite(found.boxes_xyxy).all(axis=-1)
+    return np.flatnonzero(np.isin(found.labels, classes) & is_finite)[:cap]
+
+
+class _Watcher:
+    """Keeps 21 bytes per query and image, and the attention of only the detections that it follows."""
+
+    def __init__(
+        self, predictor: Predictor, samples: Sequence[Sample], classes: Sequence[str], traced: Collection[int]
+    ) -> None:
+        self._model: DetectionModel = predictor.module
+        self._info, self._samples, self._classes, self._traced = predictor.info, samples, classes, traced
+        self._cap = detection_cap(samples)
+        self._is_named = np.array([name is not None for name in self._info.classes])
+        shape = (len(samples), self._model.config.num_queries)
+        self._boxes, self._confidence = np.zeros((*shape, 4), np.float32), np.zeros(shape, np.float32)
+        self._box_teams = np.zeros(shape, np.int8)
+        self._found: list[Detections] = []
+        self._sources: list[Integers] = []
+        self._traces: list[Trace] = []
+        self._picks_per_image = False
+
+    @torch.inference_mode()
+    def watch(self, pixels: Tensor, sizes: list[tuple[int, int]]) -> None:
+        model, first = self._model, len(self._found)
+        numbers = range(first, first + len(sizes))
+        outputs = model(pixels, trace=any(number in self._traced for number in numbers))
+        self._picks_per_image = hasattr(outputs, "starts")
+        boxes, rows = outputs.boxes.float().nan_to_num(0, 0, 0), slice(first, numbers.stop)
+        self._boxes[rows] = _array(boxes)
+        self._confidence[rows] = _array(self._scores(outputs.logits))[..., self._is_named].max(axis=-1)
+        self._box_teams[rows] = _array(model.teams.of_objects(boxes, (pixels.shape[2], pixels.shape[3])))
+
+        ranked = model.postprocess(outputs, max(self._cap, model.config.detections))
+        for row, found in enumerate(to_detections(ranked, sizes, self._info)):
+            queries = _array(ranked.queries[row])[self._is_named[_array(ranked.labels[row])]]
+            kept = _scored(found, self._classes, self._cap)
+            self._found.append(found[kept])
+            self._sources.append(queries[kept].astype(np.int32))
+            if first + row in self._traced:
+                self._traces += self._follow(outputs, row, first + row)
+
+    def observations(self) -> Observations:
+        count, teams, anchors = len(self._found), self._model.teams, self._model.get_anchors()
+        is_tethered = teams.config.position and not self._picks_per_image
+        log = QueryLog(
+            boxes=self._boxes[:count],
+            confidence=self._confidence[:count],
+            box_teams=self._box_teams[:count],
+            teams=_array(teams.of_query),
+            sources=self._sources,
+            anchors=None if anchors is None else _array(anchors.float().nan_to_num(0, 0, 0)),
+            cuts=tuple(teams.cuts),
+            cuts_in_pixels=teams.config.scale == "absolute",
+            radius=teams.config.position_radius if is_tethered else None,
+            picks_per_image=self._picks_per_image,
+        )
+        return Observations(
+            samples=self._samples[:count], detections=self._found, queries=log, traces=self._traces
+        )
+
+    def _scores(self, logits: Tensor) -> Tensor:
+        scores = logits.float().softmax(-1)[..., :-1] if self._model.softmax else logits.float().sigmoid()
+        return scores.nan_to_num()
+
+    def _follow(self, outputs: Outputs, row: int, number: int) -> Iterable[Trace]:
+        """The image's most confident detections that found an object, or else just the most confident."""
+        sample, found = self._samples[number], self._found[number]
+        matches = match_detections(sample.truth, found, self._classes)
+        hits = np.flatnonzero(matches.is_hit)[:_TRACES_PER_IMAGE].tolist()
+        starts = outputs.starts[row] if hasattr(outputs, "starts") else outputs.anchors
+        for index in hits or range(min(1, len(found))):
+            query, label = int(self._sources[number][index]), str(found.labels[index])
+            boxes = outputs.layer_boxes[:, row, query].float().cpu()
+            annotation = int(matches.truth_index[index]) if hits else -1
+            scores = self._scores(outputs.layer_logits[:, row, query])
+            yield Trace(
+                image=number,
+                annotation=annotation,
+                label=label,
+                query=query,
+                start=None if starts is None else _array(starts[query].float()),
+                boxes=_array(boxes),
+                scores=_array(scores[:, self._info.classes.index(label)]),
+                ious=_array(iou(to_xyxy(boxes), _corners(sample, annotation))) if hits else None,
+                glances=[
+                    Glance(
+                        points=_array(look.points[row, query].float()),
+                        weights=_array(look.weights[row, query].float()),
+                        grid=look.grid,
+                    )
+                    for look in outputs.looks
+                ],
+            )
+
+
+def _corners(sample: Sample, annotation: int) -> Tensor:
+    left, top, width, height = sample.truth.boxes_xywh[annotation] / ([sample.width, sample.height] * 2)
+    return torch.tensor([left, top, left + width, top + height], dtype=torch.float32)
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    """A copy, so that a row does not keep its whole batch alive."""
+    return tensor.detach().cpu().numpy().copy()

@@ -1,0 +1,1 @@
+"""The words and the HTML around the figures."""

@@ -1,0 +1,123 @@
+"""The sections for someone who wants a better detector: its scores and its mistakes."""
+
+from collections.abc import Callable, Sequence
+
+from teamdetr.detection.data.listing import count_of
+from teamdetr.detection.report.numbers import mistakes
+from teamdetr.detection.report.numbers.analysis import Analysis
+from teamdetr.detection.report.page.parts import Card, Curve, Picture, Section, Table, percent, points
+from teamdetr.detection.report.plots import pictures, scores
+from teamdetr.detection.report.plots.style import Drawing
+
+_OPEN_ROWS = 12
+
+
+def of_each(
+    models: Sequence[Analysis], stem: str, draw: Callable[[Analysis], Drawing | None]
+) -> list[Picture]:
+    """A picture of each model that has one. The second model's file ends in ``-against``."""
+    drawings = zip(models, ("", "-against"), map(draw, models), strict=False)
+    return [
+        Picture(stem + ending, drawing, model.name if len(models) > 1 else "")
+        for model, ending, drawing in drawings
+        if drawing
+    ]
+
+
+def scores_section(models: Sequence[Analysis]) -> Section:
+    cards = []
+    if any(model.history for model in models):
+        how = (
+            "Each dot is a validation, and the ring marks the best, whose model the run kept. If AP still "
+            "climbs at the right, train longer; if it falls while the loss falls, add images."
+        )
+        cards.append(Card("Learning curves", how, [Picture("learning", scores.learning_curves(models))]))
+    if count := len(models[0].curves):
+        how = "A longer bar is better. Weak classes usually need more examples, or more consistent labels."
+        if count > scores.MOST_BARS:
+            how += f" These are the best and the worst of {count} classes; the table has all."
+        cards.append(Card("AP by class", how, [Picture("classes", scores.class_scores(models))]))
+        how = (
+            "Lowering the threshold moves you to the right: more objects found, at a lower share of correct "
+            "detections. A detection is correct from an IoU of 0.5; the area under a curve is its AP50."
+        )
+        if count > scores.MOST_CURVES and len(models) == 1:
+            how += f" Beside the mean stand the {scores.MOST_CURVES} commonest classes."
+        curves = Picture("precision-recall", scores.precision_recall(models))
+        cards.append(Card("Precision and recall", how, [curves]))
+        how = (
+            "Precision and recall are at the model's threshold, and the small curve is precision against "
+            "recall. The scores of a class with few objects are uncertain. Click a heading to sort."
+        )
+        cards.append(Card("Every class", how, tables=[_class_table(models)]))
+    introduction = (
+        "AP is COCO's average precision, from 0 to 100. It rewards finding every object, ranking true "
+        "detections above false ones, and tight boxes."
+    )
+    return Section("scores", "Scores", introduction, cards)
+
+
+def _class_table(models: Sequence[Analysis]) -> Table:
+    marks = ("",) if len(models) == 1 else (" A", " B")
+    measures: dict[str, Callable[[Analysis, str], str | Curve]] = {
+        "AP": lambda model, name: points(model.scores["per_class"][name]),
+        "AP50": lambda model, name: points(float(model.curves[name].mean())),
+        "Precision": lambda model, name: percent(model.tally(name).precision),
+        "Recall": lambda model, name: percent(model.tally(name).recall),
+        "Curve": lambda model, name: Curve(model.curves[name][::2].tolist()),
+    }
+    rows = [
+        [name, f"{models[0].tally(name).objects:,}"]
+        + [measure(model, name) for measure in measures.values() for model in models]
+        for name in models[0].curves
+    ]
+    columns = ["Class", "Objects", *(title + mark for title in measures for mark in marks)]
+    folded_as = f"Show all {len(rows)} classes" if len(rows) > _OPEN_ROWS else ""
+    return Table(columns, rows, folded_as, is_sortable=True)
+
+
+def mistakes_section(models: Sequence[Analysis], gallery: int) -> Section:
+    """``gallery`` is how many images to show."""
+    first = models[0]
+    how = (
+        "Missed: an object with no detection on or near it. Wrong class: a box on an object (IoU from 0.5) "
+        "of another class. Badly placed: near one of its class (IoU from 0.1). Duplicate: on one that was "
+        "found already. Background: none of these."
+    )
+    cards = [Card("Errors by kind", how, [Picture("errors", scores.errors_by_kind(models))])]
+    how = (
+        "A row is what was labelled, a column what was predicted, and the shade the share of the row. The "
+        "last column holds objects that were not found, and the last row detections that found no object."
+    )
+    cards.append(Card("Confusion matrix", how, of_each(models, "confusion", scores.confusion_matrix)))
+
+    if worst := mistakes.worst_images(first.verdicts, gallery if len(models) == 1 else gallery // 2):
+        how = (
+            "Thin blue boxes agree. Thick orange ones are labels that were not found, and wrong "
+            "detections; point at one to see why. Where the model is right, mend the label."
+        )
+        if len(models) > 1:
+            how += f" The order, and the orange among the labels, are those of {first.name}."
+        shown = [
+            Picture(f"worst-{rank}", pictures.labelled_and_found(models, image), _image_note(first, image))
+            for rank, image in enumerate(worst, start=1)
+        ]
+        cards.append(Card("The worst images", how, shown))
+    if doubted := mistakes.doubtful_labels(first.verdicts, 6 if gallery < 12 else 12):
+        how = (
+            "The most confident detections (orange) where the labels (blue) have nothing or another class. A "
+            "real object here is a missing or wrong label, which lowers the scores and misleads training."
+        )
+        note = first.name if len(models) > 1 else ""
+        cards.append(Card("Labels to check", how, [Picture("doubts", pictures.doubts(first, doubted), note)]))
+    thresholds = " and ".join(f"{model.threshold:.2f}" for model in models)
+    introduction = (
+        f"Counted among the detections that predict shows: those with a score from {thresholds} up."
+    )
+    return Section("mistakes", "Mistakes", introduction, cards)
+
+
+def _image_note(model: Analysis, image: int) -> str:
+    counts = model.verdicts[image].counts()
+    listed = ", ".join(f"{count} {kind}" for kind, count in zip(mistakes.KINDS, counts, strict=True) if count)
+    return f"{model.seen.samples[image].path.name} · {count_of(int(counts.sum()), 'error')}: {listed}"

@@ -1,0 +1,78 @@
+"""The few sentences at the top of the page: what a reader would otherwise have to dig out."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from teamdetr.detection.data.listing import count_of
+from teamdetr.detection.report.numbers.analysis import Analysis
+from teamdetr.detection.report.numbers.mistakes import KINDS
+from teamdetr.detection.report.page.parts import percent, points
+
+_ADVICE = {
+    "missed": "A lower --threshold finds more; for small objects, try a larger --image-size or --tile.",
+    "wrong class": "See which classes are confused, and whether their labels agree.",
+    "badly placed": "Longer training or a larger --image-size tightens boxes; loose labels limit them.",
+    "duplicate": "Duplicates usually fade with longer training.",
+    "background": "Check whether these are real objects that have no label.",
+}
+
+
+def findings(models: Sequence[Analysis]) -> list[tuple[str, str]]:
+    """Pairs of a sentence and the id of the section that shows more."""
+    return list(_of_one(models[0]) if len(models) == 1 else _of_two(*models))
+
+
+def _of_one(model: Analysis) -> Iterator[tuple[str, str]]:
+    whole = model.tally()
+    yield (
+        f"At its threshold it finds {whole.correct:,} of {count_of(whole.objects, 'object')}, "
+        f"with {count_of(whole.detections - whole.correct, 'false detection')}.",
+        "mistakes",
+    )
+    if total := model.errors.sum():
+        kind = KINDS[model.errors.argmax()]
+        yield (
+            f"The commonest error is “{kind}”, {model.errors.max():,} of {total:,}. {_ADVICE[kind]}",
+            "mistakes",
+        )
+    scores = model.scores["per_class"]
+    if len(model.curves) > 1:
+        name = min(model.curves, key=lambda name: (scores[name], -model.tally(name).objects))
+        objects = count_of(model.tally(name).objects, "object")
+        yield f"The weakest class is “{name}”, with AP {points(scores[name])} on {objects}.", "scores"
+    between = model.confusion[:-1, :-1] * (1 - np.eye(len(model.classes), dtype=np.int64))
+    if between.max(initial=0) > 1:
+        labelled, predicted = (model.classes[i] for i in np.unravel_index(between.argmax(), between.shape))
+        yield f"“{labelled}” is taken for “{predicted}” {between.max():,} times.", "mistakes"
+    if model.queries and model.queries.whole.detections:
+        group = model.queries.whole
+        text = f"{group.queries - group.idle} of its {group.queries} queries make detections"
+        if (share := group.of_detections.in_range) is not None:
+            text += f", and {percent(share)} of these have a scale in the range of their team"
+        yield f"{text}.", "queries"
+
+
+def _of_two(first: Analysis, second: Analysis) -> Iterator[tuple[str, str]]:
+    if first.curves:
+        ours, theirs = first.scores["per_class"], second.scores["per_class"]
+        ahead = sum(ours[name] > theirs[name] for name in first.curves)
+        yield (
+            f"AP is {points(first.scores['AP'])} for {first.name} and {points(second.scores['AP'])} for "
+            f"{second.name}. The first is ahead in {ahead} of {len(first.curves)} classes. Seeds alone "
+            "make runs differ; teamdetr ablate measures by how much.",
+            "scores",
+        )
+    if (gaps := np.abs(first.errors - second.errors)).any():
+        kind = int(gaps.argmax())
+        counts = f"{first.errors[kind]:,} against {second.errors[kind]:,}"
+        yield f"Their errors differ most in “{KINDS[kind]}”: {counts}.", "mistakes"
+    if first.queries and second.queries:
+        a, b = first.queries.whole.of_detections, second.queries.whole.of_detections
+        if a.scale_variance and b.scale_variance and a.position_variance and b.position_variance:
+            yield (
+                f"The detections of a query of {first.name} have {a.scale_variance / b.scale_variance:.2f} "
+                f"times the variance in scale, and {a.position_variance / b.position_variance:.2f} times "
+                f"that in position, of a query of {second.name}.",
+                "queries",
+            )

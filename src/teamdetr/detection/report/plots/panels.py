@@ -1,0 +1,132 @@
+"""Photographs with boxes on them, as SVG: lines stay sharp, and the viewer draws text in any script."""
+
+import hashlib
+import io
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from teamdetr.detection.data.dataset import Sample
+from teamdetr.detection.data.images import load_image
+from teamdetr.detection.report.numbers.records import Floats
+from teamdetr.detection.report.plots.style import INK, MUTED, YELLOW, Drawing, label, text_width
+from teamdetr.detection.report.rendering import data_url, render
+
+_GAP, _HEADING, _FOOTING = 8, 19, 18
+_LETTER = 6.1  # the width of one, in a tag
+_SHARPNESS = 1.6  # a photo's pixels for each of the page's
+
+
+class Photo:
+    """A window of a sample's image, fitted into a box of the page. Windows and boxes are in its pixels."""
+
+    def __init__(
+        self, sample: Sample, room: tuple[float, float], window: Sequence[float] | None = None
+    ) -> None:
+        self.window = np.array((0, 0, sample.width, sample.height) if window is None else window, np.float64)
+        self.image_size = np.array([sample.width, sample.height])
+        extent = self.window[2:] - self.window[:2]
+        self.zoom = float(min(room / extent))
+        self.width, self.height = (extent * self.zoom).tolist()
+        detail = min(1, _SHARPNESS * self.zoom)
+        image = load_image(
+            sample.path, at_least=tuple(np.ceil(self.image_size * detail).astype(int).tolist())
+        )
+        source = (self.window * np.tile(image.size / self.image_size, 2)).clip(0, image.size * 2)
+        size = np.ceil(extent * detail).astype(int).clip(min=1)
+        file = io.BytesIO()
+        image.resize(tuple(size.tolist()), box=tuple(source.tolist())).save(file, "JPEG", quality=78)
+        self.url = data_url(file.getvalue(), "image/jpeg")
+        self.id = "photo-" + hashlib.sha256(f"{self.url}{self.width}{self.height}".encode()).hexdigest()[:12]
+
+    def place(self, points: Floats) -> Floats:
+        """Points (..., 2) of the image, on the page."""
+        return (points.astype(np.float64) - self.window[:2]) * self.zoom
+
+
+@dataclass
+class Panel:
+    photo: Photo
+    heading: str = ""
+    footing: str = ""
+    veil: dict[str, Any] | None = None
+    dots: list[tuple[float, float, float]] = field(default_factory=list)  # x, y and radius
+    boxes: list[dict[str, Any]] = field(default_factory=list)
+    tags: list[dict[str, Any]] = field(default_factory=list)
+
+    def add_box(
+        self,
+        box_xyxy: Floats,
+        colour: str,
+        *,
+        line: float = 1.2,
+        is_dashed: bool = False,
+        tip: str = "",
+        tag: str = "",
+    ) -> None:
+        """``tip`` appears under the pointer. ``tag`` stands by the box, unless it would hide another."""
+        (left, top), (right, bottom) = self.photo.place(np.reshape(box_xyxy, (2, 2))).tolist()
+        shape = {"x": left, "y": top, "width": max(0.0, right - left), "height": max(0.0, bottom - top)}
+        self.boxes.append({**shape, "colour": colour, "line": line, "is_dashed": is_dashed, "tip": tip})
+        width = _LETTER * text_width(tag) + 5
+        x = max(0.0, min(left, self.photo.width - width))
+        for y in (top - 13, max(top, 0.0), bottom) if tag else ():
+            hides = (abs(y - t["y"]) < 13 and -width < x - t["x"] < t["width"] for t in self.tags)
+            if 0 <= y <= self.photo.height - 13 and not any(hides):
+                self.tags.append({"x": x, "y": y, "width": width, "text": tag, "colour": colour})
+                return
+
+    def add_veil(self, weights: Floats) -> None:
+        """Darken the photo where the weights (rows, columns), which cover the whole image, are low."""
+        opacity = 200 * (1 - np.sqrt(weights / max(weights.max(), 1e-12)))
+        file = io.BytesIO()
+        layers = np.dstack([np.full_like(opacity, 12), opacity]).astype(np.uint8)
+        Image.fromarray(layers).save(file, "PNG")
+        x, y = self.photo.place(np.zeros(2)).tolist()
+        width, height = (self.photo.image_size * self.photo.zoom).tolist()
+        self.veil = {
+            "x": x,
+            "y": y,
+            "width": width,
+            "height": height,
+            "url": data_url(file.getvalue(), "image/png"),
+        }
+
+
+def room_of_one(width: float, columns: int) -> float:
+    return (width - _GAP * (columns - 1)) / columns
+
+
+def compose(panels: Sequence[Panel], width: float, columns: int, *, is_wide: bool = False) -> Drawing:
+    """Panels in rows, in a picture ``width`` wide."""
+    room = room_of_one(width, columns)
+    has_footings = any(panel.footing for panel in panels)
+    pitch = _HEADING + max(panel.photo.height for panel in panels) + _FOOTING * has_footings + _GAP
+    placed = [
+        (panel, (room + _GAP) * (index % columns), pitch * (index // columns) + _HEADING)
+        for index, panel in enumerate(panels)
+    ]
+    text = render(
+        "picture.svg",
+        placed=placed,
+        photos={panel.photo.id: panel.photo for panel in panels}.values(),
+        width=width,
+        height=pitch * math.ceil(len(panels) / columns) - _GAP,
+        fitted=lambda words: label(words, int(room / 6.2)),
+        ink=INK,
+        muted=MUTED,
+        dot=YELLOW,
+    )
+    return Drawing(text.encode(), "svg", is_wide=is_wide, is_inline=True)
+
+
+def window_around(box_xyxy: Floats, sample: Sample, margin: float) -> list[float]:
+    """A square ``margin`` times as large as the box, moved and cut to lie inside the image."""
+    size = np.array([sample.width, sample.height])
+    side = np.minimum(max(margin * (box_xyxy[2:] - box_xyxy[:2]).max(), 32), size)
+    corner = ((box_xyxy[:2] + box_xyxy[2:] - side) / 2).clip(0, size - side)
+    return [*corner.tolist(), *(corner + side).tolist()]

@@ -1,0 +1,126 @@
+"""From models and data to a report's folder."""
+
+import math
+import os
+import random
+import shlex
+import subprocess
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from teamdetr.console import log
+from teamdetr.detection.data.dataset import Dataset, Sample
+from teamdetr.detection.data.listing import some_of
+from teamdetr.detection.data.reading import read_dataset
+from teamdetr.detection.data.splits import SPLIT_FILE, honour_split, select_split
+from teamdetr.detection.report.folder import check_folder, write_folder
+from teamdetr.detection.report.numbers.analysis import Analysis, analyse
+from teamdetr.detection.report.numbers.history import load_history
+from teamdetr.detection.report.observing import Subject, observe
+from teamdetr.detection.report.page.document import Scope, build_document
+from teamdetr.detection.scoring import open_split
+from teamdetr.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+_MOST_QUICK_IMAGES = 200
+
+
+def write_report(
+    model: Subject | PathLike,
+    data: PathLike,
+    out: PathLike,
+    *,
+    split: str | None = None,
+    against: Subject | PathLike | None = None,
+    device: str = "auto",
+) -> Path:
+    """Report on every image of a split, by default the validation one. Returns ``out/index.html``.
+
+    With ``against``, two models stand side by side, on the same images. An earlier report in ``out``
+    is replaced.
+    """
+    subjects = [Subject.open(each, device) for each in (model, against) if each is not None]
+    runs = [subject.run for subject in subjects if subject.run]
+    divider = next((run for run in runs if (run / SPLIT_FILE).is_file()), None)
+    dataset, name, samples = open_split(Path(data), split, subjects[0].classes, divider)
+    cautions = []
+    if against is not None:
+        subjects = _told_apart(*subjects)
+        _check_classes(subjects[1], dataset)
+        cautions = _compare_splits(runs) if dataset.is_validation_chosen else []
+    check_folder(Path(out))
+    models = [_study(subject, samples, dataset.classes) for subject in subjects]
+    scope = Scope(dataset=_name_of(dataset), split=name, split_size=len(samples), cautions=cautions)
+    return _write(Path(out), models, scope)
+
+
+def write_quick_report(run: Path, data: Dataset | Path, *, device: str = "cpu", seconds: float = 1.5) -> Path:
+    """Write ``run/report`` from the validation images that the model gets through in ``seconds``.
+
+    They are taken in a fixed random order. A ``Dataset`` must have the run's own splits.
+    """
+    dataset = data if isinstance(data, Dataset) else honour_split(read_dataset(data), run)
+    name, samples = select_split(dataset)
+    check_folder(out := run / "report")
+    chosen = random.Random(0).sample(samples, min(len(samples), _MOST_QUICK_IMAGES))
+    model = _study(Subject.open(run, device), chosen, dataset.classes, seconds)
+    words = ["teamdetr", "report", str(run), str(dataset.path), "--out", str(out)]
+    command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    scope = Scope(dataset=_name_of(dataset), split=name, split_size=len(samples), quick_of=command)
+    return _write(out, [model], scope)
+
+
+def _study(
+    subject: Subject, samples: Sequence[Sample], classes: Sequence[str], seconds: float = math.inf
+) -> Analysis:
+    info, seen = subject.predictor.info, observe(subject.predictor, samples, classes, seconds)
+    queries = seen.inside.queries
+    history = load_history(subject.run, len(queries.teams) if queries else None)
+    return analyse(seen, classes, info.threshold, name=subject.title, architecture=info.name, history=history)
+
+
+def _write(out: Path, models: Sequence[Analysis], scope: Scope) -> Path:
+    document = build_document(models, scope)
+    numbers = {
+        "split": scope.split,
+        "images": len(models[0].seen.samples),
+        "split_images": scope.split_size,
+        "classes": list(models[0].classes),
+        "models": [model.to_json() for model in models],
+    }
+    return write_folder(out, document.html, document.figures, numbers)
+
+
+def _name_of(dataset: Dataset) -> str:
+    return dataset.path.resolve().name
+
+
+def _told_apart(first: Subject, second: Subject) -> list[Subject]:
+    if first.title != second.title:
+        return [first, second]
+    return [replace(first, name=f"{first.title} (A)"), replace(second, name=f"{second.title} (B)")]
+
+
+def _check_classes(subject: Subject, dataset: Dataset) -> None:
+    unknown = [name for name in dataset.classes if name not in subject.classes]
+    if len(unknown) == len(dataset.classes):
+        raise InputError(
+            f"{subject.title}: none of its classes ({some_of(subject.classes)}) is among the dataset's "
+            f"({some_of(dataset.classes)}). Classes are matched by name."
+        )
+    if unknown:
+        log.warning(f"{subject.title} does not know these classes, so they score 0: {some_of(unknown, 20)}.")
+
+
+def _compare_splits(runs: Sequence[Path]) -> list[str]:
+    """A comparison is unfair if one model has trained on the images that the other set aside."""
+    if len({(run / SPLIT_FILE).read_bytes() for run in runs if (run / SPLIT_FILE).is_file()}) < 2:
+        return []
+    caution = (
+        "The two runs set aside different validation images, so the second may have trained on some of "
+        "these. Compare them on a test split, or train both with the same --seed."
+    )
+    log.warning(caution)
+    return [caution]
