@@ -1,0 +1,5 @@
+# Table 1: DN-DETR-R50, 12 epochs.
+model: dn-detr-r50
+recipe: paper
+train:
+  epochs: 12
