@@ -1,0 +1,68 @@
+"""The images on which an export is calibrated and scored. A test split serves only if there is no other."""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from teamdetr.console import log
+from teamdetr.detection.data.dataset import Sample
+from teamdetr.detection.data.images import load_image
+from teamdetr.detection.evaluation import evaluate
+from teamdetr.detection.export.predictor import prepare
+from teamdetr.detection.export.runtimes import Floats
+from teamdetr.detection.model_info import ModelInfo, Preprocessing
+from teamdetr.detection.scoring import detect_samples, open_split
+from teamdetr.detection.tiles.windows import windows
+from teamdetr.errors import InputError
+
+_MOST_SCORED = 500
+_MOST_CALIBRATED = 64
+_CALIBRATED_PIXELS = 16_000_000  # at the model's size: large pictures give enough statistics with fewer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    classes: Sequence[str]
+    split: str
+    scored: Sequence[Sample]
+    training: Sequence[Sample]
+
+    def score(self, predictor: Any) -> float:
+        """AP as ``eval`` measures it, from 0 to 1."""
+        return evaluate(self.scored, detect_samples(predictor, self.scored), self.classes)["AP"]
+
+    def calibration_pixels(self, preprocessing: Preprocessing) -> list[Floats]:
+        """Inputs as the model meets them: of a model that works on tiles, a window of each image."""
+        height, width = preprocessing.size_for(self.training[0].height, self.training[0].width)
+        count = min(_MOST_CALIBRATED, math.ceil(_CALIBRATED_PIXELS / (height * width)))
+        chance, inputs = random.Random(0), []
+        for sample in spread(self.training, count):
+            image = load_image(sample.path)
+            if preprocessing.tile:
+                image = image.crop(chance.choice(windows(image.size, preprocessing.tile)).box)
+            inputs.append(prepare(image, preprocessing))
+        return inputs
+
+
+def open_trial(data: Path, info: ModelInfo, run: Path | None) -> Trial:
+    classes = [name for name in info.classes if name is not None]
+    dataset, split, samples = open_split(data, None, classes, run)
+    if split == "test" and "train" in dataset.splits:
+        log.info("The training split is scored instead, so that no choice rests on the test split.")
+        split, samples = "train", dataset.splits["train"]
+    scored = spread(samples, _MOST_SCORED)
+    if len(scored) < len(samples):
+        log.info(f"{len(scored)} of them are enough to compare an export with its model.")
+    if not any(len(sample.labels) for sample in scored):
+        raise InputError(f"{data}: its {split} images have no objects, so AP cannot be compared on them.")
+    training = dataset.splits.get("train") or samples
+    return Trial(classes=dataset.classes, split=split, scored=scored, training=training)
+
+
+def spread(samples: Sequence[Sample], most: int) -> list[Sample]:
+    """Evenly spaced, since neighbouring files are often alike."""
+    count = min(most, len(samples))
+    return [samples[index * len(samples) // count] for index in range(count)]

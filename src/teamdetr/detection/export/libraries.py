@@ -1,0 +1,17 @@
+"""The optional libraries, imported with their telemetry off."""
+
+import os
+from typing import Any
+
+from teamdetr.extras import require
+
+# ONNX Runtime, OpenVINO and NNCF report to their makers by default, from the moment that they are imported.
+_OPT_OUT = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1", "NNCF_CI": "1"}
+
+
+def load(name: str) -> Any:
+    os.environ.update(_OPT_OUT)
+    library = require(name, "export")
+    if name == "onnxruntime":
+        library.disable_telemetry_events()  # for the Windows builds that ignore the variable
+    return library

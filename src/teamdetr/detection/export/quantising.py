@@ -1,0 +1,69 @@
+"""8-bit weights and activations for the costly layers of an OpenVINO graph, calibrated by NNCF.
+
+Decoders and heads stay in float32: they cost little, and boxes need more than 256 steps.
+"""
+
+import io
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from typing import Any
+
+from teamdetr.detection.export.libraries import load
+from teamdetr.detection.export.runtimes import Floats
+
+
+@dataclass(frozen=True)
+class Scope:
+    name: str
+    operations: frozenset[str]  # the names of those that are quantised
+    is_transformer: bool
+
+
+def scopes(graph: Any) -> Iterator[Scope]:
+    """What to quantise, from the most and fastest to the least and safest."""
+    backbone = _under(graph, "backbone")
+    is_transformer = any(map(_is_linear, backbone))
+    if is_transformer:  # its norms and residual sums hold outliers
+        backbone = [op for op in backbone if _is_linear(op)]
+    encoder = [op for op in _under(graph, "pyramid", "encoder") if _is_linear(op)]
+    for name, chosen in (
+        ("the backbone and the encoder", backbone + encoder),
+        ("the backbone", backbone),
+        ("the last three quarters of the backbone", backbone[len(backbone) // 4 :]),
+        ("the last half of the backbone", backbone[len(backbone) // 2 :]),
+    ):
+        yield Scope(name, frozenset(op.get_friendly_name() for op in chosen), is_transformer)
+
+
+def quantise(graph: Any, scope: Scope, calibration: Sequence[Floats]) -> Any:
+    """A new graph. ``calibration`` holds inputs like those that the model will meet."""
+    nncf = load("nncf")
+    nncf.set_log_level(logging.ERROR)
+    names = [op.get_friendly_name() for op in graph.get_ordered_ops() if op.inputs()]
+    others = [name for name in names if name not in scope.operations]
+    with redirect_stdout(io.StringIO()):  # NNCF draws its progress there
+        return nncf.quantize(
+            graph,
+            nncf.Dataset(calibration),
+            subset_size=len(calibration),
+            preset=nncf.QuantizationPreset.MIXED,
+            model_type=nncf.ModelType.TRANSFORMER if scope.is_transformer else None,
+            ignored_scope=nncf.IgnoredScope(names=others, validate=False),
+            # Weights use 7 of their 8 bits, or sums would saturate on processors without VNNI.
+            advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE),
+        )
+
+
+def _under(graph: Any, *modules: str) -> list[Any]:
+    """The operations of these parts of the model, in the order of running. Tracing names them by module."""
+    prefixes = tuple(f"/model/{module}/" for module in modules)
+    return [
+        op for op in graph.get_ordered_ops() if op.inputs() and op.get_friendly_name().startswith(prefixes)
+    ]
+
+
+def _is_linear(op: Any) -> bool:
+    """A product with stored weights, unlike those of attention."""
+    return op.get_type_name() == "MatMul" and op.input_value(1).get_node().get_type_name() == "Constant"
