@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
+from typing import cast
 
 import numpy as np
 import torch
@@ -10,10 +11,12 @@ from PIL import Image
 from torch import Tensor
 
 from teamdetr.detection.detections import Detections
+from teamdetr.detection.export import is_exported, open_exported
 from teamdetr.detection.importers import open_model
 from teamdetr.detection.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.postprocess import Ranked
+from teamdetr.engine.cpu import fast_cpu
 from teamdetr.engine.devices import choose_device
 
 _ACCELERATOR_BATCH = 16
@@ -73,10 +76,13 @@ class Predictor:
         """The best detections of each upright RGB image: as many as the model keeps, or ``at_least``."""
         keep = max(at_least, self.module.config.detections)
         for pixels, sizes in batched(images, self.info.preprocessing, self.device):
-            with torch.inference_mode():
+            with torch.inference_mode(), fast_cpu():
                 ranked = self.module.postprocess(self.module(pixels), keep)
             yield from to_detections(ranked, sizes, self.info)
 
 
 def open_predictor(model: str | os.PathLike[str], device: str) -> Predictor:
+    """An exported model's predictor offers the same, but its ``module`` is no ``DetectionModel``."""
+    if is_exported(model):
+        return cast(Predictor, open_exported(model, device))
     return Predictor(*open_model(model), choose_device(device))

@@ -9,6 +9,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
+from teamdetr.detection.models import folded
 from teamdetr.detection.weight_files import DownloadError, fetch, read_weights
 from teamdetr.errors import InputError
 
@@ -39,7 +40,8 @@ class Backbone(nn.Module):
         if config.norms == "frozen":
             for norm in self._norms():
                 _freeze(norm)
-        stages = [s["module"] for s in self.body.feature_info.info if s["reduction"] <= config.frozen_stride]
+        frozen_stride = min(config.frozen_stride, max(strides))
+        stages = [s["module"] for s in self.body.feature_info.info if s["reduction"] <= frozen_stride]
         if stages:
             names = [name for name, _ in self.body.named_modules()]
             last = names.index(stages[-1] if stages[-1] in names else stages[-1].replace(".", "_"))
@@ -49,7 +51,8 @@ class Backbone(nn.Module):
         self.train()
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        return self.body(pixels.contiguous(memory_format=torch.channels_last))
+        pixels = pixels.contiguous(memory_format=torch.channels_last)
+        return folded.run(self.body, pixels) if folded.applies(self.body, pixels) else self.body(pixels)
 
     def train(self, mode: bool = True) -> "Backbone":
         super().train(mode)
