@@ -1,5 +1,7 @@
 import json
+import os
 import re
+import struct
 import subprocess
 import sys
 
@@ -7,7 +9,7 @@ import pytest
 
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.summary import short_summary, short_warnings
-from tests.detection.data.builders import Photo, build, orchard, replace_in
+from tests.detection.data.builders import Photo, build, orchard, put, replace_in, voc_text
 
 
 def test_the_json_report(tmp_path, run_cli):
@@ -55,6 +57,40 @@ def test_the_summary_before_training_stays_short(tmp_path):
     dataset = read_dataset(tmp_path)
     assert short_summary(dataset).endswith("COCO, 3 classes (pear, apple, fig); train 30 images, 30 objects.")
     assert len(short_warnings(dataset)) == 6 and "25 more" in short_warnings(dataset)[-1]
+
+
+LAUGHS = '<!ENTITY e0 "x">' + "".join(f'<!ENTITY e{n + 1} "&e{n};&e{n};&e{n};">' for n in range(40))
+ALIASES = "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(40))
+OVERSIZED = {
+    "pixels": ("a.jpg", b"BM" + struct.pack("<IIIIiiHH24x", 0, 0, 54, 40, 13_000, 13_000, 1, 24), "pixels"),
+    "bytes": ("x.json", None, "the limit is"),
+    "json depth": ("x.json", '{"images": ' + "[" * 10**7, "nested"),
+    "xml depth": ("a.xml", "<annotation>" + "<a>" * 5 * 10**6, "nested"),
+    "entities": ("a.xml", f"<!DOCTYPE a [{LAUGHS}]><annotation>&e40;</annotation>", "entities"),
+    "attributes": (
+        "a.xml",
+        f'<!DOCTYPE a [<!ATTLIST a b CDATA "{"x" * 10**5}">]><annotation>{"<a/>" * 10**5}</annotation>',
+        "attributes",
+    ),
+    "aliases": ("data.yaml", f"a0: &a0 [x]\n{ALIASES}names: *a40", "aliases"),
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on memory")
+@pytest.mark.parametrize("kind", OVERSIZED)
+def test_past_a_limit_the_refusal_needs_little_memory_and_work(tmp_path, monkeypatch, kind):
+    name, content, cause = OVERSIZED[kind]
+    Photo("a.jpg").save(tmp_path)
+    put(tmp_path / "a.xml", voc_text(Photo("a.jpg", [("fig", 1, 1, 9, 9)])))
+    file = put(tmp_path / name, content or "")
+    if content is None:
+        os.truncate(file, 3 * 2**30)  # a sparse file, which takes no room
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # each thread reserves memory
+        monkeypatch.setenv(variable, "1")
+    capped = ["sh", "-c", 'ulimit -v 800000; ulimit -t 10; exec "$@"', "sh", sys.executable, "-m", "teamdetr"]
+    data = tmp_path if name.startswith("a.") else file
+    run = subprocess.run([*capped, "data", "check", data], capture_output=True, text=True)
+    assert run.returncode == 2 and re.search(f"{name}.*{cause}", run.stderr), run.stderr
 
 
 @pytest.mark.slow

@@ -168,6 +168,23 @@ def test_any_value_in_any_field_gives_a_dataset_or_a_message(tmp_path, value):
     assert outcomes == {"coco"}
 
 
+@pytest.mark.parametrize("indent", [None, 1])
+def test_masks_of_any_kind_are_passed_over(tmp_path, indent):
+    photos = orchard()["train"]
+    masks = [[[1, 2.5, 3, 4], [5, 6]], [], [[-1, 1e-9]], {"counts": '"segmentation": [1]'}, None, [[]]]
+    file = write(tmp_path / "x.json", tmp_path, photos)
+    document = coco_document(photos)
+    pairs = zip(masks, document["annotations"], strict=True)
+    document["annotations"] = [{"segmentation": mask, **annotation} for mask, annotation in pairs]
+    dataset = read_dataset(put(file, json.dumps(document, indent=indent)))
+    assert (contents(dataset), dataset.warnings) == (expected({"train": photos}), ())
+
+
+def test_an_image_that_is_listed_twice_is_reported(tmp_path):
+    photos = [Photo("a.jpg", [(name, 1, 2, 30, 20)]) for name in ("fig", "pear")]
+    assert warned(read_dataset(write(tmp_path / "x.json", tmp_path, photos)), "a.jpg", "2 times")
+
+
 def test_limits(tmp_path, monkeypatch):
     file = put(tmp_path / "x.json", '{"images": ' + "[" * 200_000)
     with pytest.raises(InputError, match="nested too deeply"):

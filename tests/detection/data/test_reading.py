@@ -26,6 +26,7 @@ from tests.detection.data.builders import (
     label_file,
     orchard,
     put,
+    replace_in,
     warned,
 )
 
@@ -230,6 +231,39 @@ def test_shared_images_and_classes_that_train_lacks_are_reported(tmp_path, forma
     dataset = read_dataset(tmp_path)
     assert dataset.shared_images == ((("train", original), ("val", copy)),)
     assert warned(dataset, "identical", "d.jpg") and warned(dataset, "cannot be learnt", "fig")
+
+
+@pytest.mark.parametrize("format", ["coco", "voc"])
+def test_names_that_look_the_same_are_one_class_and_near_misses_are_reported(tmp_path, format):
+    data = build(tmp_path, format)
+    for split, photo, name in [
+        ("train", 0, "poire mûre"),
+        ("train", 2, "poire mûre"),
+        ("val", 0, "poire\N{NO-BREAK SPACE} mu\N{COMBINING CIRCUMFLEX ACCENT}re\N{ZERO WIDTH SPACE}"),
+    ]:
+        file = label_file(tmp_path, format, split, data[split][photo])
+        put(file, file.read_text(encoding="utf-8").replace("apple", name))
+    replace_in(label_file(tmp_path, format, "val", data["val"][1]), "fig", "Fig")
+    dataset = read_dataset(tmp_path)
+    assert set(dataset.classes) == {"pear", "poire mûre", "fig", "Fig"}
+    assert warned(dataset, "letter case", "Fig")
+
+
+@pytest.mark.parametrize("format", ["coco", "voc"])
+def test_a_box_that_cvat_rotated_stands_for_the_box_around_it(tmp_path, format):
+    photo = Photo("a.jpg", [("fig", 20, 15, 40, 25)])
+    build(tmp_path, format, {"train": [photo]})
+    mark, rotation = {
+        "coco": ('"iscrowd"', '"attributes": {"occluded": false, "rotation": 300.0}, '),
+        "voc": (
+            "<difficult>",
+            "<attributes><attribute><name>rotation</name><value>300</value></attribute></attributes>",
+        ),
+    }[format]
+    replace_in(label_file(tmp_path, format, "train", photo), mark, rotation + mark)
+    corners = 30 + 20j + np.array([10 + 5j, 10 - 5j, -10 + 5j, -10 - 5j]) * np.exp(1j * np.radians(300))
+    around = [corners.real.min(), corners.imag.min(), corners.real.max(), corners.imag.max()]
+    np.testing.assert_allclose(read_dataset(tmp_path).splits["train"][0].boxes_xyxy, [around], atol=1e-4)
 
 
 @every_format

@@ -39,6 +39,15 @@ def test_trainval_stands_in_for_train_and_lines_may_be_paths(tmp_path):
     assert contents(read_dataset(tmp_path)) == expected(data)
 
 
+def test_files_in_no_list_are_reported_and_trainval_can_give_val(tmp_path):
+    data = build(tmp_path, "voc")
+    (tmp_path / "ImageSets/Main/val.txt").unlink()
+    put(tmp_path / "ImageSets/Main/trainval.txt", "a\nb\nc\nd\n")
+    data["val"].pop()
+    dataset = read_dataset(tmp_path)
+    assert contents(dataset) == expected(data) and warned(dataset, "e.xml", "unused")
+
+
 def test_the_stem_pairs_a_file_with_its_image_and_filename_only_helps(tmp_path):
     data = build(tmp_path, "voc")
     replace_in(tmp_path / "Annotations/a.xml", "a.jpg", "b.jpg")
@@ -74,7 +83,7 @@ def test_tag_order_parts_and_absent_fields_do_not_matter(tmp_path):
     [
         ('<!DOCTYPE a [<!ENTITY x "xx"><!ENTITY y "&x;&x;">]><annotation>&y;</annotation>', "entities"),
         ("<annotation>" + " " * 2**24 + "</annotation>", "the limit is"),
-        ("<annotation>" + "<a>" * 20_000, "not valid XML"),
+        ("<annotation>" + "<a>" * 20_000, "nested more than 64"),
     ],
     ids=["entities", "size", "nesting"],
 )

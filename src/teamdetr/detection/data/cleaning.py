@@ -63,7 +63,7 @@ def clean_split(
             written = _in_upright_pixels(entry.boxes, facts, turned_by, listing.is_normalised)
             sound, faults = _clean_boxes(written, facts.width, facts.height)
             if faults:
-                done = "; ".join(fault.format(count_of(count, "box")) for fault, count in faults.items())
+                done = "; ".join(fault.format(count_of(n, "box")) for fault, n in Counter(faults).items())
                 warnings.append(f"{image.path if listing.is_scored_as_given else entry.source}: {done}.")
             scored = list(filter(_is_numbers, written)) if listing.is_scored_as_given else sound
             objects = [box for box in sound if not box.is_crowd]
@@ -134,29 +134,28 @@ def _is_numbers(box: Box) -> bool:
     return math.isfinite(box.x + box.y + box.width + box.height)
 
 
-def _clean_boxes(boxes: list[Box], width: int, height: int) -> tuple[list[Box], Counter[str]]:
-    """The sound boxes, and how often each fault was met."""
-    sound = []
-    faults: Counter[str] = Counter()
-    seen = set()
+def _clean_boxes(boxes: list[Box], width: int, height: int) -> tuple[list[Box], list[str]]:
+    """The sound boxes, and what was done to each of the faulty ones."""
+    sound, faults, seen = [], [], set()
     for box in boxes:
         label, x1, y1, box_width, box_height, _, is_crowd = box
         x2, y2 = x1 + box_width, y1 + box_height
         identity = (label, x1, y1, x2, y2, is_crowd)
+        is_inside = x1 >= 0 and y1 >= 0 and x2 <= width and y2 <= height
         if not math.isfinite(x2 + y2):
-            faults["dropped {} with values that are missing or not numbers"] += 1
-        elif min(box_width, box_height) < _THINNEST:
-            faults["dropped {} of zero or negative size"] += 1
-        elif min(x2, y2, width - x1, height - y1) < _THINNEST:
-            faults["dropped {} outside the image"] += 1
+            faults.append("dropped {} with values that are missing or not numbers")
+        elif box_width < _THINNEST or box_height < _THINNEST:
+            faults.append("dropped {} of zero or negative size")
+        elif not is_inside and min(x2, y2, width - x1, height - y1) < _THINNEST:
+            faults.append("dropped {} outside the image")
         elif identity in seen:
-            faults["dropped {} repeated exactly"] += 1
+            faults.append("dropped {} repeated exactly")
         else:
             seen.add(identity)
-            if (overhang := max(-x1, -y1, x2 - width, y2 - height)) > 0:
+            if not is_inside:
+                if max(-x1, -y1, x2 - width, y2 - height) > _SLACK_PIXELS:
+                    faults.append("clipped {} at the border")
                 x1, y1 = max(x1, 0), max(y1, 0)
                 box = box._replace(x=x1, y=y1, width=min(x2, width) - x1, height=min(y2, height) - y1)
-                if overhang > _SLACK_PIXELS:
-                    faults["clipped {} at the border"] += 1
             sound.append(box)
     return sound, faults

@@ -1,7 +1,6 @@
 """COCO JSON, as COCO 2017, Roboflow, CVAT and Label Studio lay it out."""
 
 import json
-import math
 import re
 import reprlib
 from collections import defaultdict
@@ -42,6 +41,7 @@ _USUAL_NAME = re.compile(rf"instances_.*|_annotations\.coco|({'|'.join(SPLIT_WOR
 _OTHER_TASKS = ("captions_", "image_info_", "panoptic_")
 _SECOND_CHOICE = ("person_keypoints_", "stuff_")
 _OPENING = re.compile(rb'[^\[{]*\{.*?"(images|annotations)"\s*:\s*\[', re.DOTALL)
+_POLYGONS = re.compile(r'"segmentation": ?\[[][0-9., ]*\]')
 
 
 class _Annotation(NamedTuple):
@@ -157,7 +157,7 @@ def _read(tree: Tree, files: dict[str, Path]) -> Listing:
 
 
 def _compact(record: dict[str, Any]) -> Any:
-    """Called on each JSON object as it is parsed. Masks are most of a file; this frees them one by one."""
+    """Called on each JSON object as it is parsed. It keeps only the fields in use, to save memory."""
     if "bbox" in record or ("image_id" in record and "file_name" not in record):
         get = record.get
         rotation = attributes.get("rotation") if isinstance(attributes := get("attributes"), dict) else None
@@ -168,13 +168,15 @@ def _compact(record: dict[str, Any]) -> Any:
 
 
 def _parse(file: Path) -> tuple[list[Any], list[Any], list[Any]]:
-    text = read_text(file, MAX_COCO_BYTES)
+    # Polygons are most of a large file, and cutting them out is several times faster than parsing them.
+    text = _POLYGONS.sub('"segmentation":0', read_text(file, MAX_COCO_BYTES))
     try:
         document = json.loads(text, object_hook=_compact)
     except RecursionError as error:
         raise InputError(f"{file}: the JSON is nested too deeply.") from error
     except ValueError as error:
-        raise InputError(f"{file}: is not valid JSON ({error}). Export or copy it again.") from error
+        cause = f"{error.msg}, line {error.lineno}" if isinstance(error, json.JSONDecodeError) else error
+        raise InputError(f"{file}: is not valid JSON ({cause}). Export or copy it again.") from error
     if not isinstance(document, dict):
         document = {}
     lists = document.get("images"), document.get("annotations") or [], document.get("categories")
@@ -186,14 +188,14 @@ def _parse(file: Path) -> tuple[list[Any], list[Any], list[Any]]:
 
 def _id_key(value: Any) -> int | str | None:
     """1, 1.0 and "1" are one id. None stands for what cannot be an id."""
-    if isinstance(value, str):
-        value = value.strip()
-        return (
-            int(value.partition(".")[0]) if re.fullmatch(r"-?(0|[1-9][0-9]{0,99})(\.0+)?", value) else value
-        )
+    if isinstance(value, int):
+        return value
     if isinstance(value, float):
         return int(value) if value.is_integer() else str(value)
-    return value if isinstance(value, int) else None
+    if isinstance(value, str):
+        whole = re.fullmatch(r"(-?(?:0|[1-9][0-9]{0,99}))(\.0+)?", value.strip())
+        return int(whole[1]) if whole else value.strip()
+    return None
 
 
 def _identify(file: Path, record: Any, kind: str, name_key: str) -> tuple[int | str, int | str, str]:
@@ -202,7 +204,7 @@ def _identify(file: Path, record: Any, kind: str, name_key: str) -> tuple[int | 
     key, name = _id_key(fields.get("id")), fields.get(name_key)
     if name is None and "coco_url" in fields:  # as in LVIS
         name = fields["coco_url"]
-    if key is None or not isinstance(name, str | int | float) or not str(name).strip():
+    if key is None or not isinstance(name, str | int | float) or not class_name(str(name)):
         raise InputError(
             f"{file}: every {kind} needs an 'id' and a '{name_key}'; found {reprlib.repr(record)}."
         )
@@ -282,8 +284,8 @@ def _read_file(file: Path, root: Path, finder: Finder, warnings: list[str]) -> _
 
 def _to_box(annotation: _Annotation, name: str) -> Box:
     bbox = annotation.bbox
-    x, y, width, height = (
-        map(to_number, bbox) if isinstance(bbox, list) and len(bbox) == 4 else [math.nan] * 4
-    )
+    if not isinstance(bbox, list) or len(bbox) != 4:
+        return Box(name)
+    x, y, width, height = map(to_number, bbox)
     box = Box(name, x, y, width, height, to_number(annotation.area), to_flag(annotation.iscrowd))
     return around_rotated(box, to_number(annotation.rotation)) if annotation.rotation else box

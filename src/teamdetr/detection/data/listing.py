@@ -1,6 +1,7 @@
 """What a format's reader hands over: the annotations as written, before any image is opened."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -57,6 +58,8 @@ def around_rotated(box: Box, degrees: float) -> Box:
 
 def to_number(value: Any) -> float:
     """A number in any usual notation, decimal commas included; NaN for anything else."""
+    if type(value) is float:
+        return value
     try:
         return float(value.replace(",", ".") if isinstance(value, str) else value)
     except (TypeError, ValueError, OverflowError):
@@ -70,8 +73,9 @@ def to_flag(value: Any) -> bool:
 
 
 def class_name(written: str) -> str:
-    """Names that look the same are the same."""
-    return unicodedata.normalize("NFC", written.strip()).encode(errors="replace").decode()
+    """Names that look the same are the same: any run of blanks or control characters is one space."""
+    plain = re.sub(r"[\s\x00-\x1f\x7f-\x9f\u200b\ufeff]+", " ", written).strip()
+    return unicodedata.normalize("NFC", plain).encode(errors="replace").decode()
 
 
 def number_classes(named_ids: Iterable[tuple[str, int | str]]) -> dict[str, int]:

@@ -1,8 +1,10 @@
 """From a path to a checked Dataset, whatever its format."""
 
+import gc
 import os
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
@@ -10,11 +12,24 @@ from teamdetr.detection.data.cleaning import clean_split, release_borrowed_image
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.image_checks import check_images
 from teamdetr.detection.data.listing import Listing, count_of, some_of
-from teamdetr.detection.data.paths import SPLITS, relative_name
+from teamdetr.detection.data.paths import SPLITS, fold, relative_name
 from teamdetr.detection.data.recognition import read_listing
 from teamdetr.errors import InputError
 
 
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Reading makes millions of small objects, which the collector would go through again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_cycle_collection()
 def read_dataset(path: str | PathLike[str]) -> Dataset:
     """Read and check a COCO, YOLO or Pascal VOC dataset, given its folder or its annotation or YAML file.
 
@@ -29,7 +44,7 @@ def read_dataset(path: str | PathLike[str]) -> Dataset:
     splits = _usable_splits(listing, given)
     classes = tuple(listing.classes)
     shared = _shared_images(splits)
-    warnings = listing.warnings + _doubts_about_splits(splits, classes, shared, listing.root)
+    warnings = listing.warnings + _doubts(splits, classes, shared, listing.root)
     inside = str(listing.root).rstrip(os.sep) + os.sep
     return Dataset(
         path=given,
@@ -83,7 +98,7 @@ def _shared_images(splits: Mapping[str, Sequence[Sample]]) -> tuple[tuple[tuple[
     return tuple(tuple(group) for group in copies.values() if group[0][0] != group[-1][0])
 
 
-def _doubts_about_splits(
+def _doubts(
     splits: Mapping[str, Sequence[Sample]],
     classes: Sequence[str],
     shared: Sequence[Sequence[tuple[str, Path]]],
@@ -95,6 +110,9 @@ def _doubts_about_splits(
     if "train" in labels and (unseen := set().union(*labels.values()) - labels["train"]):
         names = some_of([classes[index] for index in sorted(unseen)], 20)
         doubts.append(f"Classes with no object in the train split cannot be learnt: {names}.")
+    spellings = Counter(map(fold, classes))
+    if alike := [name for name in classes if spellings[fold(name)] > 1]:
+        doubts.append(f"These differ only in letter case, and are separate classes: {some_of(alike, 20)}.")
     if shared:
         names = some_of([relative_name(group[-1][1], root) for group in shared])
         doubts.append(

@@ -72,7 +72,7 @@ def read_config(file: Path, warnings: list[str]) -> YoloConfig:
 
 def _read_names_file(file: Path) -> YoloConfig:
     lines = read_text(file, MAX_LABEL_BYTES).splitlines()
-    names = [class_name(line) for line in lines if line.strip()]
+    names = list(filter(None, map(class_name, lines)))
     if not names:
         raise InputError(f"{file}: is empty. List the class names in it, one on each line.")
     return YoloConfig(file=file, names=dict(sorted(zip(_indices(file, names), names, strict=True))))
@@ -120,7 +120,7 @@ def _names(file: Path, written: Any) -> dict[int, str]:
         written = dict(enumerate(written))
     if isinstance(written, dict):
         indexed = {to_number(index): name for index, name in written.items()}
-        if all(i.is_integer() and isinstance(name, str) and name.strip() for i, name in indexed.items()):
+        if all(i.is_integer() and isinstance(name, str) and class_name(name) for i, name in indexed.items()):
             return {int(index): class_name(indexed[index]) for index in sorted(indexed)}
     elif beside := [other for other in sorted(file.parent.iterdir()) if is_names_file(other)]:
         return _read_names_file(beside[0]).names
