@@ -42,6 +42,11 @@ def test_flags_beat_assignments_beat_the_file_beats_defaults(tmp_path):
     )
 
 
+def test_numbers_may_be_in_quotes_and_text_stays_text():
+    found = build(Example, {"name": "7", "size": ["64", "96"], "train": {"lr": "1e-3", "epochs": "12"}})
+    assert (found.name, found.size, found.train.lr, found.train.epochs) == ("7", (64, 96), 1e-3, 12)
+
+
 def test_overrides_lie_over_derived_defaults():
     derived = override(Example(), {"size": 640, "train": {"epochs": 30, "lr": 0.1}})
     found = override(derived, collect(Example, assignments={"train.minutes": 2}))

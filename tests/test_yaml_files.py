@@ -43,12 +43,13 @@ def doubling(entry):
         ("a: 1\nb: 2\na: 3", "line 3.*'a' is given twice"),
         ("a:\n\tb: 1", "line 2.*spaces, not tabs"),
         ("a: !!python/object/apply:os.getcwd []", "could not determine a constructor"),
+        ("a: 1\nb:\xa02\nc: 3", "Line 2 has a non-breaking space"),
         ("a: !!int x", "invalid literal"),
         ("a: !!bool x", "cannot be read"),
         ("a: \0", "special characters"),
         (" " * (MAX_BYTES + 1), "the limit is"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_refusals_name_the_file_and_the_cause(tmp_path, text, cause):
     (path := tmp_path / "my.yaml").write_text(text)

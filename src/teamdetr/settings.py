@@ -12,6 +12,7 @@ import os
 import reprlib
 import types
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -189,6 +190,9 @@ class _MismatchError(Exception):
 
 def _convert(hint: Any, value: Any, key: str) -> Any:
     origin, arguments = get_origin(hint) or hint, get_args(hint)
+    if hint in (int, float) and isinstance(value, str):  # a number in quotes
+        with suppress(ValueError):
+            value = float(value)
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if len(options := _options(hint)) > 1:
         for option in options:
