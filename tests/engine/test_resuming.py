@@ -146,12 +146,16 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, unbroken, me
     toy.assert_same(tmp_path, unbroken)
 
 
-def test_with_no_intact_checkpoint_nothing_is_touched(tmp_path):
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [(lambda path: path.write_bytes(b""), "no intact one"), (Path.unlink, "no checkpoint")],
+)
+def test_with_no_intact_checkpoint_nothing_is_touched(tmp_path, spoil, message):
     stop_at(12, tmp_path)
     for path in tmp_path.glob("checkpoint/*"):
-        path.write_bytes(b"")
+        spoil(path)
     before = toy.contents(tmp_path)
-    with pytest.raises(InputError, match="damaged, and there is no intact one"):
+    with pytest.raises(InputError, match=message):
         toy.resume(tmp_path)
     assert toy.contents(tmp_path) == before
 

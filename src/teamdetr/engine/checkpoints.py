@@ -61,7 +61,7 @@ def load_checkpoint(folder: Path) -> dict[str, Any] | None:
     if damaged:
         raise InputError(
             f"{damaged[0]}: the checkpoint is damaged, and there is no intact one before it. Restore it from "
-            f"a copy, or remove {folder} to train again from the start. The saved model is not affected."
+            "a copy, or start a new run. The saved model is not affected."
         )
     return None
 

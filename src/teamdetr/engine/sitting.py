@@ -87,6 +87,11 @@ class Sitting:
         overrides = self._job.resumed_overrides(folder, self._given)
         held.enter_context(folder.locked())
         state = load_checkpoint(folder.checkpoint)
+        if state is None and folder.model.exists():
+            raise InputError(
+                f"{folder.checkpoint}: holds no checkpoint, so the run cannot continue. Its model can still "
+                "be used. To train again, start a new run."
+            )
         record = Record(**state["record"]) if state else Record()
         folder.publish(record.history, record.best_step)
         return folder.path, overrides, folder.config.exists(), state
