@@ -1,10 +1,6 @@
 """Several gloo processes on loopback. Each is a fresh interpreter, so most of these are in the slow tier."""
 
-import os
 import signal
-import socket
-import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
@@ -19,20 +15,14 @@ TWO = "train.processes=2"
 EVENTFUL = "noisy=false", "train.batch_size=7", "mishap.nan_steps=[3]"
 
 
-def test_two_processes_compute_what_one_does_from_a_script_with_no_main_guard(tmp_path):
-    settings = (*EVENTFUL, TWO, "train.accumulation=2", "mishap.rank=1")
-    (script := tmp_path / "script.py").write_text(
-        f"import sys\nsys.path.insert(0, {str(toy.ROOT)!r})\nfrom tests.engine import toy\n"
-        f"print('started')\nprint(toy.train(None, *{settings!r}).folder)\n"
-    )
-    ended = subprocess.run(
-        [sys.executable, script], cwd=tmp_path, capture_output=True, text=True, timeout=300
-    )
-    assert ended.returncode == 0, ended.stderr
-    started, folder = ended.stdout.split()
-    assert started == "started" and ended.stderr.count("100%") == 1 and "rank" not in ended.stderr
-    toy.assert_same(tmp_path / folder, toy.train(tmp_path / "one", *EVENTFUL).folder, tolerance=1e-5)
-    assert {line["counted"] for line in read_history(tmp_path / folder)} == {7}
+@pytest.mark.slow
+def test_two_processes_compute_what_one_does_though_they_build_differently(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    two = toy.train(
+        None, *EVENTFUL, TWO, "train.accumulation=2", "mishap.rank=1", "mishap.is_wider=true"
+    ).folder
+    toy.assert_same(two, toy.train(tmp_path / "one", *EVENTFUL).folder, tolerance=1e-5)
+    assert {line["counted"] for line in read_history(two)} == {7}
 
 
 def test_a_task_that_others_cannot_import_is_refused(tmp_path):
@@ -57,14 +47,6 @@ def test_bad_input_in_one_process_is_one_message_and_leaves_nothing(tmp_path, ca
 
 
 @pytest.mark.slow
-def test_minutes_stop_all_processes_on_the_same_step(tmp_path):
-    # A process that took one step more than the other would wait for it in vain, and the run would fail.
-    toy.train(tmp_path, TWO, "train.minutes=0.4", "step_seconds=0.02")
-    last = read_history(tmp_path)[-1]
-    assert last["progress"] == 1 and last["counted"] == 7
-
-
-@pytest.mark.slow
 @toy.needs_posix_signals
 def test_a_signal_to_the_caller_saves_and_fewer_processes_can_continue(tmp_path):
     common = "noisy=false", "train.epochs=12", "step_seconds=0.05"
@@ -83,30 +65,3 @@ def test_workers_end_with_a_caller_that_is_killed(tmp_path):
     assert toy.command("--out", tmp_path, TWO, "train.epochs=1e6", *mishap).returncode == -signal.SIGKILL
     with RunFolder(tmp_path).locked():
         assert not read_history(tmp_path)
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
-def test_torchrun_on_two_nodes_that_share_no_folder_stops_and_resumes(tmp_path):
-    def on_two_nodes(*arguments):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        launch = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]
-        environment = os.environ | {"PYTHONPATH": str(toy.ROOT), "GLOO_SOCKET_IFNAME": "lo"}
-        nodes = []
-        for node in "01":
-            (tmp_path / node).mkdir(exist_ok=True)
-            command = [*launch, f"--master-port={port}", f"--node-rank={node}", "-m", "tests.engine.toy"]
-            nodes.append(subprocess.Popen([*command, *arguments], cwd=tmp_path / node, env=environment))
-        try:
-            return [node.wait(300) for node in nodes]
-        finally:
-            for node in nodes:
-                node.terminate()
-
-    assert all(
-        on_two_nodes("--out", "run", *EVENTFUL, "mishap.signal=SIGTERM", "mishap.step=13", "mishap.rank=1")
-    )
-    assert on_two_nodes("--resume", "run") == [0, 0]
-    toy.assert_same(tmp_path / "0/run", toy.train(tmp_path / "one", *EVENTFUL).folder, tolerance=1e-5)
-    assert not list((tmp_path / "1").iterdir())

@@ -51,6 +51,7 @@ class Mishap:
     target: str = "self"  # or "parent"
     nan_steps: tuple[int, ...] = ()
     refusing_rank: int = -1
+    is_wider: bool = False  # the recipe of the other processes chooses another width, as on other hardware
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,7 +146,8 @@ def build_toy(setup):
         write_json(setup.folder / "split.json", [])
     if setup.settings.mishap.refusing_rank == processes.rank():
         raise InputError("data.txt: is empty.")
-    settings = override(setup.settings, {"width": 6, "train.epochs": 4}, setup.overrides)
+    width = 6 + setup.settings.mishap.is_wider * processes.rank()
+    settings = override(setup.settings, {"width": width, "train.epochs": 4}, setup.overrides)
     return Toy(settings, setup.clock), settings
 
 
