@@ -1,6 +1,6 @@
 """Do tiles find the small objects that a plain resize misses?
 
-    python benchmarks/tiling.py [--side 4000] [--tile 512] [--samples 2400] [--out DIR]
+    python benchmarks/tiling.py [--side 4000] [--tile 512] [--samples 800] [--out DIR]
 
 Two team-nano models train on the same generated scenes, at the same input size and for the same number of
 samples: one on whole images, one on tiles. Both are scored on whole test scenes. Objects measure from 0.6%
@@ -8,6 +8,7 @@ to 25% of a scene's side, so the largest are twice as wide as a tile.
 """
 
 import argparse
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -27,15 +28,15 @@ _SMALL = 64  # pixels
 
 def train(dataset: Dataset, out: Path, samples: int, tile: int | None) -> teamdetr.Detector:
     images = cut_samples(dataset.splits["train"], tile) if tile else dataset.splits["train"]
-    settings = {"report": False, "train.validations": 1}
+    settings = {"report": False, "train.validations": 1, "validation_images": 60}
     return teamdetr.train(
         dataset.path, out=out, epochs=samples / len(images), image_size=_INPUT_SIZE, tile=tile, set=settings
     )
 
 
-def measure(detector: teamdetr.Detector, dataset: Dataset, tile: int, is_tiled: bool) -> list[str]:
+def measure(detector: teamdetr.Detector, dataset: Dataset, tile: int) -> list[str]:
     samples, start = dataset.splits["test"], time.process_time()
-    found = detector.predict([sample.path for sample in samples], threshold=0, tile=tile * is_tiled)
+    found = detector.predict([sample.path for sample in samples], threshold=0)
     seconds = (time.process_time() - start) / len(samples)
     scores = evaluate(samples, found, dataset.classes)
 
@@ -56,8 +57,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--side", type=int, default=4000)
     parser.add_argument("--tile", type=int, default=512)
-    parser.add_argument("--samples", type=int, default=2400, help="that each model trains on")
-    parser.add_argument("--scenes", type=int, nargs=3, default=(16, 2, 6), metavar=("TRAIN", "VAL", "TEST"))
+    parser.add_argument("--samples", type=int, default=800, help="that each model trains on")
+    parser.add_argument("--scenes", type=int, nargs=3, default=(5, 1, 2), metavar=("TRAIN", "VAL", "TEST"))
     parser.add_argument("--out", type=Path, help="a new folder in which to keep the scenes and the runs")
     asked = parser.parse_args()
 
@@ -70,14 +71,12 @@ def main() -> None:
         dataset = read_dataset(
             generate_dataset(folder / "data", scenes, train=train_count, val=val, test=test)
         )
-        whole = train(dataset, folder / "whole", asked.samples, None)
-        tiled = train(dataset, folder / "tiled", asked.samples, asked.tile)
-        rows = [
-            ["Whole images", "Whole images", *measure(whole, dataset, asked.tile, is_tiled=False)],
-            ["Whole images", "Tiles", *measure(whole, dataset, asked.tile, is_tiled=True)],
-            ["Tiles", "Tiles", *measure(tiled, dataset, asked.tile, is_tiled=True)],
-        ]
-    header = ["Trained on", "Predicts on", "AP", "APs", "APm", "APl", f"Found, under {_SMALL} px"]
+        rows = []
+        for name, tile in (("Tiles", asked.tile), ("Resize", None)):
+            detector = train(dataset, folder / name.lower(), asked.samples, tile)
+            rows.append([name, *measure(detector, dataset, asked.tile)])
+            print(*rows[-1], sep=", ", file=sys.stderr)
+    header = ["", "AP", "APs", "APm", "APl", f"Found, under {_SMALL} px"]
     header += [f"{_SMALL} to {asked.tile} px", f"Over {asked.tile} px", "False", "CPU seconds a scene"]
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(row) + " |")

@@ -1,6 +1,5 @@
 """A trained detector, as users hold it."""
 
-import copy
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -139,6 +138,24 @@ class Detector:
             files.write_json(Path(save_predictions), coco_results(dataset, samples, found), indent=None)
         return evaluate(samples, found, dataset.classes)
 
+    def report(
+        self,
+        data: PathLike,
+        out: PathLike,
+        *,
+        split: str | None = None,
+        against: "Detector | PathLike | None" = None,
+    ) -> Path:
+        """Write the page of ``teamdetr report`` into the folder ``out``; return the page's path."""
+        from teamdetr.detection.report import Subject, write_report
+
+        subject = Subject(predictor=self._predictor, run=self.run)
+        if isinstance(against, Detector):
+            other = Subject(predictor=against._predictor, run=against.run)
+            return write_report(subject, data, out, split=split, against=other)
+        device = str(self._predictor.device)
+        return write_report(subject, data, out, split=split, against=against, device=device)
+
     def export(
         self,
         out: PathLike,
@@ -154,7 +171,7 @@ class Detector:
         """
         from teamdetr.detection.export.exporting import export_model
 
-        module, info = copy.deepcopy(self.module), self._predictor.info  # exporting moves it to the CPU
+        module, info = self.module, self._predictor.info
         data = None if data is None else Path(data)
         return export_model(
             module, info, Path(out), format, int8=int8, data=data, max_drop=max_drop, run=self.run

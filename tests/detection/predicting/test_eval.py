@@ -136,3 +136,25 @@ def test_bad_input_gives_one_message(run_cli, model, annotations, tmp_path):
     assert_refused(run_cli("eval", model, annotations, "--tile", 5), "at least 32")
     assert_refused(run_cli("eval", model, annotations, "--device", "abacus"), "abacus")
     assert_refused(run_cli("eval", model, coloured_dataset(tmp_path / "data")), "cat", "red", "by name")
+
+
+@pytest.mark.slow
+def test_an_exported_model_scores_and_predicts_as_its_source(run_cli, model, annotations, tmp_path):
+    pytest.importorskip("onnxruntime")
+    detector, image = Detector.load(model), annotations.with_name("5.png")
+    exported = detector.export(tmp_path / "model.onnx")
+    _, out, _ = run_cli("eval", exported, annotations, "--json")
+    assert json.loads(out)["AP"] == pytest.approx(detector.evaluate(annotations)["AP"], abs=1e-3)
+
+    _, out, _ = run_cli("predict", exported, image, "--json", "--tile", 250)
+    best, wanted = json.loads(out)["detections"][0], detector.predict(image, tile=250)
+    assert best["label"] == wanted.labels[0]
+    assert best["box"] == pytest.approx(wanted.boxes_xyxy[0], abs=0.05)
+
+
+@pytest.mark.slow
+def test_a_detector_writes_its_report_beside_another(model, annotations, tmp_path):
+    detector = Detector.load(model)
+    page = detector.report(annotations, tmp_path / "report", against=detector)
+    assert page == tmp_path / "report" / "index.html"
+    assert f"{100 * detector.evaluate(annotations)['AP']:.1f}" in page.read_text(encoding="utf-8")
