@@ -1,12 +1,14 @@
 """The ``teamdetr`` command. Modules here import the library inside their commands, so --help is instant."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
 import typer
 
 from teamdetr import __version__
-from teamdetr.cli import caption, data, detection, models, points, training, translate
+from teamdetr.cli import caption, data, detection, export, models, points, report, training, translate
 from teamdetr.errors import TeamDetrError
 
 app = typer.Typer(
@@ -16,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _group in (training, detection, data, models, translate, caption, points):
+for _group in (training, detection, report, export, data, models, translate, caption, points):
     _group.register(app)
 
 
@@ -36,6 +38,9 @@ def _root(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:  # the process is ours, and collecting garbage costs a second of importing torch
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="teamdetr")
     except TeamDetrError as error:

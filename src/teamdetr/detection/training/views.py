@@ -18,6 +18,7 @@ from teamdetr.detection.data.images import load_image
 from teamdetr.detection.model_info import ModelInfo
 from teamdetr.detection.prediction import to_pixels
 from teamdetr.detection.structures import Targets
+from teamdetr.detection.training.ordering import group_by_aspect
 
 _CACHE_BYTES = 400e6  # of decoded images
 _VIEW_STREAM, _ORDER_STREAM = 1, 2  # keep the random numbers of different purposes apart
@@ -40,9 +41,11 @@ class Views:
         info: ModelInfo,
         config: AugmentConfig,
         seed: int,
+        batch_size: int = 1,
     ) -> None:
         """``classes`` are the dataset's, which the samples' labels index."""
         self._samples, self._config, self._seed = samples, config, seed
+        self._batch_size = batch_size
         self.classes, self.image_count = classes, len(samples)
         self._slots = np.array([info.classes.index(name) for name in classes], np.int64)
         self._preprocessing = info.preprocessing
@@ -80,7 +83,11 @@ class Views:
         return Scene(image, boxes / np.array(image.size * 2, np.float32), labels)
 
     def _shuffle(self, epoch: int) -> NDArray[np.int64]:
-        return np.random.default_rng([self._seed, _ORDER_STREAM, epoch]).permutation(len(self._samples))
+        order = np.random.default_rng([self._seed, _ORDER_STREAM, epoch]).permutation(len(self._samples))
+        if self._preprocessing.size:
+            return order
+        aspects = np.array([sample.width / sample.height for sample in self._samples])
+        return group_by_aspect(order, aspects, self._batch_size, epoch)
 
     def _load(self, index: int) -> Scene:
         """An image no larger than any view of it needs."""
