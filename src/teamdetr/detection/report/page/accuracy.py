@@ -7,7 +7,7 @@ from teamdetr.detection.report.numbers import mistakes
 from teamdetr.detection.report.numbers.analysis import Analysis
 from teamdetr.detection.report.page.parts import Card, Curve, Picture, Section, Table, percent, points
 from teamdetr.detection.report.plots import pictures, scores
-from teamdetr.detection.report.plots.style import Drawing
+from teamdetr.detection.report.plots.style import ORANGE, SKY, Drawing
 
 _OPEN_ROWS = 12
 
@@ -102,7 +102,7 @@ def mistakes_section(models: Sequence[Analysis], gallery: int) -> Section:
             Picture(f"worst-{rank}", pictures.labelled_and_found(models, image), _image_note(first, image))
             for rank, image in enumerate(worst, start=1)
         ]
-        cards.append(Card("The worst images", how, shown))
+        cards.append(Card("The worst images", how, shown, key=[(SKY, "agrees"), (ORANGE, "missed or wrong")]))
     if doubted := mistakes.doubtful_labels(first.verdicts, 6 if gallery < 12 else 12):
         how = (
             "The most confident detections (orange) where the labels (blue) have nothing or another class. A "

@@ -63,17 +63,25 @@ def queries_section(models: Sequence[Analysis]) -> Section:
             "Steps that shrink mean that the queries have settled into their roles."
         )
         cards.append(Card("How the anchors moved", how, paths))
-    return Section("queries", "Queries", " ".join(_describe(model) for model in models), cards)
+    return Section(
+        "queries",
+        "Queries",
+        " ".join(_describe(m, "The model" if is_alone else m.name) for m in models),
+        cards,
+    )
 
 
-def _describe(model: Analysis) -> str:
+def _describe(model: Analysis, name: str) -> str:
     if model.queries is None:
-        return f"{model.name} is exported, and does not show its queries."
+        return f"{name} is exported, and does not show its queries."
     log = model.queries.log
     teams = f"in {len(log.cuts) + 1} teams, each for one range of scales" if log.cuts else "and no teams"
-    text = f"{model.name} has {len(log.teams)} queries {teams}."
+    text = f"{name} has {len(log.teams)} queries {teams}."
     if log.picks_per_image and log.anchors is not None:
-        text += " It picks proposals in each image, and hands each to the query whose anchor suits it best."
+        text += (
+            " It picks proposals in each image and hands each to the query whose anchor suits it best, "
+            "so roles are narrow partly by design."
+        )
     elif log.picks_per_image:
         text += " It picks proposals in each image, and a query's number is only its proposal's rank."
     elif log.anchors is None:
@@ -106,7 +114,7 @@ def _group_table(models: Sequence[Analysis]) -> Table:
         if own := model.queries:
             duplicates = own.duplicates_within + own.duplicates_across
             across = f"{own.duplicates_across:,} of {duplicates:,}" if own.teams else f"– of {duplicates:,}"
-            rows.append([model.name, *_group_cells(own.whole), across])
+            rows.append([model.name if len(models) > 1 else "All", *_group_cells(own.whole), across])
             for index, team in enumerate(own.teams):
                 rows.append([f"\u2003{plots.team_name(own.log, index)}", *_group_cells(team), ""])
     columns = ("Queries", "Idle", "Detections", "Scale variance", "Position variance", "In the team's range")

@@ -63,15 +63,15 @@ def _headlines(models: Sequence[Analysis]) -> list[tuple[str, str, list[str]]]:
     meanings = {
         "AP": "over IoU 0.5 to 0.95",
         "AP50": "loose boxes count",
-        "AP75": "only tight boxes count",
+        "AP75": "tight boxes only",
         "APs": "small objects",
         "APm": "medium objects",
         "APl": "large objects",
     }
     return [
         *((key, text, [points(model.scores[key]) for model in models]) for key, text in meanings.items()),
-        ("Precision", "of detections are right", [percent(model.tally().precision) for model in models]),
-        ("Recall", "of objects are found", [percent(model.tally().recall) for model in models]),
+        ("Precision", "detections right", [percent(model.tally().precision) for model in models]),
+        ("Recall", "objects found", [percent(model.tally().recall) for model in models]),
     ]
 
 

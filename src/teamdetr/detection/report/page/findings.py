@@ -49,7 +49,7 @@ def _of_one(model: Analysis) -> Iterator[tuple[str, str]]:
         group = model.queries.whole
         text = f"{group.queries - group.idle} of its {group.queries} queries make detections"
         if (share := group.of_detections.in_range) is not None:
-            text += f", and {percent(share)} of these have a scale in the range of their team"
+            text += f", and {percent(share)} of those detections have a scale in their team's range"
         yield f"{text}.", "queries"
 
 

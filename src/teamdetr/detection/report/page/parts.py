@@ -60,6 +60,7 @@ class Card:
     how_to_read: str
     pictures: Sequence[Picture] = ()
     tables: Sequence[Table] = ()
+    key: Sequence[tuple[str, str]] = ()  # the colours of boxes, and what each means
 
     @property
     def is_wide(self) -> bool:

@@ -17,7 +17,7 @@ from teamdetr.detection.report.plots.style import INK, MUTED, YELLOW, Drawing, l
 from teamdetr.detection.report.rendering import data_url, render
 
 _GAP, _HEADING, _FOOTING = 8, 19, 18
-_LETTER = 6.1  # the width of one, in a tag
+_TAG_HEIGHT, _MOST_TAGS = 13, 6
 _SHARPNESS = 1.6  # a photo's pixels for each of the page's
 
 
@@ -48,6 +48,26 @@ class Photo:
         return (points.astype(np.float64) - self.window[:2]) * self.zoom
 
 
+@dataclass(frozen=True)
+class Box:
+    """On the page."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+    colour: str
+    line: float = 1.4
+    is_dashed: bool = False
+    tip: str = ""  # appears under the pointer
+    tag: str = ""  # is written beside it, if there is room
+
+    def covers(self, other: "Box") -> bool:
+        across = min(self.x + self.width, other.x + other.width) - max(self.x, other.x)
+        down = min(self.y + self.height, other.y + other.height) - max(self.y, other.y)
+        return across > 1 and down > 1
+
+
 @dataclass
 class Panel:
     photo: Photo
@@ -55,30 +75,29 @@ class Panel:
     footing: str = ""
     veil: dict[str, Any] | None = None
     dots: list[tuple[float, float, float]] = field(default_factory=list)  # x, y and radius
-    boxes: list[dict[str, Any]] = field(default_factory=list)
-    tags: list[dict[str, Any]] = field(default_factory=list)
+    boxes: list[Box] = field(default_factory=list)
 
-    def add_box(
-        self,
-        box_xyxy: Floats,
-        colour: str,
-        *,
-        line: float = 1.2,
-        is_dashed: bool = False,
-        tip: str = "",
-        tag: str = "",
-    ) -> None:
-        """``tip`` appears under the pointer. ``tag`` stands by the box, unless it would hide another."""
+    def add_box(self, box_xyxy: Floats, colour: str, **look: Any) -> None:
+        """``look`` holds the optional fields of ``Box``."""
         (left, top), (right, bottom) = self.photo.place(np.reshape(box_xyxy, (2, 2))).tolist()
-        shape = {"x": left, "y": top, "width": max(0.0, right - left), "height": max(0.0, bottom - top)}
-        self.boxes.append({**shape, "colour": colour, "line": line, "is_dashed": is_dashed, "tip": tip})
-        width = _LETTER * text_width(tag) + 5
-        x = max(0.0, min(left, self.photo.width - width))
-        for y in (top - 13, max(top, 0.0), bottom) if tag else ():
-            hides = (abs(y - t["y"]) < 13 and -width < x - t["x"] < t["width"] for t in self.tags)
-            if 0 <= y <= self.photo.height - 13 and not any(hides):
-                self.tags.append({"x": x, "y": y, "width": width, "text": tag, "colour": colour})
-                return
+        self.boxes.append(Box(left, top, max(0.0, right - left), max(0.0, bottom - top), colour, **look))
+
+    def tags(self) -> list[Box]:
+        """Where the first few boxes' tags stand: above or below, hiding no other tag and no small box."""
+        tags: list[Box] = []
+        tagged = [box for box in self.boxes if box.tag]
+        small = [box for box in tagged if min(box.width, box.height) < 2 * _TAG_HEIGHT]
+        for box in tagged:
+            width = 5 + sum(3.2 if letter in " .,'ijlt" else 6.6 * text_width(letter) for letter in box.tag)
+            x = max(0.0, min(box.x, self.photo.width - width))
+            for y in (box.y - _TAG_HEIGHT, max(box.y, 0.0), box.y + box.height):
+                tag = Box(x, y, width, _TAG_HEIGHT, box.colour, tag=box.tag)
+                if 0 <= y <= self.photo.height - _TAG_HEIGHT and not any(map(tag.covers, tags + small)):
+                    tags.append(tag)
+                    break
+            if len(tags) == _MOST_TAGS:
+                break
+        return tags
 
     def add_veil(self, weights: Floats) -> None:
         """Darken the photo where the weights (rows, columns), which cover the whole image, are low."""

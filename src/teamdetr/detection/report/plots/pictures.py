@@ -12,7 +12,6 @@ from teamdetr.detection.report.plots.panels import Panel, Photo, compose, room_o
 from teamdetr.detection.report.plots.style import ORANGE, SKY, Drawing, label
 
 _HALF, _FULL = 590, 1220  # the page's pixels
-_MOST_TAGS = 6
 _TRACE_COLUMNS = 4
 
 
@@ -87,8 +86,7 @@ def _add_labels(panel: Panel, sample: Sample, classes: Sequence[str], is_unfound
     for index in np.argsort(is_unfound, kind="stable").tolist():
         name = classes[truth.labels[index]]
         if is_unfound[index]:
-            tag = label(name) if len(panel.tags) < _MOST_TAGS else ""
-            panel.add_box(boxes[index], ORANGE, line=2.2, tip=f"{name}: not found", tag=tag)
+            panel.add_box(boxes[index], ORANGE, line=2.2, tip=f"{name}: not found", tag=label(name, 18))
         elif is_visible[index]:
             is_crowd = bool(truth.is_crowd[index])
             panel.add_box(boxes[index], SKY, is_dashed=is_crowd, tip=name + ": not scored" * is_crowd)
@@ -101,7 +99,7 @@ def _add_detection(panel: Panel, verdict: mistakes.Verdict, row: int) -> None:
     if kind >= mistakes.CORRECT:
         panel.add_box(box, SKY, is_dashed=kind == mistakes.IGNORED, tip=f"{name} {score}")
     else:
-        tag = f"{label(name, 18)} {score}" if len(panel.tags) < _MOST_TAGS else ""
+        tag = f"{label(name, 18)} {score}"
         panel.add_box(box, ORANGE, line=2.2, tip=f"{name} {score}: {mistakes.KINDS[kind]}", tag=tag)
 
 

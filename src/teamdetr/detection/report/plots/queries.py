@@ -64,7 +64,8 @@ def query_map(queries: Queries, limits: Limits, is_wide: bool) -> Figure:
         axes.set_title(title, fontweight="bold", fontsize=9 if is_wide else 7.5, pad=4)
         _centres(axes, queries, members, norm)
         if log.anchors is not None:
-            axes.scatter(*log.anchors[members, :2].T, s=12, c=INK, marker="+", linewidths=0.7)
+            cross = np.clip(600 / members.sum(), 4, 30)
+            axes.scatter(*log.anchors[members, :2].T, s=cross, c=INK, marker="+", linewidths=0.9)
         for column, query in enumerate(chosen, start=1):
             axes = _image_axes(figure.add_subplot(grid[row, column]))
             title = f"query {query} ({queries.of_detections.count[query]:,})"
@@ -106,7 +107,9 @@ def _centres(axes: Axes, queries: Queries, members: Mask, norm: LogNorm) -> None
     boxes, is_detection = queries.log.boxes[:, members], queries.is_detection[:, members]
     for kept, size, alpha in ((~is_detection, 0.5, 0.22), (is_detection, 1.0, 0.9)):
         shown = _thinned(boxes[kept])
-        colours = SCALE_RAMP(norm(roles.scales(shown).clip(min=1e-6))) if len(shown) else None
+        if not len(shown):
+            continue
+        colours = SCALE_RAMP(norm(roles.scales(shown).clip(min=1e-6)))
         area = size * np.clip(220 / np.sqrt(max(1, len(shown))), 5, 20)
         axes.scatter(*shown[:, :2].T, s=area, c=colours, alpha=alpha, linewidths=0)
 
@@ -194,6 +197,7 @@ def anchor_paths(history: History, log: QueryLog, is_wide: bool) -> Figure:
     sizes.set(xlim=steps.set_xlim(0, 1.03 * history.epochs.max() + 1e-3), ylabel="", xlabel="epoch" * is_wide)
     steps.set(xlabel="epoch", ylim=(0, None))
     steps.locator_params(nbins=4)
+    sizes.locator_params(axis="x", nbins=4)
     for axes, title in ((paths, "Centres"), (sizes, "Scales"), (steps, "Mean step of a centre")):
         axes.set_title(title, loc="left")
     return figure

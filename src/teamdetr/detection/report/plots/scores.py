@@ -62,10 +62,11 @@ def class_scores(models: Sequence[Analysis]) -> Figure:
     figure = canvas(width, height, left=room, top=0.35)
     panel_width = (width - 0.15) / columns - room
     panels = figure.subplots(1, columns, squeeze=False, gridspec_kw={"wspace": room / panel_width})[0]
+    spare = 0.5 - max(0, 4 - rows) / 2  # few bars stay slim, in the middle
     for column, axes in enumerate(panels):
         part = names[column * rows : (column + 1) * rows]
         _bars(axes, [label(name) for name in part], [[100 * own[name] for name in part] for own in scores])
-        axes.set(xlim=(0, 112), xticks=range(0, 101, 25), xlabel="AP", ylim=(max(rows, 4) - 0.5, -0.5))
+        axes.set(xlim=(0, 112), xticks=range(0, 101, 25), xlabel="AP", ylim=(rows - spare, spare - 1))
     _name_models(panels[0], models)
     return figure
 

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+import torch
+
+from teamdetr.detection.boxes import to_xyxy
+from teamdetr.detection.data.dataset import new_sample
+from teamdetr.detection.data.reading import read_dataset
+from teamdetr.detection.detector import Detector
+from teamdetr.detection.evaluation import evaluate
+from teamdetr.detection.report.observing import Subject, observe
+
+FAMILIES = (
+    "detr-r50",
+    "conditional-detr-r50",
+    "anchor-detr-r50",
+    "team-dab-detr-r50",
+    "team-dn-detr-r50",
+    "team-dino-4scale-1stage-r50",
+    "team-nano",
+)
+
+
+@pytest.fixture(scope="module")
+def samples(data):
+    return read_dataset(data).splits["val"]
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_is_seen_as_it_predicts(name, make_model, samples, names):
+    folder = make_model(name)
+    predicted = Detector.load(folder, "cpu").predict(samples[0].path)
+
+    seen = observe(Subject.open(folder, "cpu").predictor, samples[:1], names)
+
+    found, log, sources = seen.detections[0], seen.queries, seen.queries.sources[0]
+    assert found.labels.tolist() == predicted.labels.tolist()
+    assert found.clipped().boxes_xyxy == pytest.approx(predicted.boxes_xyxy, abs=1e-3)
+    of_sources = to_xyxy(torch.from_numpy(log.boxes[0, sources])).clamp(0, 1).numpy() * [96, 64, 96, 64]
+    assert of_sources == pytest.approx(predicted.boxes_xyxy, abs=1e-3)
+    assert log.confidence[0, sources[0]] == pytest.approx(predicted.scores[0], abs=1e-5)
+    assert (log.anchors is not None, bool(log.cuts)) == (name.startswith("team-"),) * 2
+    assert log.picks_per_image == (name == "team-nano")
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_trace_ends_in_the_detection_that_found_the_object(name, make_model, samples, names):
+    folder = make_model(name)
+    best = Detector.load(folder, "cpu").predict(samples[0].path)[0]
+    predictor = Subject.open(folder, "cpu").predictor
+    box = observe(predictor, samples[:1], names).detections[0].boxes_xyxy[0]
+    taller = (*box[:3], box[3] + (box[3] - box[1]) / 4)
+    sample = new_sample(samples[0].path, (96, 64), [taller], [names.index(best.labels[0])])
+
+    (trace,) = observe(predictor, [sample], names).traces
+
+    assert (trace.annotation, trace.label) == (0, best.labels[0])
+    assert trace.scores[-1] == pytest.approx(best.scores[0], abs=1e-5)
+    if name != "team-nano":  # whose detections are cut at the border, unlike the boxes of its layers
+        assert trace.ious[-1] == pytest.approx(0.8, abs=1e-2)
+    assert len(trace.glances) == len(trace.boxes) == 2
+    assert [glance.weights.sum() for glance in trace.glances] == pytest.approx([1, 1], abs=1e-4)
+
+
+def test_teams_in_pixels_go_by_the_size_at_which_the_model_sees(make_model, samples, names):
+    folder = make_model("team-dab-detr-r50", overrides={"team.scale": "absolute", "team.cuts": [16, 32]})
+
+    log = observe(Subject.open(folder, "cpu").predictor, samples, names).queries
+
+    pixels = np.sqrt(log.boxes[..., 2] * 96 * log.boxes[..., 3] * 64)
+    assert log.box_teams.tolist() == np.digitize(pixels, [16, 32]).tolist()
+    assert log.box_teams.max() == 2
+
+
+def test_out_of_time_it_stops_after_one_image(make_model, samples, names):
+    seen = observe(Subject.open(make_model("team-nano"), "cpu").predictor, samples, names, seconds=0)
+
+    assert len(seen.samples) == len(seen.detections) == len(seen.queries.boxes) == 1
+
+
+def test_a_tiled_model_is_scored_on_whole_images_and_watched_on_tiles(make_model, samples, names, data):
+    folder = make_model("team-nano", tile=64)
+
+    seen = observe(Subject.open(folder, "cpu").predictor, samples, names)
+
+    assert evaluate(seen.samples, seen.detections, names) == Detector.load(folder, "cpu").evaluate(data)
+    assert len(seen.inside.queries.boxes) > len(samples)
+    assert max(sample.width for sample in seen.inside.samples) == 64

@@ -1,0 +1,225 @@
+import json
+import shutil
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+from PIL import Image
+
+from teamdetr.detection.data.dataset import new_sample
+from teamdetr.detection.data.reading import read_dataset
+from teamdetr.detection.data.splits import save_split, with_validation
+from teamdetr.detection.data.writers import write_dataset
+from teamdetr.detection.detector import Detector
+from teamdetr.detection.report import Subject, write_quick_report, write_report
+from teamdetr.detection.report.folder import write_folder
+from teamdetr.detection.report.numbers.analysis import analyse
+from teamdetr.detection.report.numbers.records import Observations
+from teamdetr.detection.report.page.document import Scope, build_document
+from teamdetr.errors import InputError
+from tests.detection.report.cases import CLASSES, found_of, one_of_each_error, sample_of
+
+
+def numbers_of(folder):
+    return json.loads((folder / "numbers.json").read_text(encoding="utf-8"))
+
+
+def as_run(model, run, validations=2):
+    shutil.copytree(model, run / "model")
+    (run / "config.yaml").touch()
+    (run / "arrays").mkdir()
+    with (run / "metrics.jsonl").open("w") as metrics:
+        for epoch in range(1, validations + 1):
+            name = f"arrays/step-{epoch}.safetensors"
+            safetensors.numpy.save_file({"anchors": np.full((12, 4), epoch / 4, np.float32)}, run / name)
+            line = {"epoch": epoch, "loss": 1, "AP": epoch / 8, "AP50": epoch / 4, "arrays": name}
+            print(json.dumps(line), file=metrics)
+    return run
+
+
+def document_of(samples, detections, classes):
+    model = analyse(Observations(samples=samples, detections=detections), classes, 0.5, name="model")
+    return build_document([model], Scope(dataset="data", split="val", split_size=len(samples)))
+
+
+@pytest.fixture
+def image(tmp_path):
+    Image.new("RGB", (100, 100), "grey").save(tmp_path / "image.png")
+    return tmp_path / "image.png"
+
+
+def test_the_command_puts_two_models_side_by_side(run_cli, make_model, data, tmp_path, names):
+    run, other = as_run(make_model("team-dab-detr-r50"), tmp_path / "run"), make_model("detr-r50")
+    out = tmp_path / "out"
+
+    status, printed, _ = run_cli("report", run, data, "--out", out, "--against", other, "--device", "cpu")
+
+    assert (status, printed.strip()) == (0, str(out / "index.html"))
+    numbers = numbers_of(out)
+    assert (numbers["split"], numbers["images"]) == ("val", 6)
+    assert [model["name"] for model in numbers["models"]] == ["run", "detr-r50"]
+    for model, folder in zip(numbers["models"], (run, other), strict=True):
+        assert model["scores"] == Detector.load(folder, "cpu").evaluate(data)
+    assert [len(model["queries"]["teams"]) for model in numbers["models"]] == [3, 0]
+    saved = {path.name for path in (out / "figures").iterdir()}
+    assert saved == set(numbers["figures"])
+    assert {
+        "learning.svg",
+        "anchors.png",
+        "queries.png",
+        "queries-against.png",
+        "decoder-1-against.svg",
+    } < saved
+    assert "anchors-against.png" not in saved
+    texts = {path.name: list(ElementTree.parse(path).getroot().itertext()) for path in out.glob("*/*.svg")}
+    assert set(names) <= {text.strip() for text in texts["classes.svg"]}
+
+
+def test_a_quick_report_says_what_it_left_out_and_the_full_one_replaces_it(make_model, data, tmp_path):
+    run = as_run(make_model("team-nano"), tmp_path / "my run")
+
+    page = write_quick_report(run, data, seconds=0)
+
+    text = page.read_text(encoding="utf-8")
+    assert page == run / "report" / "index.html"
+    assert "these figures are of 1 of the 6 images" in text
+    assert "own validation gave AP 25.0 and AP50 50.0" in text
+
+    write_report(run, data, run / "report", split="train", device="cpu")
+
+    assert "A quick report" not in page.read_text(encoding="utf-8")
+    assert (numbers_of(page.parent)["split"], numbers_of(page.parent)["images"]) == ("train", 2)
+
+
+def test_a_model_that_has_diverged_still_gets_its_report(make_model, data, tmp_path):
+    subject = Subject.open(make_model("detr-r50", threshold=0.5), "cpu")
+    with torch.no_grad():
+        subject.predictor.module.decoder.norm.bias.fill_(torch.nan)
+
+    write_report(subject, data, tmp_path)
+
+    (model,) = numbers_of(tmp_path)["models"]
+    assert (model["scores"]["AP"], model["precision"], model["queries"]["all"]["idle"]) == (0, None, 12)
+
+
+def test_a_model_that_shows_only_detections_gets_the_rest(make_model, data, tmp_path):
+    inner = Subject.open(make_model("team-nano"), "cpu").predictor
+
+    class Exported:
+        module, info, device, detect = torch.nn.Identity(), inner.info, inner.device, inner.detect
+
+    page = write_report(Subject(predictor=Exported()), data, tmp_path)
+
+    assert numbers_of(tmp_path)["models"][0]["queries"] is None
+    assert "confusion.svg" in numbers_of(tmp_path)["figures"]
+    assert "does not show its queries" in page.read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_runs_with_different_validation_images_are_compared_with_a_caution(make_model, data, tmp_path, names):
+    pool = [sample for split in read_dataset(data).splits.values() for sample in split]
+    unsplit = write_dataset(tmp_path / "unsplit", {"train": pool}, names)
+    runs = [
+        as_run(make_model("team-nano", team=team), tmp_path / str(team) / "run", 1) for team in (True, False)
+    ]
+    choices = [with_validation(read_dataset(unsplit), seed) for seed in range(8)]
+    paths = [{sample.path for sample in choice.splits["val"]} for choice in choices]
+    save_split(choices[0], runs[0])
+    save_split(next(c for c, own in zip(choices, paths, strict=True) if own != paths[0]), runs[1])
+
+    page = write_report(runs[0], unsplit, tmp_path / "out", against=runs[1], device="cpu")
+
+    assert "set aside different validation images" in page.read_text(encoding="utf-8")
+    assert numbers_of(page.parent)["images"] == len(paths[0])
+    assert [model["name"] for model in numbers_of(page.parent)["models"]] == ["run (A)", "run (B)"]
+
+
+def test_a_second_model_of_other_classes_is_refused(run_cli, make_model, data, tmp_path):
+    stranger = make_model("detr-r50", classes=("zebra",))
+
+    status, _, error = run_cli(
+        "report", make_model("detr-r50"), data, "--out", tmp_path, "--against", stranger
+    )
+
+    assert status == 2
+    assert "none of its classes" in error
+    assert "zebra" in error
+
+
+@pytest.mark.parametrize("name", ["index.html", "numbers.json", "figures"])
+def test_files_that_are_not_a_reports_are_kept(name, make_model, data, tmp_path):
+    (tmp_path / name).write_text("mine")
+
+    with pytest.raises(InputError, match=f"{name}: is not part of a report"):
+        write_report(make_model("detr-r50"), data, tmp_path)
+    with pytest.raises(InputError, match="cannot be made a folder"):
+        write_folder(tmp_path / name, "", {}, {})
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_only_the_earlier_reports_own_figures_are_removed(tmp_path):
+    (tmp_path / "figures").mkdir()
+    earlier = {"format": "teamdetr report", "format_version": 1, "figures": ["old.svg", "../notes.txt"]}
+    (tmp_path / "numbers.json").write_text(json.dumps(earlier))
+    for name in ("figures/old.svg", "figures/mine.png", "notes.txt"):
+        (tmp_path / name).touch()
+
+    write_folder(tmp_path, "page", {"new.svg": b""}, {})
+
+    files = {path.name for path in tmp_path.rglob("*.*")}
+    assert files == {"index.html", "numbers.json", "new.svg", "mine.png", "notes.txt"}
+
+
+def test_the_findings_of_a_known_case(image):
+    sample, found = one_of_each_error(image)
+
+    html = document_of([sample], [found], CLASSES).html
+
+    assert "finds 1 of 4 objects, with 4 false detections" in html
+    assert "The weakest class is “dog”, with AP 16.8 on 2 objects" in html
+
+
+def test_one_class_and_no_mistake(image):
+    sample = sample_of(("cat", 0, 0, 20, 20), path=image)
+
+    document = document_of([sample], [found_of(("cat", 0.9, 0, 0, 20, 20))], ("cat",))
+
+    assert set(document.figures) == {"classes.svg", "precision-recall.svg", "errors.svg", "confusion.svg"}
+    assert "finds 1 of 1 object, with 0 false detections" in document.html
+
+
+def test_a_split_without_objects(image):
+    document = document_of([sample_of(path=image)], [found_of()], CLASSES)
+
+    assert set(document.figures) == {"errors.svg", "confusion.svg"}
+
+
+def test_eighty_classes_are_all_listed_and_the_matrix_is_folded(image):
+    classes = tuple(f"kind {number}" for number in range(80))
+    boxes = [(x, y, x + 9, y + 9) for y in range(0, 80, 10) for x in range(0, 100, 10)]
+    found = found_of(*((classes[n + 1 if n < 10 else n], 0.9, *box) for n, box in enumerate(boxes)))
+
+    document = document_of([new_sample(image, (100, 100), boxes, range(80))], [found], classes)
+
+    bars, matrix = (
+        set(ElementTree.fromstring(document.figures[name]).itertext())
+        for name in ("classes.svg", "confusion.svg")
+    )
+    assert set(classes) <= bars
+    assert len(set(classes) & matrix) == 16
+    assert {*classes[:11], "(other classes)"} <= matrix
+
+
+def test_control_characters_and_undecodable_bytes_leave_valid_files(image):
+    classes = ("a\x00b\n", "c\udcffd")
+    sample, found = one_of_each_error(image)
+    found = replace(found, labels=np.array([classes[CLASSES.index(name)] for name in found.labels]))
+
+    document = document_of([sample], [found], classes)
+
+    texts = {text for data in document.figures.values() for text in ElementTree.fromstring(data).itertext()}
+    assert {"a\ufffdb\ufffd", "c\ufffdd"} <= texts
+    assert "c\ufffdd".encode() in document.html.encode()
