@@ -25,9 +25,7 @@ class Matches:
     is_hit: NDArray[np.bool_]  # (N,) it found an object
     is_ignored: NDArray[np.bool_]  # (N,) it lies in a crowd region, or its class is not in the dataset
     is_missed: NDArray[np.bool_]  # (M,) an object that no detection found
-    ious: NDArray[
-        np.float64
-    ]  # (N, M) whatever the classes; for a crowd, the share of the detection inside it
+    ious: NDArray[np.float64]  # (N, M) of any classes; for a crowd, the share of the detection inside it
 
     @property
     def is_false(self) -> NDArray[np.bool_]:
@@ -137,7 +135,7 @@ def best_threshold(
     all_scores, all_hits, objects = [np.empty(0)], [np.empty(0, np.bool_)], 0
     for sample, found in zip(samples, detections, strict=True):
         matches = match_detections(sample.truth, found, classes)
-        all_scores.append(found.scores[~matches.is_ignored])
+        all_scores.append(found.scores[~matches.is_ignored].astype(np.float64))
         all_hits.append(matches.is_hit[~matches.is_ignored])
         objects += int((~sample.truth.is_crowd).sum())
     scores, hits = np.concatenate(all_scores), np.concatenate(all_hits)

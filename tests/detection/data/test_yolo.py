@@ -128,7 +128,7 @@ def test_names_stay_as_typed(tmp_path):
         ("2 0.25 0.5 0.5 0.375 0.75 0.5 0.5 0.625", None),
         ("2 0.5 0.5 0.5 0.25 0.93", "confidences"),
         ("2 0.5 0.5 0.5 0.25\n1 0.5 0.5\nx 0.5 0.5 0.1 0.1", "dropped 2 boxes"),
-        ("2 0.5 0.5 0.5 0.25\n1 5 5 20 20", "in pixels"),
+        ("2 0.5 0.5 0.5 0.25\n1 5 5 0.2 0.2", "outside"),
     ],
 )
 def test_ways_to_write_a_row(tmp_path, row, warning):
@@ -137,6 +137,19 @@ def test_ways_to_write_a_row(tmp_path, row, warning):
     dataset = read_dataset(tmp_path)
     assert contents(dataset)["val"]["e.jpg"] == [("fig", 15, 15, 45, 25)]
     assert warned(dataset, "e.txt", warning) if warning else not dataset.warnings
+
+
+def test_an_oversized_box_is_not_taken_for_pixels(tmp_path):
+    build(tmp_path, "yolo")
+    put(tmp_path / "labels/val/e.txt", "2 0.5 0.5 3 3")
+    assert contents(read_dataset(tmp_path))["val"]["e.jpg"] == [("fig", 0, 0, 60, 40)]
+
+
+def test_a_list_of_classes_among_the_labels_finds_the_images_beside_them(tmp_path):
+    photos = orchard()["train"]
+    write(tmp_path / "images", tmp_path / "labels", photos)
+    dataset = read_dataset(put(tmp_path / "labels/classes.txt", "\n".join(CLASSES)))
+    assert contents(dataset) == expected({"train": photos})
 
 
 def test_keypoints_are_not_taken_for_a_polygon(tmp_path):
@@ -153,6 +166,7 @@ def test_keypoints_are_not_taken_for_a_polygon(tmp_path):
         ("-1 .5 .5 .2 .2", "index -1"),
         ("0.5 .5 .5 .2 .2", "index 0.5"),
         ("1 30 20 10 10", "pixels"),
+        ("1 0 0 20 10\n2 .5 .5 .2 .2", "pixels"),
     ],
 )
 def test_doubt_refuses_the_dataset(tmp_path, row, message):

@@ -149,4 +149,4 @@ class _Layout:
         reaches_its_frame = all(
             edge.any() for edge in (visible[0], visible[-1], visible[:, 0], visible[:, -1])
         )
-        return reaches_its_frame and np.count_nonzero(visible) >= self._pixels_needed[index]
+        return reaches_its_frame and int(visible.sum()) >= self._pixels_needed[index]

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from teamdetr.detection.data.limits import MAX_LABEL_BYTES
-from teamdetr.detection.data.listing import Box, count_of, to_number
+from teamdetr.detection.data.listing import Box, to_number
 from teamdetr.detection.data.yolo_config import YoloConfig
 from teamdetr.errors import InputError
 from teamdetr.files import read_text
@@ -21,21 +21,24 @@ def read_labels(file: Path, config: YoloConfig, warnings: list[str]) -> list[Box
     except InputError as error:
         warnings.append(f"{error} Its image is left out.")
         return None
-    boxes = {line: _to_box(values, f"{file}, line {line}", config) for line, values in rows.items()}
-    in_pixels = [line for line, box in boxes.items() if box.width >= 2 and box.height >= 2]
-    if in_pixels and not any(0 < box.width < 2 and 0 < box.height < 2 for box in boxes.values()):
-        raise InputError(
-            f"{file}, line {in_pixels[0]}: the values are in pixels. YOLO labels are normalised to between "
-            "0 and 1: divide the centre and size of each box by the image's width and height."
-        )
-    if in_pixels:
-        warnings.append(f"{file}: dropped {count_of(len(in_pixels), 'row')} with values in pixels.")
+    boxes = [_to_box(values, f"{file}, line {line}", config) for line, values in rows.items()]
+    for line, box in zip(rows, boxes, strict=True):
+        if _is_in_pixels(box):
+            raise InputError(
+                f"{file}, line {line}: the values are in pixels. YOLO labels are normalised to between 0 and "
+                "1: divide the centre and size of each box by the image's width and height."
+            )
     if not config.has_keypoints and any(len(values) == 6 for values in rows.values()):
         warnings.append(
             f"{file}: has a sixth column. If those are confidences, the boxes may be unreviewed predictions."
         )
-    dropped = set(in_pixels)
-    return [box for line, box in boxes.items() if line not in dropped]
+    return boxes
+
+
+def _is_in_pixels(box: Box) -> bool:
+    """Too large for shares of the image, and not merely an oversized box whose centre is a share."""
+    is_centre_a_share = 0 < box.x + box.width / 2 < 1 and 0 < box.y + box.height / 2 < 1
+    return box.width >= 2 and box.height >= 2 and not is_centre_a_share
 
 
 def _read_rows(file: Path) -> dict[int, list[float]]:
