@@ -69,7 +69,8 @@ def match(cost: Tensor, targets: Sequence[Targets], allowed: Sequence[Tensor] | 
         cost = cost.masked_fill(~torch.cat(list(allowed), dim=1).T, _FORBIDDEN)
     bounds = np.cumsum([0, *(len(t.labels) for t in targets)])
     pairs = [_match_layer(layer, bounds) for layer in cost.cpu().numpy()]  # the step's one transfer
-    return Matches.of(torch.from_numpy(np.stack(pairs, axis=1)).long(), targets)
+    on_host = torch.from_numpy(np.stack(pairs, axis=1)).long()
+    return Matches.of(on_host.to(cost.device, non_blocking=cost.is_cuda), targets)
 
 
 def _match_layer(cost: np.ndarray, bounds: np.ndarray) -> np.ndarray:

@@ -25,15 +25,17 @@ _ACCELERATOR_BATCH = 16
 def to_pixels(images: Sequence[Image.Image], preprocessing: Preprocessing) -> tuple[Tensor, Tensor | None]:
     """Images that are resized already, as normalised pixels (B, 3, H, W) and padding (B, H, W), if any."""
     height, width = max(image.height for image in images), max(image.width for image in images)
-    mean, std = torch.tensor(preprocessing.mean), torch.tensor(preprocessing.std)
-    pixels = torch.zeros(len(images), height, width, 3)
+    # A row of an image is one axis here: arithmetic that broadcasts over an axis of three is slow.
+    mean, std = (torch.tensor(values).repeat(width) for values in (preprocessing.mean, preprocessing.std))
+    rows = torch.zeros(len(images), height, 3 * width)
     padding = torch.ones(len(images), height, width, dtype=torch.bool)
     for index, image in enumerate(images):
-        filled = (index, slice(image.height), slice(image.width))
-        pixels[filled].copy_(torch.from_numpy(np.array(image))).div_(255).sub_(mean).div_(std)
-        padding[filled] = False
+        length = 3 * image.width
+        filled = rows[index, : image.height, :length].copy_(torch.from_numpy(np.array(image)).flatten(1))
+        filled.div_(255).sub_(mean[:length]).div_(std[:length])
+        padding[index, : image.height, : image.width] = False
     is_uniform = all(image.size == (width, height) for image in images)
-    return pixels.permute(0, 3, 1, 2), None if is_uniform else padding
+    return rows.unflatten(2, (width, 3)).permute(0, 3, 1, 2), None if is_uniform else padding
 
 
 def to_detections(ranked: Ranked, sizes: Sequence[tuple[int, int]], info: ModelInfo) -> list[Detections]:

@@ -35,6 +35,11 @@ class _Sums(NamedTuple):
     starts: Tensor
     weights: Tensor
 
+    @classmethod
+    def build(cls, columns: np.ndarray, lengths: np.ndarray, weights: np.ndarray) -> "_Sums":
+        starts = (lengths.cumsum() - lengths).astype(np.int32)
+        return cls(*map(torch.from_numpy, (columns, starts, weights)))
+
     def of(self, rows: Tensor) -> Tensor:
         return F.embedding_bag(self.columns, rows, self.starts, mode="sum", per_sample_weights=self.weights)
 
@@ -96,33 +101,34 @@ def _into_tiles(maps: Tensor, reach: str) -> Tensor:
 @lru_cache(maxsize=8)
 def _spreading(count: int, height: int, width: int, reach: str) -> _Sums:
     matrix, first = (_B.T, -1) if reach == "window" else (_A, 0)
-    both = np.kron(matrix, matrix)
+    both = np.kron(matrix, matrix).astype(np.float32)
     product, cell = both.nonzero()
-    down, across = np.divmod(cell, matrix.shape[1])
-    y = np.arange(0, height, _TILE)[:, None, None] + down + first
-    x = np.arange(0, width, _TILE)[:, None] + across + first
+    down, across = np.divmod(cell.astype(np.int32), matrix.shape[1])
+    y = np.arange(first, height + first, _TILE, np.int32)[:, None, None] + down
+    x = np.arange(first, width + first, _TILE, np.int32)[:, None] + across
     weights = both[product, cell] * ((y >= 0) & (y < height)) * ((x >= 0) & (x < width))  # zero padding
     columns = y.clip(0, height - 1) * width + x.clip(0, width - 1)
     lengths = np.tile(np.bincount(product), tile_count(height, width))
-    return _for_images(count, height * width, columns.ravel(), lengths, weights.ravel())
+    return _Sums.build(*_repeat(count, height * width, columns.ravel(), lengths, weights.ravel()))
 
 
 @lru_cache(maxsize=8)
 def _gathering(count: int, height: int, width: int) -> _Sums:
-    """Aᵀ · A, from products (36 · T, C) to cells."""
-    y, x = np.divmod(np.arange(height * width), width)
-    both = np.kron(_A.T, _A.T)[y % _TILE * _TILE + x % _TILE]
+    """Aᵀ · A, from products (36 · T, C) to cells. It is worked out for one row of tiles, then repeated."""
+    across, tiles = tile_count(1, width), tile_count(height, width)
+    y, x = np.divmod(np.arange(_TILE * width), width)
+    both = np.kron(_A.T, _A.T).astype(np.float32)[y * _TILE + x % _TILE]
     cell, product = both.nonzero()
-    tile, tiles = y // _TILE * -(-width // _TILE) + x // _TILE, tile_count(height, width)
-    columns = product * (count * tiles) + tile[cell]
-    return _for_images(count, tiles, columns, np.bincount(cell), both[cell, product])
-
-
-def _for_images(count: int, step: int, columns: Any, lengths: Any, weights: Any) -> _Sums:
-    """One image's sums, repeated for ``count`` images whose columns lie ``step`` apart."""
-    lengths = np.tile(lengths, count)
-    return _Sums(
-        columns=torch.from_numpy((np.arange(count)[:, None] * step + columns).astype(np.int32).ravel()),
-        starts=torch.from_numpy((lengths.cumsum() - lengths).astype(np.int32)),
-        weights=torch.from_numpy(np.tile(weights.astype(np.float32), count)),
+    columns = (product * (count * tiles) + x[cell] // _TILE).astype(np.int32)
+    columns, lengths, weights = _repeat(
+        tiles // across, across, columns, np.bincount(cell), both[cell, product]
     )
+    lengths = lengths[: height * width]  # the last tiles may reach below the map
+    entries = lengths.sum()
+    return _Sums.build(*_repeat(count, tiles, columns[:entries], lengths, weights[:entries]))
+
+
+def _repeat(count: int, step: int, columns: Any, lengths: Any, weights: Any) -> tuple[Any, Any, Any]:
+    """The same rows ``count`` times, each time with columns that lie ``step`` further."""
+    shifts = np.arange(0, count * step, step, np.int32)[:, None]
+    return (shifts + columns).ravel(), np.tile(lengths, count), np.tile(weights, count)
