@@ -76,7 +76,7 @@ def card_text(module: DetectionModel, info: ModelInfo) -> str:
 def _resizing(preprocessing: Preprocessing) -> str:
     if preprocessing.size:
         return "stretched to {} pixels high and {} wide".format(*preprocessing.size)
-    return f"resized to a short side of {preprocessing.short_side} pixels, the long one up to {preprocessing.cap}"
+    return f"resized to a short side of {preprocessing.short_side} pixels (long side to {preprocessing.cap})"
 
 
 def _code(text: str) -> str:

@@ -37,8 +37,8 @@ def check(runtime: Runtime, network: LastLayer) -> float:
                 break
         else:
             raise GraphError(
-                f"The exported graph differs from PyTorch by {gap:.2g} on {shape[0]} image(s) of {shape[1]} x "
-                f"{shape[2]} pixels; the limit is {TOLERANCE:g}."
+                f"The exported graph differs from PyTorch by {gap:.2g} on {shape[0]} image(s) of "
+                f"{shape[1]} x {shape[2]} pixels; the limit is {TOLERANCE:g}."
             )
         worst = max(worst, gap)
     return worst

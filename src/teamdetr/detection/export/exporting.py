@@ -59,7 +59,7 @@ def export_model(
     max_drop: float = 1.0,
     run: Path | None = None,
 ) -> Export:
-    """``max_drop`` is the AP, in points, that int8 may lose. ``run`` is the folder whose split is honoured."""
+    """``max_drop`` is the AP, in points, that int8 may lose. ``run`` is the run whose split is honoured."""
     if not isinstance(module, DetectionModel):
         raise InputError("This model is exported already. Export from its run or model folder.")
     format, target = _plan(out, format, int8=int8, has_data=data is not None, max_drop=max_drop)

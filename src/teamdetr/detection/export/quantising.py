@@ -1,6 +1,6 @@
-"""8-bit weights and activations for the costly layers of an OpenVINO graph, calibrated by NNCF.
+"""8-bit weights and activations for the backbone of an OpenVINO graph, calibrated by NNCF.
 
-Decoders and heads stay in float32: they cost little, and boxes need more than 256 steps.
+The rest stays in float32: it would gain a few per cent in speed, and boxes need more than 256 steps.
 """
 
 import io
@@ -23,22 +23,23 @@ class Scope:
 
 def scopes(graph: Any) -> Iterator[Scope]:
     """What to quantise, from the most and fastest to the least and safest."""
-    backbone = _under(graph, "backbone")
+    # Tracing names each operation after its module. Constants have no inputs.
+    ordered = (op for op in graph.get_ordered_ops() if op.inputs())
+    backbone = [op for op in ordered if op.get_friendly_name().startswith("/model/backbone/")]
     is_transformer = any(map(_is_linear, backbone))
     if is_transformer:  # its norms and residual sums hold outliers
         backbone = [op for op in backbone if _is_linear(op)]
-    encoder = [op for op in _under(graph, "pyramid", "encoder") if _is_linear(op)]
-    for name, chosen in (
-        ("the backbone and the encoder", backbone + encoder),
-        ("the backbone", backbone),
-        ("the last three quarters of the backbone", backbone[len(backbone) // 4 :]),
-        ("the last half of the backbone", backbone[len(backbone) // 2 :]),
-    ):
-        yield Scope(name, frozenset(op.get_friendly_name() for op in chosen), is_transformer)
+    else:  # the first convolution would cause half of all the error, and gains little
+        convolutions = [index for index, op in enumerate(backbone) if op.get_type_name() == "Convolution"]
+        backbone = backbone[min(convolutions[1:], default=0) :]
+    for quarters, part in enumerate(("", "the last three quarters of ", "the last half of ")):
+        chosen = backbone[quarters * len(backbone) // 4 :]
+        yield Scope(f"{part}the backbone", frozenset(op.get_friendly_name() for op in chosen), is_transformer)
 
 
 def quantise(graph: Any, scope: Scope, calibration: Sequence[Floats]) -> Any:
     """A new graph. ``calibration`` holds inputs like those that the model will meet."""
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF has it look for CUDA
     nncf = load("nncf")
     nncf.set_log_level(logging.ERROR)
     names = [op.get_friendly_name() for op in graph.get_ordered_ops() if op.inputs()]
@@ -54,14 +55,6 @@ def quantise(graph: Any, scope: Scope, calibration: Sequence[Floats]) -> Any:
             # Weights use 7 of their 8 bits, or sums would saturate on processors without VNNI.
             advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE),
         )
-
-
-def _under(graph: Any, *modules: str) -> list[Any]:
-    """The operations of these parts of the model, in the order of running. Tracing names them by module."""
-    prefixes = tuple(f"/model/{module}/" for module in modules)
-    return [
-        op for op in graph.get_ordered_ops() if op.inputs() and op.get_friendly_name().startswith(prefixes)
-    ]
 
 
 def _is_linear(op: Any) -> bool:

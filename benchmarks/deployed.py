@@ -1,0 +1,161 @@
+"""Exported models against their peers: picture in to boxes out, interleaved, with the AP of each.
+
+    python benchmarks/deployed.py nano RUN YOLO.pt DATA --out DIR    team-nano against YOLO11n in ONNX
+    python benchmarks/deployed.py r50 COCO_DATA --out DIR            int8 DETR-R50 against transformers
+
+RUN and YOLO.pt are trained on DATA, as benchmarks/accuracy.py trains them. DIR gets the exports, which a
+second run reuses, and for nano a plot of AP against latency.
+"""
+
+import argparse
+import json
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from accuracy_run import found
+from matplotlib.figure import Figure
+from PIL import Image
+from timing import interleaved, machine, medians, print_table, ratio
+from yolo_peer import load_yolo
+
+from teamdetr import Detections, Detector
+from teamdetr.detection.data.images import load_image
+from teamdetr.detection.data.reading import read_dataset
+from teamdetr.detection.data.splits import select_split
+from teamdetr.detection.evaluation import evaluate
+from teamdetr.detection.export.accuracy import spread
+from teamdetr.detection.export.exporting import export_named
+from teamdetr.detection.importers import open_model
+
+YOLO_NAME = "YOLO11n, ONNX"
+DETR = "facebook/detr-resnet-50"
+PAUSE = 0.2  # seconds, for one runtime's threads to stop spinning before the next is timed
+
+
+def export_once(model: str, out: Path, **options: Any) -> dict[str, Any]:
+    record = out.with_suffix(".json")
+    if not record.is_file():
+        record.write_text(json.dumps(vars(export_named(model, out, **options)), default=str))
+    return json.loads(record.read_text())
+
+
+def time_each(calls: Mapping[str, Callable], images: Sequence[Image.Image], rounds: int) -> dict[str, list]:
+    """Seconds an image, for each round. Images are given one at a time."""
+    turns = {name: lambda call=call: [call(image) for image in images] for name, call in calls.items()}
+    seconds = interleaved(turns, rounds, pause=PAUSE)
+    return {name: [value / len(images) for value in values] for name, values in seconds.items()}
+
+
+def show(seconds: Mapping[str, list], ap: Mapping[str, float], peer: str) -> None:
+    points = {name: f"{100 * value:.1f}" for name, value in ap.items()}
+    rows = [
+        (name, points.get(name, "-"), f"{1000 * median:.1f}", ratio(seconds[peer], seconds[name]))
+        for name, median in medians(seconds).items()
+    ]
+    print_table(("Model", "AP", "ms an image", f"Speed against {peer}"), rows)
+
+
+def plot(seconds: Mapping[str, list], ap: Mapping[str, float], title: str, path: Path) -> None:
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    for (name, median), marker in zip(medians(seconds).items(), "osD^*", strict=True):
+        axes.scatter(1000 * median, 100 * ap[name], s=70, marker=marker, label=name)
+    axes.set(xlabel="Milliseconds an image", ylabel="AP", title=title)
+    axes.set_xlim(left=0)
+    axes.set_ylim(100 * min(ap.values()) - 5, 100 * max(ap.values()) + 5)
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside right center")
+    figure.savefig(path, dpi=110)
+
+
+def nano(options: argparse.Namespace) -> None:
+    dataset, out = read_dataset(options.data), options.out
+    split, samples = select_split(dataset, options.split)
+    samples = spread(samples, options.images)
+    height, width = size = open_model(options.run)[1].preprocessing.size
+    exports = {
+        "ONNX": export_once(options.run, out / "nano.onnx"),
+        "OpenVINO": export_once(options.run, out / "nano.xml"),
+        "OpenVINO int8": export_once(options.run, out / "nano-int8.xml", int8=True, data=options.data),
+    }
+    paths = {"PyTorch": options.run} | {name: export["path"] for name, export in exports.items()}
+    ours = {f"team-nano, {name}": Detector.load(path, "cpu") for name, path in paths.items()}
+
+    yolo = load_yolo(out)
+    graph = yolo(shutil.copyfile(options.yolo, out / "yolo.pt")).export(format="onnx", imgsz=size)
+    peer = partial(yolo(graph, task="detect").predict, imgsz=size, device="cpu", verbose=False)
+
+    def peer_detections(image: Image.Image) -> Detections:
+        (result,) = peer(image, conf=0.001)
+        return found(
+            image, result.boxes.xyxy, result.boxes.conf, [result.names[int(c)] for c in result.boxes.cls]
+        )
+
+    images = [load_image(sample.path) for sample in samples]
+    everything = {name: detector.predict(images, threshold=0) for name, detector in ours.items()}
+    everything[YOLO_NAME] = [peer_detections(image) for image in images]
+    ap = {name: evaluate(samples, each, dataset.classes)["AP"] for name, each in everything.items()}
+
+    # Each is timed at its usual threshold, on the kind of image that it works on: Pillow's, or a BGR array.
+    timed = images[:10]
+    arrays = {id(image): np.ascontiguousarray(np.asarray(image)[..., ::-1]) for image in timed}
+    calls = {name: detector.predict for name, detector in ours.items()}
+    seconds = time_each(
+        calls | {YOLO_NAME: lambda image: peer(arrays[id(image)], conf=0.25)}, timed, options.rounds
+    )
+
+    title = f"{len(samples)} {split} images, seen at {height} × {width}"
+    print(f"\n{title}; {machine()}. In int8: {exports['OpenVINO int8']['int8']}.\n")
+    show(seconds, ap, YOLO_NAME)
+    plot(seconds, ap, title, out / "ap-latency.png")
+
+
+def r50(options: argparse.Namespace) -> None:
+    import transformers
+
+    export = export_once(options.model, options.out / "r50-int8.xml", int8=True, data=options.data)
+    peer = transformers.AutoModelForObjectDetection.from_pretrained(options.model).eval()
+    processor = transformers.AutoImageProcessor.from_pretrained(options.model)
+
+    @torch.inference_mode()
+    def peer_predict(image: Image.Image) -> object:
+        outputs = peer(**processor(images=image, return_tensors="pt"))
+        return processor.post_process_object_detection(outputs, 0.5, [image.size[::-1]])
+
+    images = [load_image(sample.path) for sample in spread(select_split(read_dataset(options.data))[1], 3)]
+    calls = {
+        "transformers": peer_predict,
+        "PyTorch": Detector.load(options.model, "cpu").predict,
+        "OpenVINO int8": Detector.load(export["path"]).predict,
+    }
+    seconds = time_each(calls, images, options.rounds)
+    print(f"\n{options.model}; {machine()}. In int8: {export['int8']}.\n")
+    show(seconds, {"PyTorch": export["ap_before"], "OpenVINO int8": export["ap_after"]}, "transformers")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parts = parser.add_subparsers(required=True)
+    small, large = parts.add_parser("nano"), parts.add_parser("r50")
+    small.add_argument("run")
+    small.add_argument("yolo", type=Path)
+    small.add_argument("--split", default="test")
+    small.add_argument("--images", type=int, default=500, help="the most that are scored")
+    large.add_argument("--model", default=DETR)
+    for part, measure, rounds in ((small, nano, 7), (large, r50, 3)):
+        part.add_argument("data", type=Path)
+        part.add_argument("--out", type=Path, required=True)
+        part.add_argument("--rounds", type=int, default=rounds)
+        part.set_defaults(measure=measure)
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    options.measure(options)
+
+
+if __name__ == "__main__":
+    main()

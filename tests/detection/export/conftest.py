@@ -1,0 +1,27 @@
+import pytest
+
+from teamdetr.detection.data.synthetic import SceneConfig, generate_dataset
+from teamdetr.detection.export.exporting import export_named
+from tests.detection.export.models import saved
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    config = SceneConfig(
+        size=(96, 64), largest_size=(120, 110), objects=(2, 4), classes=SceneConfig().classes[:3]
+    )
+    return generate_dataset(tmp_path_factory.mktemp("scenes"), config, train=4, val=4, test=2)
+
+
+@pytest.fixture(scope="session")
+def onnx_export(tmp_path_factory):
+    """From a preset's name to its shrunk model's folder and ONNX file, each made once."""
+    made = {}
+
+    def make(name):
+        if name not in made:
+            folder = saved(name, tmp_path_factory.mktemp(name) / "model")
+            made[name] = folder, export_named(str(folder), folder.parent / "exported.onnx").path
+        return made[name]
+
+    return make

@@ -1,0 +1,45 @@
+"""Shrunk models to export, and a comparison of what two of them find."""
+
+import numpy as np
+import torch
+
+from teamdetr.detection.data.synthetic import SceneConfig
+from teamdetr.detection.model_info import ModelInfo, Preprocessing
+from teamdetr.detection.models.presets import create_model
+from teamdetr.detection.store import save_model
+from tests.detection.tiny import shaken, tiny_model
+
+CLASSES = (*SceneConfig().classes[:3], None, 'a "b" <c> & 猫')
+
+
+def shrunk(name):
+    if name not in ("team-nano", "team-small"):
+        module = tiny_model(name, len(CLASSES), detections=20)
+        preprocessing = Preprocessing(short_side=72, cap=100)
+    else:
+        torch.manual_seed(0)
+        backbone = {"backbone.name": "test_resnet"} if name == "team-nano" else {}
+        sizes = {"width": 16, "num_queries": 12, "detections": 20, "decoder_layers": 1}
+        module = create_model(name, len(CLASSES), backbone | sizes, pretrained=False)
+        preprocessing = Preprocessing(mode="stretch", size=(64, 96))
+    ids = tuple(range(len(CLASSES)))
+    info = ModelInfo(name=name, classes=CLASSES, category_ids=ids, preprocessing=preprocessing, threshold=0.3)
+    return shaken(module).eval(), info
+
+
+def saved(name, folder):
+    save_model(folder, *shrunk(name))
+    return folder
+
+
+def assert_same_detections(found, wanted):
+    """Of two records as ``predict --json`` prints them. Nearly equal scores may come in either order."""
+    assert (found["width"], found["height"]) == (wanted["width"], wanted["height"])
+    assert len(found["detections"]) == len(wanted["detections"]) > 0
+    for one in wanted["detections"]:
+        assert any(
+            other["label"] == one["label"]
+            and abs(other["score"] - one["score"]) < 1e-4
+            and np.allclose(other["box"], one["box"], atol=0.02)
+            for other in found["detections"]
+        ), one

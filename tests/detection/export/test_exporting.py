@@ -1,0 +1,161 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from teamdetr import Detector
+from teamdetr.detection.export import checking, tracing
+from teamdetr.detection.export.exporting import export_model
+from teamdetr.detection.export.libraries import load
+from teamdetr.detection.models.presets import PRESETS
+from teamdetr.errors import InputError, TeamDetrError
+from tests.detection.export.models import CLASSES, assert_same_detections, shrunk
+
+EXAMPLE = Path(__file__).parents[3] / "examples" / "run_onnx.py"
+SLOW = ("team-small", "dino-4scale-1stage-r50", "dn-detr-r50", "dab-detr-r101", "team-dab-detr-r101")
+EVERY_MODEL = [pytest.param(name, marks=pytest.mark.slow) if name in SLOW else name for name in PRESETS]
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """Wide, tall, and stored sideways with an EXIF orientation."""
+    rng, sideways = np.random.default_rng(0), Image.Exif()
+    sideways[0x0112] = 6
+    paths = [tmp_path / name for name in ("wide.png", "tall.png", "turned.jpg")]
+    for path, shape in zip(paths, [(50, 130, 3), (90, 77, 3), (60, 80, 3)], strict=True):
+        exif = sideways if path.suffix == ".jpg" else Image.Exif()
+        Image.fromarray(rng.integers(0, 256, shape, np.uint8)).save(path, exif=exif)
+    return paths
+
+
+@pytest.mark.parametrize("name", EVERY_MODEL)
+def test_onnxruntime_gives_pytorchs_outputs_at_other_batch_and_image_sizes(name, onnx_export):
+    module, info = shrunk(name)
+    session = load("onnxruntime").InferenceSession(onnx_export(name)[1])
+    for batch, size in [(1, (30, 333)), (5, (97, 64))]:
+        generator = torch.Generator().manual_seed(batch)
+        pixels = torch.randn(batch, 3, *(info.preprocessing.size or size), generator=generator)
+        logits, boxes = session.run(["logits", "boxes"], {"pixels": pixels.numpy()})
+        with torch.no_grad():
+            wanted = module(pixels)
+        np.testing.assert_allclose(logits, wanted.logits, atol=1e-3)
+        np.testing.assert_allclose(boxes, wanted.boxes, atol=1e-3)
+
+
+def test_the_file_is_valid_describes_itself_and_holds_no_local_path(onnx_export):
+    _, file = onnx_export("team-nano")
+    model = load("onnx").load(file)
+    load("onnx").checker.check_model(model, full_check=True)
+    about = json.loads({entry.key: entry.value for entry in model.metadata_props}["teamdetr"])
+    assert (about["format_version"], about["classes"], about["threshold"]) == (1, list(CLASSES), 0.3)
+    assert (about["preprocessing"]["size"], about["scoring"]) == ([64, 96], "sigmoid")
+    shapes = [
+        [d.dim_param or d.dim_value for d in out.type.tensor_type.shape.dim] for out in model.graph.output
+    ]
+    assert shapes == [["batch", 12, 5], ["batch", 12, 4]]
+    assert b"site-packages" not in file.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["team-nano", "detr-r50"])
+def test_predict_and_the_example_find_what_the_model_finds(name, onnx_export, photos, run_cli):
+    folder, file = onnx_export(name)
+    wanted, found = (
+        run_cli("predict", model, *photos, "--json", "--threshold", 0)[1].splitlines()
+        for model in (folder, file)
+    )
+    alone = (
+        "import runpy, sys; sys.modules.update(torch=None, teamdetr=None, onnx=None); del sys.argv[0]; "
+        "runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
+    command = [sys.executable, "-c", alone, EXAMPLE, file, *photos, "--threshold", "0"]
+    example = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert len(wanted) == len(photos)
+    for lines in (found, example):
+        for line, wanted_line in zip(lines, wanted, strict=True):
+            assert_same_detections(json.loads(line), json.loads(wanted_line))
+
+
+@pytest.mark.parametrize("name", ["team-nano", "team-dab-detr-r50"])
+def test_an_openvino_folder_predicts_alike_after_it_is_moved(name, onnx_export, photos, tmp_path):
+    model = Detector.load(onnx_export(name)[0])
+    assert model.export(tmp_path / "made", "openvino") == tmp_path / "made" / "model.xml"
+    exported = Detector.load((tmp_path / "made").rename(tmp_path / "moved é"))
+    assert (exported.classes, exported.threshold) == (model.classes, model.threshold)
+    for photo in photos:
+        assert_same_detections(exported.predict(photo, 0).to_dict(), model.predict(photo, 0).to_dict())
+    pixels = torch.randn(4, 3, 64, 96, generator=torch.Generator().manual_seed(0))
+    np.testing.assert_allclose(exported.module(pixels).boxes, model.module(pixels).boxes.detach(), atol=1e-3)
+    with pytest.raises(InputError, match="exported already"):
+        exported.export(tmp_path / "again.onnx")
+
+
+def test_a_graph_that_is_right_only_for_one_image_is_never_written(tmp_path, monkeypatch):
+    module, info = shrunk("detr-r50")
+    record = tracing.by_recording
+
+    def faulty(network, example, free):
+        mixing = tracing.LastLayer(network.model)
+        mixing.register_forward_pre_hook(lambda _, inputs: inputs[0].flip(0))
+        return record(mixing, example, free)
+
+    monkeypatch.setattr(tracing, "by_recording", faulty)
+    monkeypatch.setattr(tracing, "by_symbols", faulty)
+    with pytest.raises(TeamDetrError, match=r"differs from PyTorch by .* on 3 image"):
+        export_model(module, info, tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_check_ignores_the_order_of_queries_but_not_a_lost_or_undefined_one():
+    rows = torch.rand(2, 6, 7, generator=torch.Generator().manual_seed(0))
+    assert checking.difference(rows.flip(1), rows) == 0
+    assert checking.difference(rows[:, [0, 0, 2, 3, 4, 5]], rows) > 0.1
+    assert checking.difference(rows.index_fill(1, torch.tensor(0), torch.nan), rows) == torch.inf
+
+
+@pytest.mark.slow
+def test_torch_export_takes_over_where_the_older_tracer_is_gone(tmp_path, monkeypatch, photos, onnx_export):
+    folder, _ = onnx_export("detr-r50")
+
+    def gone(*_):
+        raise NotImplementedError("removed")
+
+    monkeypatch.setattr(tracing, "by_recording", gone)
+    file = Detector.load(folder).export(tmp_path / "model.onnx")
+    assert_same_detections(*(Detector.load(m).predict(photos[0], 0).to_dict() for m in (file, folder)))
+    assert b"site-packages" not in file.read_bytes()
+    convolutions = [node.name for node in load("onnx").load(file).graph.node if node.op_type == "Conv"]
+    assert convolutions[0].startswith("/model/backbone/")  # by which int8 finds the backbone
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--out", "taken.onnx"], "exists already"),
+        (["--out", "taken.xml"], "taken.bin: exists already"),
+        (["--out", "taken.onnx/inner/new.onnx"], "is not a folder"),
+        (["--out", "new.xml", "--format", "onnx"], "ends in .onnx"),
+        (["--out", "new", "--format", "onx"], "Did you mean 'onnx'"),
+        (["--out", "new.onnx", "--int8", "--data", "."], "OpenVINO only"),
+        (["--out", "new", "--int8"], "Add --data"),
+        (["--out", "new", "--max-drop", "nan"], "max_drop"),
+        (["--out", "new.onnx", "--data", "absent"], "absent"),
+    ],
+)
+def test_bad_arguments_are_refused_and_change_nothing(
+    arguments, message, onnx_export, run_cli, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    for name in ("taken.onnx", "taken.bin"):
+        Path(name).write_text("mine")
+    status, _, error = run_cli("export", onnx_export("team-nano")[0], *arguments)
+    assert status == 2
+    assert message in error
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
+        "taken.onnx": "mine",
+        "taken.bin": "mine",
+    }
