@@ -188,5 +188,5 @@ def choose_traces(models: Sequence[Analysis], count: int) -> list[tuple[Trace, .
     if not common:
         return [tuple(max(model.seen.inside.traces, key=lambda trace: trace.scores[-1]) for model in models)]
     common.sort(key=lambda traces: float(roles.scales(traces[0].boxes[-1])))
-    places = np.linspace(0, len(common) - 1, count).round().astype(int)
+    places = (np.linspace(0.1, 0.95, count) * len(common)).astype(int)  # the extremes show little
     return [common[place] for place in sorted(set(places.tolist()))]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from teamdetr.detection.data.listing import count_of
 from teamdetr.detection.report.numbers import mistakes
 from teamdetr.detection.report.numbers.analysis import Analysis
 from teamdetr.detection.report.page.parts import Card, Curve, Picture, Section, Table, percent, points
@@ -120,4 +119,4 @@ def mistakes_section(models: Sequence[Analysis], gallery: int) -> Section:
 def _image_note(model: Analysis, image: int) -> str:
     counts = model.verdicts[image].counts()
     listed = ", ".join(f"{count} {kind}" for kind, count in zip(mistakes.KINDS, counts, strict=True) if count)
-    return f"{model.seen.samples[image].path.name} · {count_of(int(counts.sum()), 'error')}: {listed}"
+    return f"{model.seen.samples[image].path.name} · {listed}"

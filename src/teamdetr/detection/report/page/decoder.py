@@ -45,9 +45,10 @@ def queries_section(models: Sequence[Analysis]) -> Section:
     cards.append(Card("Roles in numbers", how, tables=tables))
     how = (
         "A line spans the middle 80% of one query's scales: solid for its detections, with a dot at the "
-        "median, and faint for all its boxes. Dashes part the teams' ranges. On the right, the detections "
-        "stand against the labelled objects, in grey."
+        "median, and faint for all its boxes. On the right, the detections stand against the labelled "
+        "objects, in grey."
     )
+    how += " Dashes part the teams' ranges." * any(q.log.cuts and not q.log.cuts_in_pixels for q in everyone)
     cards.append(
         Card("Spread of scales", how, each("scales", lambda m, q: plots.scale_spread(q, objects[m], limits)))
     )
@@ -113,7 +114,7 @@ def _group_table(models: Sequence[Analysis]) -> Table:
     for model in models:
         if own := model.queries:
             duplicates = own.duplicates_within + own.duplicates_across
-            across = f"{own.duplicates_across:,} of {duplicates:,}" if own.teams else f"– of {duplicates:,}"
+            across = f"{own.duplicates_across:,} of {duplicates:,}" if own.teams else "–"
             rows.append([model.name if len(models) > 1 else "All", *_group_cells(own.whole), across])
             for index, team in enumerate(own.teams):
                 rows.append([f"\u2003{plots.team_name(own.log, index)}", *_group_cells(team), ""])
@@ -166,7 +167,7 @@ def traces_section(models: Sequence[Analysis], count: int) -> Section | None:
             shown.append(Picture(stem, pictures.through_layers(model, trace), note))
     grids = {bool(glance.grid) for model in traced for glance in model.seen.inside.traces[0].glances}
     how = "Orange is the query's box after each layer, and dashed blue the label."
-    how += " The image is bright where the layer's attention, averaged over heads, was high." * (
+    how += " The image glows yellow where the layer's attention, averaged over heads, was high." * (
         True in grids
     )
     how += " Yellow dots are the points that the layer read, larger for more weight." * (False in grids)

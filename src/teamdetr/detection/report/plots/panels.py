@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageColor
 
 from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.data.images import load_image
@@ -82,6 +82,10 @@ class Panel:
         (left, top), (right, bottom) = self.photo.place(np.reshape(box_xyxy, (2, 2))).tolist()
         self.boxes.append(Box(left, top, max(0.0, right - left), max(0.0, bottom - top), colour, **look))
 
+    def layered(self) -> list[Box]:
+        """Thick boxes on top, and small ones above large ones, so that the pointer reaches them."""
+        return sorted(self.boxes, key=lambda box: (box.line, -box.width * box.height))
+
     def tags(self) -> list[Box]:
         """Where the first few boxes' tags stand: above or below, hiding no other tag and no small box."""
         tags: list[Box] = []
@@ -100,11 +104,11 @@ class Panel:
         return tags
 
     def add_veil(self, weights: Floats) -> None:
-        """Darken the photo where the weights (rows, columns), which cover the whole image, are low."""
-        opacity = 200 * (1 - np.sqrt(weights / max(weights.max(), 1e-12)))
+        """Dim the photo, and light it in yellow by weights (rows, columns) that cover the whole image."""
+        heat = np.sqrt(weights / max(weights.max(), 1e-12))[..., None]
+        dim, bright = np.array([0, 10, 30, 110]), np.array([*ImageColor.getrgb(YELLOW), 215])
         file = io.BytesIO()
-        layers = np.dstack([np.full_like(opacity, 12), opacity]).astype(np.uint8)
-        Image.fromarray(layers).save(file, "PNG")
+        Image.fromarray((dim + heat * (bright - dim)).astype(np.uint8)).save(file, "PNG")
         x, y = self.photo.place(np.zeros(2)).tolist()
         width, height = (self.photo.image_size * self.photo.zoom).tolist()
         self.veil = {

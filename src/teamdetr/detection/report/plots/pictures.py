@@ -26,7 +26,7 @@ def labelled_and_found(models: Sequence[Analysis], image: int) -> Drawing:
     for model in models:
         panels.append(Panel(photo, model.name if is_wide else "Detections"))
         verdict = model.verdicts[image]
-        for row in np.argsort(verdict.kinds < mistakes.CORRECT, kind="stable").tolist():
+        for row in range(len(verdict.kinds)):
             _add_detection(panels[-1], verdict, row)
     return compose(panels, width, columns, is_wide=is_wide)
 
@@ -83,11 +83,11 @@ def _label_corners(sample: Sample) -> Floats:
 def _add_labels(panel: Panel, sample: Sample, classes: Sequence[str], is_unfound: np.ndarray) -> None:
     truth, boxes, window = sample.truth, _label_corners(sample), panel.photo.window
     is_visible = (boxes[:, :2] < window[2:]).all(axis=1) & (boxes[:, 2:] > window[:2]).all(axis=1)
-    for index in np.argsort(is_unfound, kind="stable").tolist():
+    for index in np.flatnonzero(is_visible | is_unfound).tolist():
         name = classes[truth.labels[index]]
         if is_unfound[index]:
             panel.add_box(boxes[index], ORANGE, line=2.2, tip=f"{name}: not found", tag=label(name, 18))
-        elif is_visible[index]:
+        else:
             is_crowd = bool(truth.is_crowd[index])
             panel.add_box(boxes[index], SKY, is_dashed=is_crowd, tip=name + ": not scored" * is_crowd)
 

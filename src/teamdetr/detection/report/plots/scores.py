@@ -26,6 +26,7 @@ from teamdetr.detection.report.plots.style import (
 MOST_CURVES = 6
 MOST_CONFUSED = 16
 MOST_BARS = 90
+_MOST_IN_ONE_COLUMN = 16
 
 
 @plot("svg")
@@ -56,7 +57,7 @@ def class_scores(models: Sequence[Analysis]) -> Figure:
     names = sorted(models[0].curves, key=lambda name: -scores[0][name])
     if len(names) > MOST_BARS:
         names = names[: MOST_BARS // 2] + names[-MOST_BARS // 2 :]
-    columns = 1 if len(names) <= 16 else 3
+    columns = 1 if len(names) <= _MOST_IN_ONE_COLUMN else 3
     rows, room = math.ceil(len(names) / columns), room_for([label(name) for name in names])
     width, height = HALF if columns == 1 else FULL, max(3.9, 0.9 + rows * (0.1 + 0.12 * len(models)))
     figure = canvas(width, height, left=room, top=0.35)
@@ -74,8 +75,10 @@ def class_scores(models: Sequence[Analysis]) -> Figure:
 @plot("svg")
 def precision_recall(models: Sequence[Analysis]) -> Figure:
     """Of one model, the classes with the most objects too; of two, only each one's mean."""
-    figure = canvas(HALF, 3.9)
-    axes, first = figure.subplots(), models[0]
+    first = models[0]
+    is_wide = len(first.curves) > _MOST_IN_ONE_COLUMN  # as the figure of the classes then is
+    figure = canvas(FULL, 3.9, right=2.5) if is_wide else canvas(HALF, 3.9)
+    axes = figure.subplots()
     names = sorted(first.curves, key=lambda name: -first.tally(name).objects)[:MOST_CURVES]
     if len(models) == 1 and len(names) > 1:
         colours = (style.BLUE, style.ORANGE, style.GREEN, style.PINK, style.SKY, style.VERMILION)
@@ -87,7 +90,10 @@ def precision_recall(models: Sequence[Analysis]) -> Figure:
         axes.plot(RECALLS, mean, color=colour, linewidth=2.4, label=name)
     axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.01), ylim=(0, 1.03))
     axes.grid()
-    axes.legend(loc="lower left" if first.scores["AP50"] > 0.3 else "upper right")
+    if is_wide:
+        axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
+    else:
+        axes.legend(loc="lower left" if first.scores["AP50"] > 0.3 else "upper right")
     return figure
 
 
