@@ -1,14 +1,16 @@
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image
 
 from teamdetr import captioning
 from teamdetr.captioning.data import open_dataset, simplify
-from teamdetr.captioning.features import open_image
+from teamdetr.captioning.features import Backbone, open_image
 from teamdetr.captioning.model import Architecture, CaptionNetwork
 from teamdetr.errors import InputError
 
@@ -103,11 +105,39 @@ def test_only_attention_sees_more_than_the_mean_of_the_cells(attention):
     assert torch.allclose(network(grids, tokens), network(pooled, tokens), atol=1e-5) != attention
 
 
+def test_dinov2_gives_the_features_that_transformers_gives(tmp_path, monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    config = transformers.Dinov2Config(
+        hidden_size=384, num_attention_heads=6, num_hidden_layers=2, image_size=70
+    )
+    theirs = transformers.Dinov2Model(config).eval()
+    for parameter in theirs.parameters():
+        parameter.data += 0.02 * torch.randn_like(parameter)
+    theirs.save_pretrained(tmp_path)
+    monkeypatch.setattr("teamdetr.captioning.dinov2.hf_hub_download", lambda _, file: tmp_path / file)
+    monkeypatch.setattr("timm.create_model", partial(timm.create_model, depth=2))
+
+    pixels = torch.randint(256, (42, 42, 3), dtype=torch.uint8)
+    normalised = (pixels / 255 - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor([0.229, 0.224, 0.225])
+    expected = theirs(normalised.permute(2, 0, 1)[None]).last_hidden_state[:, 1:]
+    found = Backbone("facebook/dinov2-small", 42, pretrained=True)([Image.fromarray(pixels.numpy())])
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("facebook/dino-small", "Did you mean"), ("test_vit", "does not take images of 50")]
+)
+def test_an_unusable_backbone_is_refused(name, message):
+    with pytest.raises(InputError, match=message):
+        Backbone(name, 50).extract([np.zeros((4, 4, 3), np.uint8)])
+
+
 def test_captions_lose_case_and_punctuation_but_not_their_words():
     assert simplify('A dog \'s "T-shirt" , and Zoë’s - hat...') == "a dog's t-shirt and zoë's hat"
 
 
-def test_the_three_layouts_give_the_same_photos(tmp_path):
+def test_the_layouts_give_the_same_photos(tmp_path):
     captions = [("a.png", 'A "big", red ball.'), ("b.png", "Zoë"), ("a.png", "a ball")]
     coco = {
         "images": [{"id": 7, "file_name": "a.png"}, {"id": 3, "file_name": "b.png"}],
@@ -118,6 +148,7 @@ def test_the_three_layouts_give_the_same_photos(tmp_path):
     layouts = {
         "text/Flickr8k.token.txt": "".join(f"{name}#0\t{text}\n\n" for name, text in captions),
         "captions.txt": 'image,caption\na.png,"A ""big"", red ball."\nb.png,Zoë\na.png,a ball\n',
+        "more/captions.txt": 'Caption;by;Image\nA "big", red ball.;x;a.png\nZoë;;b.png\na ball;y;a.png\n',
         "annotations/captions_train2017.json": json.dumps(coco),
     }
     for number, (name, text) in enumerate(layouts.items()):
@@ -142,6 +173,8 @@ def test_the_three_layouts_give_the_same_photos(tmp_path):
         ("x.token.txt", "../a.png#0\ta cat", "outside the dataset"),
         ("captions.txt", 'image,caption\na.png,"open\na.png,next', "not valid CSV"),
         ("captions_val.json", '{"images": [], "annotations": [{"image_id": 4}]}', "image 4 is missing"),
+        ("captions.txt", "image,caption\na.png,a big, red ball", "line 2: has 3 cells under 2 headings"),
+        ("x.token.txt", "a.png#0\ta cat\tchecked", "line 1: write the image's name, a tab"),
         ("captions_val.json", "[]", "not a COCO captions file"),
         ("notes.txt", "", "holds no captions"),
     ],

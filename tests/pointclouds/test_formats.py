@@ -24,6 +24,7 @@ TEXTS = {
     "spaces.xyz": ROWS,
     "more.XYZ": "# scan\nx y z intensity\n\n" + ROWS.replace("\n", "\t9\n"),
     "commas.xyz": ROWS.replace(" ", ", "),
+    "semicolons.xyz": '"x";"y";"z"\n' + ROWS.replace(" ", ";") + ";;\n",
     "points.off": "OFF\n4 0 0\n" + ROWS,
     "glued.off": "OFF4 0 0\n" + ROWS,  # as in part of ModelNet
     "text.ply": PLY.format("ascii") + ROWS,
@@ -65,6 +66,7 @@ BAD = {
     "nan.off": (b"OFF\n3 1 0\n0 0 0\n1 0 nan\n0 1 0\n3 0 1 2\n", "NaN"),
     "flat.xyz": (b"1 2\n3 4\n", "not a valid XYZ"),
     "decimal-commas.xyz": (b"1,5 2,5 3,5\n", "not a valid XYZ"),
+    "decimal-commas-and-semicolons.xyz": (b"1,5;2,5;3,5\n", "not a valid XYZ"),
     "index.off": (b"OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 9\n", "not a valid OFF"),
     "cut.off": (FILES["points.off"][:-13], "not a valid OFF"),
     "cut.ply": (FILES["text.ply"][:-13], "not a valid PLY"),

@@ -77,6 +77,12 @@ def test_lines_stay_aligned_whatever_their_ends(run, run_cli, monkeypatch):
     assert run_cli("translate", "run", run)[:2] == (0, "zwei fünf\n\n\neins drei vier\n")
 
 
+@pytest.mark.parametrize(("text", "lines"), [(b"a\r\rb\r", ["a", "", "b"]), (b"a\rb\nc", ["a\rb", "c"])])
+def test_a_lone_carriage_return_ends_lines_only_where_no_line_feed_does(tmp_path, text, lines):
+    (tmp_path / "in.txt").write_bytes(text)
+    assert read_lines(tmp_path / "in.txt") == lines
+
+
 def test_an_overlong_sentence_is_refused_before_anything_is_written(run, run_cli, tmp_path):
     (tmp_path / "in.txt").write_text("one two\n" + "six " * 300)
     status, out, error = run_cli("translate", "run", run, tmp_path / "in.txt")

@@ -24,6 +24,7 @@ from teamdetr.text.search import beam_search
 from teamdetr.text.vocabulary import START, Vocabulary
 
 _BATCH = 64
+_LENGTH_POWER = 0.7  # below 1, the search leans to short captions, which make fewer mistakes
 _NO_ATTENTION = "The model 'plain' has no attention to show. Train 'attention' instead."
 
 
@@ -122,9 +123,6 @@ class Captioner:
         device = self.module.mean.device
         limits = [self.config.max_tokens] * len(grids)
         return beam_search(self.module.begin(grids.to(device)), limits, beam, device, _LENGTH_POWER)
-
-
-_LENGTH_POWER = 0.7
 
 
 class _Parts(nn.Module):

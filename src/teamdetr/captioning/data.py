@@ -63,9 +63,9 @@ def _subfolders(folder: Path) -> list[Path]:
 def _read_flickr(folder: Path, tokens: Path, listing: Path | None) -> list[Photo]:
     captions = defaultdict(list)
     for line, row in _caption_rows(tokens):
-        if len(row) < 2:
+        if len(row) != 2:
             raise InputError(f"{tokens}, line {line}: write the image's name, a tab and the caption.")
-        captions[re.sub(r"#\d+$", "", row[0].strip())].append((f"{tokens}, line {line}", " ".join(row[1:])))
+        captions[re.sub(r"#\d+$", "", row[0].strip())].append((f"{tokens}, line {line}", row[1]))
     names = list(captions)
     if listing is not None:
         names = list(dict.fromkeys(filter(None, map(str.strip, read_text(listing).splitlines()))))
@@ -77,17 +77,26 @@ def _read_flickr(folder: Path, tokens: Path, listing: Path | None) -> list[Photo
 
 
 def _caption_rows(path: Path) -> list[tuple[int, list[str]]]:
-    """Line numbers and cells: set off by tabs, or CSV under the heading ``image,caption``."""
+    """Line numbers and cells: set off by a tab, or the columns ``image`` and ``caption`` of a table."""
     text = io.StringIO(read_text(path), newline=None)
-    if not re.match(r'\s*"?image"?\s*,', text.getvalue(), re.IGNORECASE):
+    first = text.getvalue().lstrip().partition("\n")[0]
+    heading = [cell.strip(' "').lower() for cell in re.split("[,;\t]", first)]
+    if not {"image", "caption"} <= set(heading):
         return [(n, line.strip().split("\t")) for n, line in enumerate(text, start=1) if line.strip()]
-    reader = csv.reader(text, strict=True)
+    reader = csv.reader(text, delimiter=max(",;\t", key=first.count), strict=True)
     try:
-        return [(reader.line_num, row) for row in reader if any(map(str.strip, row))][1:]
+        rows = [(reader.line_num, row) for row in reader if any(map(str.strip, row))][1:]
     except csv.Error as error:
         raise InputError(
             f"{path}, line {reader.line_num}: is not valid CSV ({error}). Check the quotes."
         ) from error
+    for line, row in rows:
+        if len(row) < len(heading) or any(map(str.strip, row[len(heading) :])):
+            raise InputError(
+                f"{path}, line {line}: has {len(row)} cells under {len(heading)} headings. Fill each column, "
+                "and put a caption that holds the separator in quotes."
+            )
+    return [(line, [row[heading.index("image")], row[heading.index("caption")]]) for line, row in rows]
 
 
 def _read_coco(folder: Path, split: str, path: Path) -> list[Photo]:

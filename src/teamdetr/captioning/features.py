@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import timm
@@ -10,6 +11,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 
+from teamdetr.captioning import dinov2
 from teamdetr.console import log
 from teamdetr.engine.clock import paused
 from teamdetr.errors import InputError, suggest
@@ -40,24 +42,31 @@ def open_image(image: ImageLike) -> Image.Image:
 
 
 class Backbone(nn.Module):
-    """A timm network up to its last feature map. It carries its own pixel statistics."""
+    """DINOv2 or a timm network, up to its last feature map. It carries its own pixel statistics."""
 
     mean: Tensor
     std: Tensor
 
     def __init__(self, name: str, image_size: int, pretrained: bool = False) -> None:
         super().__init__()
-        if not timm.is_model(name):
-            raise InputError(f"'{name}' is not a backbone of timm. {suggest(name, ['resnet18', 'resnet50'])}")
+        if name not in dinov2.NAMES and ("/" in name or not timm.is_model(name)):
+            known = [*dinov2.NAMES, "resnet18", "resnet50"]
+            raise InputError(f"'{name}' is neither DINOv2 nor a backbone of timm. {suggest(name, known)}")
+        network: Any
         try:
             with paused():
-                network = timm.create_model(name, pretrained, features_only=True, out_indices=[-1])
+                if name in dinov2.NAMES:
+                    network = dinov2.Dinov2(name, image_size, pretrained)
+                    self.channels = network.body.embed_dim
+                else:
+                    network = timm.create_model(name, pretrained, features_only=True, out_indices=[-1])
+                    self.channels = network.feature_info.channels()[-1]
         except Exception as error:  # the hub's client has no common base for its errors
             raise InputError(
                 f"The backbone '{name}' cannot be loaded ({error}). Check the name and the connection to "
                 "huggingface.co, or name another with --set architecture.backbone=NAME."
             ) from error
-        self.image_size, self.channels = image_size, network.feature_info.channels()[-1]
+        self.image_size = image_size
         self.channels_last = getattr(network, "output_fmt", "NCHW") == "NHWC"
         for statistic in ("mean", "std"):
             self.register_buffer(statistic, 255 * torch.tensor(network.pretrained_cfg[statistic]))
@@ -73,7 +82,13 @@ class Backbone(nn.Module):
 
     def extract(self, images: Sequence[ImageLike]) -> np.ndarray:
         """(N, S, C) in half precision, in a temporary file, since COCO's come to gigabytes."""
-        cells = self([Image.new("RGB", (1, 1))]).shape[1]
+        try:
+            cells = self([Image.new("RGB", (1, 1))]).shape[1]
+        except (AssertionError, RuntimeError) as error:  # timm asserts the size that a network was made for
+            raise InputError(
+                f"The backbone does not take images of {self.image_size} pixels ({error}). Change the "
+                "setting architecture.image_size."
+            ) from error
         with tempfile.TemporaryFile() as file:  # the mapping outlives the name
             grids = np.memmap(file, np.float16, "w+", shape=(len(images), cells, self.channels))
         for start in range(0, len(images), _BATCH):

@@ -14,9 +14,9 @@ from teamdetr.text.recurrent import Memory, RecurrentDecoder, RecurrentDecoding
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
     attention: bool = True  # without it, the decoder sees only the mean of the cells
-    backbone: str = "resnet18.a1_in1k"  # a name in timm
+    backbone: str = "resnet18.a1_in1k"  # facebook/dinov2-small, -base or -large, or a name in timm
     image_size: int = 224
-    width: int = 192
+    width: int = 128
     dropout: float = 0.3
     feature_dropout: float = 0.5  # of whole channels of the backbone
 

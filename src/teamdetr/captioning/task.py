@@ -29,7 +29,13 @@ if TYPE_CHECKING:
 _MOST_VALIDATION_IMAGES = 1000
 
 _RECIPE = TrainConfig(
-    lr=3e-3, betas=(0.9, 0.98), weight_decay=0.1, decay="linear", decay_start=0.3, validations=12
+    optimizer="muon",
+    lr=5e-3,
+    betas=(0.9, 0.98),
+    weight_decay=0.1,
+    decay="linear",
+    decay_start=0.2,
+    validations=12,
 )
 
 

@@ -67,8 +67,9 @@ class PointClassifier:
 
     def classify(self, cloud: PathLike | np.ndarray) -> Classification:
         """``cloud`` is a file, or an array of shape (points, 3)."""
-        is_file = isinstance(cloud, str | os.PathLike)
-        checked = read_cloud(Path(cloud)) if is_file else check_cloud(cloud, "The array")  # type: ignore[arg-type]
+        checked = (
+            read_cloud(cloud) if isinstance(cloud, str | os.PathLike) else check_cloud(cloud, "The array")
+        )
         points = prepare(checked, self.module.architecture.points)
         logits, attention = run_network(self.module, [points])
         return Classification(

@@ -11,12 +11,14 @@ import numpy as np
 from teamdetr.errors import InputError
 from teamdetr.extras import require
 from teamdetr.files import decode_text
+from teamdetr.taskkit.training import PathLike
 
 _MESH_SAMPLES = 4096
 
 
-def read_cloud(path: Path) -> np.ndarray:
+def read_cloud(path: PathLike) -> np.ndarray:
     """The checked points (N, 3) of a file. A mesh's surface is sampled evenly, the same way each time."""
+    path = Path(path)
     suffix = path.suffix.lower()
     if suffix not in READERS:
         raise InputError(f"{path}: is not a point cloud. Give a file that ends in {', '.join(READERS)}.")
@@ -78,12 +80,13 @@ def _read_ply(data: bytes) -> np.ndarray:
 
 
 def _read_xyz(data: bytes) -> np.ndarray:
-    """A point to a line, set off by spaces or by commas. Further columns (normals, colours) are ignored."""
-    lines = [line for line in decode_text(data).splitlines() if line.partition("#")[0].strip()]
+    """A point to a line, set off by spaces, commas or semicolons. Further columns are ignored."""
+    text = decode_text(data).replace(";", " ").replace('"', "")
+    lines = [line for line in text.splitlines() if line.partition("#")[0].strip(", \t")]
     if lines and re.match(r"\W*x\W+y\W+z\b", lines[0], re.IGNORECASE):
         del lines[0]
     # With both commas and spaces between digits, the commas are decimal marks: those lines are refused.
-    has_commas = bool(lines) and "," in lines[0] and not re.search(r"\d[\s;]+[-+\d]", lines[0])
+    has_commas = bool(lines) and "," in lines[0] and not re.search(r"\d\s+[-+\d]", lines[0])
     return np.loadtxt(lines, delimiter="," if has_commas else None, usecols=(0, 1, 2), ndmin=2)
 
 

@@ -27,17 +27,17 @@ if TYPE_CHECKING:
 
 _SPARE_POINTS = 2  # times as many points as the network sees are kept, so that each epoch draws others
 
+_RECIPE = TrainConfig(optimizer="muon", lr=3e-3, weight_decay=0.05, decay="linear", decay_start=0.2)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(TaskSettings):
     architecture: Architecture = field(default_factory=Architecture)
-    stretch: float = 0.15  # each axis is scaled by up to this share, either way
+    stretch: float = 0.1  # each axis is scaled by up to this share, either way
     jitter: float = 0.01  # standard deviation of each point's noise, as a share of the radius
     mirror: bool = True  # flip x half the time
     rotate: bool = False  # turn about z by any angle: for shapes that face no common direction
-    train: TrainConfig = field(
-        default_factory=lambda: TrainConfig(lr=2e-3, weight_decay=0.05, decay="linear", decay_start=0.3)
-    )
+    train: TrainConfig = _RECIPE
 
 
 class PointTask(CheckedTask[tuple[Tensor, Tensor]]):

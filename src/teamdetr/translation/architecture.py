@@ -32,7 +32,7 @@ def _published(width: int, heads: int, dropout: float) -> dict[str, Any]:
         "architecture": {**shape, "dropout": dropout},
         "vocabulary_size": 37000,
         "batch_tokens": 4096,
-        "train": {"lr": round((4000 * width) ** -0.5, 6)},
+        "train": {"optimizer": "adamw", "lr": round((4000 * width) ** -0.5, 6), "warmup": 0.1},
     }
 
 

@@ -30,6 +30,8 @@ def split_lines(data: bytes, name: str) -> list[str]:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{name}, line {line}: is not UTF-8 text. Save it as UTF-8.") from error
+    if "\n" not in text:  # unless there is none: some spreadsheets end lines as the old Mac OS did
+        text = text.replace("\r", "\n")
     return [line.strip() for line in text.removesuffix("\n").split("\n")] if text else []
 
 

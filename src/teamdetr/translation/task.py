@@ -28,12 +28,12 @@ if TYPE_CHECKING:
 _MOST_VALIDATION_PAIRS = 3000
 
 _RECIPE = TrainConfig(
-    lr=4e-3,
+    optimizer="muon",
+    lr=5e-3,
     betas=(0.9, 0.98),
     weight_decay=0.05,
-    warmup=0.1,
     decay="linear",
-    decay_start=0.4,
+    decay_start=0.2,
     average=0.03,
     validations=5,
     validation_share=0.03,
