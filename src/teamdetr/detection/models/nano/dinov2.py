@@ -1,6 +1,5 @@
 """DINOv2 (Oquab et al., 2023) as a backbone: a vision Transformer's one grid, as maps at four strides."""
 
-import re
 from pathlib import Path
 
 import timm
@@ -10,21 +9,11 @@ from torch.nn import functional as F
 
 from teamdetr.detection.models.backbone import RANDOM, BackboneConfig
 from teamdetr.detection.weight_files import DownloadError, fetch, read_weights
+from teamdetr.dinov2_weights import find_tensor
 from teamdetr.errors import InputError
 
 NAMES = ("vit_small_patch14_dinov2", "vit_base_patch14_dinov2", "vit_large_patch14_dinov2")
 _PATCH = 14
-
-# From timm's names to those of the published files, which are in transformers' layout.
-_PUBLISHED_NAMES = {
-    "cls_token": "embeddings.cls_token",
-    "pos_embed": "embeddings.position_embeddings",
-    r"patch_embed\.proj": "embeddings.patch_embeddings.projection",
-    r"^blocks": "encoder.layer",
-    r"attn\.proj": "attention.output.dense",
-    r"ls(\d)\.gamma": r"layer_scale\1.lambda1",
-    r"^norm": "layernorm",
-}
 
 
 class Dinov2(nn.Module):
@@ -68,7 +57,7 @@ class Dinov2(nn.Module):
             raise DownloadError(f"{error} {advice}") from error
         stored = read_weights(path).tensors
         try:
-            self.body.load_state_dict({key: _find(key, stored) for key in self.body.state_dict()})
+            self.body.load_state_dict({key: find_tensor(key, stored) for key in self.body.state_dict()})
         except (KeyError, RuntimeError) as error:
             raise InputError(f"{path}: these are not weights of a {self.config.name}.") from error
 
@@ -78,16 +67,4 @@ def _resized(pixels: Tensor, height: int, width: int) -> Tensor:
         pixels
         if pixels.shape[2:] == (height, width)
         else F.interpolate(pixels, (height, width), mode="bilinear")
-    )
-
-
-def _find(key: str, stored: dict[str, Tensor]) -> Tensor:
-    if key in stored:
-        return stored[key]
-    for pattern, replacement in _PUBLISHED_NAMES.items():
-        key = re.sub(pattern, replacement, key)
-    if "attn.qkv" not in key:
-        return stored[key]
-    return torch.cat(
-        [stored[key.replace("attn.qkv", f"attention.attention.{x}")] for x in ("query", "key", "value")]
     )
