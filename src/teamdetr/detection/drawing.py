@@ -40,8 +40,8 @@ def draw(
     if enlarge and max(picture.size) < _SMALLEST_SIDE:
         factor = math.ceil(_ENLARGED_SIDE / max(picture.size))
         picture = picture.resize((factor * image.width, factor * image.height), Image.Resampling.BICUBIC)
-    boxes = found.boxes_xyxy * ([picture.width / found.width, picture.height / found.height] * 2)
-    boxes = boxes.round().clip(0, [picture.width - 1, picture.height - 1] * 2).astype(int)
+    scaled = found.boxes_xyxy * ([picture.width / found.width, picture.height / found.height] * 2)
+    boxes = scaled.round().clip(0, [picture.width - 1, picture.height - 1] * 2).astype(int)
     size = _font_size(picture.size, boxes[:0] if steady else boxes)
     numbers = {name: number for number, name in enumerate(classes)}
     names = found.labels.tolist()

@@ -102,6 +102,11 @@ def test_a_sliver_of_another_class_is_dropped_and_a_lone_piece_is_doubted():
     assert merged([], []) == []
 
 
+def test_a_leftover_piece_of_a_whole_object_is_dropped():
+    whole = [("cat", 10, 160, 0.8)]
+    assert merged([("cat", 62, 100, 0.9)], [], whole) == whole
+
+
 def test_an_image_that_fits_a_tile_is_seen_as_ever(model):
     detector = Detector.load(model)
     assert detector.predict(noise(), tile=80).to_dict() == detector.predict(noise()).to_dict()

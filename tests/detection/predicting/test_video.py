@@ -2,6 +2,7 @@ import sys
 import weakref
 from fractions import Fraction
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import pytest
@@ -112,6 +113,14 @@ def test_uneven_timing_odd_sides_and_sound_are_kept(run_cli, finder):
     assert sound("a-2.mp4") == sound("a.mp4") != []
 
 
+@pytest.mark.parametrize("name", ["a.mkv", "a.ts"])
+def test_sound_from_other_containers_still_plays(run_cli, finder, name):
+    assert run_cli("predict", "any", film(name, sound="aac"), "--out", "out")[0] == 0
+    with av.open("out/a.mp4") as container:
+        wave = np.hstack([frame.to_ndarray() for frame in container.decode(audio=0)])
+    assert wave.size >= 2000 and abs(wave).max() > 0.5
+
+
 def test_sound_that_mp4_cannot_hold_is_left_out(run_cli, finder):
     status, _, err = run_cli("predict", "any", film("a.mov", sound="pcm_s16le"), "--out", "out")
     assert (status, len(watch("out/a.mp4")[1])) == (0, 8) and "silent" in err
@@ -156,13 +165,14 @@ def test_a_video_that_is_cut_short_gives_what_it_has_and_says_so(run_cli, finder
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.sampled_from(["a.mp4", "a.mkv", "a.avi", "a.ts"]), st.randoms(use_true_random=False))
-def test_a_damaged_video_never_gives_a_traceback(run_cli, finder, name, random):
+@given(st.sampled_from(["a.mp4", "a.mkv", "a.avi", "a.ts"]), st.integers(0, 10**6))
+def test_a_damaged_video_never_gives_a_traceback(run_cli, finder, name, seed):
     data = bytearray(film(name, sound="aac", codec="mpeg4").read_bytes())
-    for _ in range(12):
+    random = Random(seed)
+    for _ in range(30):
         data[random.randrange(len(data))] = random.randrange(256)
     Path(name).write_bytes(data)
-    status, out, err = run_cli("predict", "any", name, "--json")
+    status, out, err = run_cli("predict", "any", name, "--json", "--out", "out")
     assert (status == 0 and out) or (status == 2 and name in err)
 
 

@@ -45,10 +45,13 @@ def merge(windows: Sequence[Window], found: Sequence[Detections], tile: int) -> 
     scores, labels = views.scores[best], views.labels[best]
 
     is_kept = np.ones(len(best), np.bool_)
-    for piece in np.flatnonzero(is_piece):
-        rivals = ~is_piece & (labels == labels[piece]) & (scores >= _CREDIBLE * scores[piece])
-        shared = _area(_clip(boxes[rivals], boxes[piece]))
-        is_kept[piece] = not (shared > _INSIDE * _area(boxes[piece])).any()
+    home = views.window[best]
+    for index, frame in enumerate(frames):  # by window, or every piece would be compared with every object
+        pieces = np.flatnonzero(is_piece & (home == index))[:, None]
+        wholes = np.flatnonzero(~is_piece & (_area(_clip(boxes, frame)) > 0))
+        is_inside = _area(_clip(boxes[pieces], boxes[wholes])) > _INSIDE * _area(boxes[pieces])
+        is_alike = (labels[pieces] == labels[wholes]) & (scores[wholes] >= _CREDIBLE * scores[pieces])
+        is_kept[pieces[:, 0]] = ~(is_inside & is_alike).any(axis=1)
     scores = np.where(is_piece, _DOUBT * scores, scores).astype(np.float32)
     order = np.argsort(-scores, kind="stable")
     width, height = windows[-1].box[2:]

@@ -30,7 +30,8 @@ _SUFFIXES_BY_FORMAT = {
 }
 VIDEO_SUFFIXES = frozenset().union(*_SUFFIXES_BY_FORMAT.values())
 _STATES_ITS_LENGTH = ("mov", "matroska", "avi")  # for the others, FFmpeg guesses
-_USUAL_RATE = Fraction(25)
+_USUAL_RATE = Fraction(25)  # for a file that states no credible one
+LONGEST_PAUSE = 3600  # seconds between frames; a longer one is a damaged time stamp
 
 # The first two rows and columns of a display matrix, as signs, and the turn that they ask for.
 _TURNS = {
@@ -90,7 +91,8 @@ class Video:
             raise InputError(f"{path}: holds no video that can be decoded.")
         self._stream = streams[0]
         self._stream.codec_context.options = {"max_pixels": str(MAX_IMAGE_PIXELS)}
-        self.rate = Fraction(self._stream.guessed_rate or self._stream.average_rate or _USUAL_RATE)
+        rates = self._stream.guessed_rate, self._stream.average_rate, _USUAL_RATE
+        self.rate = next(Fraction(rate) for rate in rates if rate and 1 / 1000 <= rate <= 10_000)
         self.time_base = Fraction(self._stream.time_base)
         self.start = (container.start_time or 0) / self._av.time_base  # seconds, on the file's own clock
         self.seconds = (container.duration or 0) / self._av.time_base  # 0 if unknown
@@ -102,7 +104,8 @@ class Video:
         count, time = 0, -math.inf
         for frame in self._decode():
             stated = -math.inf if frame.time is None else frame.time - self.start
-            time = max(0.0, stated if stated > time else time + 1 / float(self.rate))
+            is_credible = time < stated < max(time, 0) + LONGEST_PAUSE
+            time = max(0.0, stated if is_credible else time + 1 / float(self.rate))
             yield Frame(index=count, time=time, image=self._as_shown(frame))
             count += 1
         if not count:

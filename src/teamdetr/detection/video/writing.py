@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from teamdetr.console import log
-from teamdetr.detection.video.reading import Video, open_container
+from teamdetr.detection.video.reading import LONGEST_PAUSE, Video, open_container
 from teamdetr.errors import TeamDetrError
 from teamdetr.extras import require
 
@@ -48,7 +48,7 @@ class VideoWriter:
         )
         # Some formats round times to milliseconds, which would make an even frame rate uneven.
         on_beat = round(time * self._source.rate) / self._source.rate
-        moment = on_beat if abs(on_beat - time) <= min(self._source.time_base, 0.001) else time
+        moment = on_beat if abs(on_beat - time) <= min(float(self._source.time_base), 0.001) else time
         frame.pts = self._last_tick = max(round(moment / self._tick), self._last_tick + 1)
         frame.time_base = self._tick
         self._mux(self._stream.encode(frame))
@@ -71,19 +71,24 @@ class _Sound:
     def __init__(self, container: Any, original: Any, source: Video) -> None:
         self._container, self._source = container, source
         self._packets: Iterator[Any] = iter(())
+        self._reached = -float(LONGEST_PAUSE)  # seconds
         for track in original.streams.audio[:1]:
-            if track.codec_context and track.codec_context.name in _MP4_SOUND:
+            if (codec := track.codec_context) and codec.name in _MP4_SOUND and codec.sample_rate:
                 self._stream = container.add_stream_from_template(track)
                 self._packets = (packet for packet in original.demux(track) if packet.dts is not None)
             else:
                 log.info(f"{source.path}: MP4 cannot hold this kind of sound, so the result is silent.")
 
     def copy_until(self, time: float) -> None:
+        if self._reached > time:
+            return
         try:
             for packet in self._packets:
                 packet.pts = packet.dts = packet.dts - round(self._source.start / packet.time_base)
-                moment = packet.dts * packet.time_base
-                packet.stream = self._stream
+                moment = float(packet.dts * packet.time_base)
+                if packet.is_corrupt or not self._reached < moment < time + LONGEST_PAUSE:
+                    continue  # the muxer would give up the whole file over it
+                packet.stream, self._reached = self._stream, moment
                 self._container.mux(packet)
                 if moment >= time:
                     return
