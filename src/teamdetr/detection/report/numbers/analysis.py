@@ -132,7 +132,7 @@ def analyse(
         verdicts=verdicts,
         errors=np.sum([verdict.counts() for verdict in verdicts], axis=0),
         confusion=mistakes.confusion(truths, verdicts, len(classes)),
-        queries=seen.inside.queries and _analyse_queries(seen.inside.queries, inner_verdicts, threshold),
+        queries=_analyse_queries(log, inner_verdicts, threshold) if (log := seen.inside.queries) else None,
     )
 
 

@@ -31,7 +31,7 @@ def precision_curves(
     order = np.argsort(-scores, kind="stable")
     labels, hits = labels[order], hits[order]
     curves = {}
-    for index in np.flatnonzero(objects):
+    for index in np.flatnonzero(objects).tolist():
         found_so_far = hits[labels == index].cumsum()
         precision = found_so_far / np.arange(1, len(found_so_far) + 1)
         envelope = np.maximum.accumulate(np.append(precision, 0)[::-1])[::-1]

@@ -40,7 +40,7 @@ def spread(log: QueryLog, counted: Mask) -> Spread:
     count = counted.sum(axis=0)
 
     def moments(values: Floats) -> tuple[Floats, Floats]:
-        mean = _ratio(np.sum(values, axis=0, where=counted, dtype=np.float64), count)
+        mean = _ratio(np.where(counted, values, 0).sum(axis=0, dtype=np.float64), count)
         return mean, _ratio(np.sum((values - mean) ** 2, axis=0, where=counted), count - 1)
 
     mean_scale, scale_variance = moments(scales(log.boxes))

@@ -66,8 +66,11 @@ def _class_table(models: Sequence[Analysis]) -> Table:
         "Curve": lambda model, name: Curve(model.curves[name][::2].tolist()),
     }
     rows = [
-        [name, f"{models[0].tally(name).objects:,}"]
-        + [measure(model, name) for measure in measures.values() for model in models]
+        (
+            name,
+            f"{models[0].tally(name).objects:,}",
+            *(measure(model, name) for measure in measures.values() for model in models),
+        )
         for name in models[0].curves
     ]
     columns = ["Class", "Objects", *(title + mark for title in measures for mark in marks)]
@@ -96,7 +99,7 @@ def mistakes_section(models: Sequence[Analysis], gallery: int) -> Section:
             "detections; point at one to see why. Where the model is right, mend the label."
         )
         if len(models) > 1:
-            how += f" The order, and the orange among the labels, are those of {first.name}."
+            how += " The order, and the orange among the labels, are those of model A."
         shown = [
             Picture(f"worst-{rank}", pictures.labelled_and_found(models, image), _image_note(first, image))
             for rank, image in enumerate(worst, start=1)
@@ -109,10 +112,9 @@ def mistakes_section(models: Sequence[Analysis], gallery: int) -> Section:
         )
         note = first.name if len(models) > 1 else ""
         cards.append(Card("Labels to check", how, [Picture("doubts", pictures.doubts(first, doubted), note)]))
-    thresholds = " and ".join(f"{model.threshold:.2f}" for model in models)
-    introduction = (
-        f"Counted among the detections that predict shows: those with a score from {thresholds} up."
-    )
+    thresholds = " for A, and ".join(f"{model.threshold:.2f} or more" for model in models)
+    ending = "." if len(models) == 1 else " for B."
+    introduction = f"Counted among the detections that predict shows: a score of {thresholds}{ending}"
     return Section("mistakes", "Mistakes", introduction, cards)
 
 

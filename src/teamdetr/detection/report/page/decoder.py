@@ -25,7 +25,7 @@ def queries_section(models: Sequence[Analysis]) -> Section:
     reach = max(0.3, *(float(np.quantile(roles.anchor_distances(own.log), 0.99)) for own in everyone))
 
     def each(stem: str, draw: Callable[[Analysis, Queries], Drawing | None]) -> list[Picture]:
-        return of_each(models, stem, lambda model: model.queries and draw(model, model.queries))
+        return of_each(models, stem, lambda model: draw(model, model.queries) if model.queries else None)
 
     has_anchors = any(own.log.anchors is not None for own in everyone)
     how = (
@@ -58,7 +58,8 @@ def queries_section(models: Sequence[Analysis]) -> Section:
     )
     distances = each("distance", lambda _, own: plots.confidence_by_distance(own, reach))
     cards.append(Card("Confidence against distance", how, distances))
-    if paths := each("anchors", lambda model, own: _anchor_paths(model, own, is_alone)):
+    is_wide = sum(map(_has_anchor_paths, models)) == 1
+    if paths := each("anchors", lambda model, own: _anchor_paths(model, own, is_wide)):
         how = (
             "A line follows one anchor from validation to validation, in its team's colour, to a dot. "
             "Steps that shrink mean that the queries have settled into their roles."
@@ -67,7 +68,7 @@ def queries_section(models: Sequence[Analysis]) -> Section:
     return Section(
         "queries",
         "Queries",
-        " ".join(_describe(m, "The model" if is_alone else m.name) for m in models),
+        " ".join(_describe(m, "The model" if is_alone else f"“{m.name}”") for m in models),
         cards,
     )
 
@@ -102,11 +103,14 @@ def _object_scales(model: Analysis) -> Floats:
     )
 
 
+def _has_anchor_paths(model: Analysis) -> bool:
+    return model.history is not None and model.history.anchors is not None and len(model.history.epochs) > 1
+
+
 def _anchor_paths(model: Analysis, queries: Queries, is_wide: bool) -> Drawing | None:
-    history = model.history
-    if history is None or history.anchors is None or len(history.anchors) < 2:
-        return None
-    return plots.anchor_paths(history, queries.log, is_wide)
+    if model.history and _has_anchor_paths(model):
+        return plots.anchor_paths(model.history, queries.log, is_wide)
+    return None
 
 
 def _group_table(models: Sequence[Analysis]) -> Table:

@@ -9,6 +9,8 @@ from teamdetr.detection.report.numbers.analysis import Analysis
 from teamdetr.detection.report.numbers.mistakes import KINDS
 from teamdetr.detection.report.page.parts import percent, points
 
+_LEARNT = 0.2  # the AP50 below which the kinds of error say little
+_HARDLY_LEARNT = "The model has learnt little of this data: train longer, and run teamdetr data check."
 _ADVICE = {
     "missed": "A lower --threshold finds more; for small objects, try a larger --image-size or --tile.",
     "wrong class": "See which classes are confused, and whether their labels agree.",
@@ -32,8 +34,9 @@ def _of_one(model: Analysis) -> Iterator[tuple[str, str]]:
     )
     if total := model.errors.sum():
         kind = KINDS[model.errors.argmax()]
+        advice = _ADVICE[kind] if (model.scores["AP50"] or 0) >= _LEARNT else _HARDLY_LEARNT
         yield (
-            f"The commonest error is “{kind}”, {model.errors.max():,} of {total:,}. {_ADVICE[kind]}",
+            f"The commonest error is “{kind}”, {model.errors.max():,} of {total:,}. {advice}",
             "mistakes",
         )
     scores = model.scores["per_class"]
@@ -43,7 +46,9 @@ def _of_one(model: Analysis) -> Iterator[tuple[str, str]]:
         yield f"The weakest class is “{name}”, with AP {points(scores[name])} on {objects}.", "scores"
     between = model.confusion[:-1, :-1] * (1 - np.eye(len(model.classes), dtype=np.int64))
     if between.max(initial=0) > 1:
-        labelled, predicted = (model.classes[i] for i in np.unravel_index(between.argmax(), between.shape))
+        labelled, predicted = (
+            model.classes[int(i)] for i in np.unravel_index(between.argmax(), between.shape)
+        )
         yield f"“{labelled}” is taken for “{predicted}” {between.max():,} times.", "mistakes"
     if model.queries and model.queries.whole.detections:
         group = model.queries.whole
@@ -58,8 +63,8 @@ def _of_two(first: Analysis, second: Analysis) -> Iterator[tuple[str, str]]:
         ours, theirs = first.scores["per_class"], second.scores["per_class"]
         ahead = sum(ours[name] > theirs[name] for name in first.curves)
         yield (
-            f"AP is {points(first.scores['AP'])} for {first.name} and {points(second.scores['AP'])} for "
-            f"{second.name}. The first is ahead in {ahead} of {len(first.curves)} classes. Seeds alone "
+            f"AP is {points(first.scores['AP'])} for A and {points(second.scores['AP'])} for B, and A is "
+            f"ahead in {ahead} of {len(first.curves)} classes. Seeds alone "
             "make runs differ; teamdetr ablate measures by how much.",
             "scores",
         )
@@ -70,9 +75,10 @@ def _of_two(first: Analysis, second: Analysis) -> Iterator[tuple[str, str]]:
     if first.queries and second.queries:
         a, b = first.queries.whole.of_detections, second.queries.whole.of_detections
         if a.scale_variance and b.scale_variance and a.position_variance and b.position_variance:
-            yield (
-                f"The detections of a query of {first.name} have {a.scale_variance / b.scale_variance:.2f} "
-                f"times the variance in scale, and {a.position_variance / b.position_variance:.2f} times "
-                f"that in position, of a query of {second.name}.",
-                "queries",
+            text = (
+                f"A query's detections have {a.scale_variance / b.scale_variance:.2f} times the variance in "
+                f"scale in A as in B, and {a.position_variance / b.position_variance:.2f} times in position."
             )
+            if first.queries.log.picks_per_image or second.queries.log.picks_per_image:
+                text += " Where queries are picked per image, that is partly by design."
+            yield text, "queries"

@@ -20,7 +20,7 @@ def labelled_and_found(models: Sequence[Analysis], image: int) -> Drawing:
     sample, is_wide = models[0].seen.samples[image], len(models) > 1
     width, columns = _FULL if is_wide else _HALF, 1 + len(models)
     room = room_of_one(width, columns)
-    photo = Photo(sample, (room, 1.2 * room))
+    photo = Photo(sample, (room, 330))
     panels = [Panel(photo, "Labels")]
     _add_labels(panels[0], sample, models[0].classes, models[0].verdicts[image].is_unfound)
     for model in models:

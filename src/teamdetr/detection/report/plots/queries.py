@@ -65,7 +65,8 @@ def query_map(queries: Queries, limits: Limits, is_wide: bool) -> Figure:
         _centres(axes, queries, members, norm)
         if log.anchors is not None:
             cross = np.clip(600 / members.sum(), 4, 30)
-            axes.scatter(*log.anchors[members, :2].T, s=cross, c=INK, marker="+", linewidths=0.9)
+            x, y = log.anchors[members, :2].T
+            axes.scatter(x, y, s=cross, c=INK, marker="+", linewidths=0.9)
         for column, query in enumerate(chosen, start=1):
             axes = _image_axes(figure.add_subplot(grid[row, column]))
             title = f"query {query} ({queries.of_detections.count[query]:,})"
@@ -111,7 +112,7 @@ def _centres(axes: Axes, queries: Queries, members: Mask, norm: LogNorm) -> None
             continue
         colours = SCALE_RAMP(norm(roles.scales(shown).clip(min=1e-6)))
         area = size * np.clip(220 / np.sqrt(max(1, len(shown))), 5, 20)
-        axes.scatter(*shown[:, :2].T, s=area, c=colours, alpha=alpha, linewidths=0)
+        axes.scatter(shown[:, 0], shown[:, 1], s=area, c=colours, alpha=alpha, linewidths=0)
 
 
 @plot("png")
@@ -178,13 +179,15 @@ def anchor_paths(history: History, log: QueryLog, is_wide: bool) -> Figure:
     figure = canvas(FULL if is_wide else HALF, 3.6, left=0.1, top=0.35)
     if is_wide:
         grid = figure.add_gridspec(1, 3, width_ratios=(3, 4, 4), wspace=0.25)
-        paths, sizes, steps = (figure.add_subplot(cell) for cell in grid)
+        paths, sizes, steps = (figure.add_subplot(grid[column]) for column in range(3))
     else:
         grid = figure.add_gridspec(2, 2, width_ratios=(3, 2.2), wspace=0.27, hspace=0.45)
         paths, sizes, steps = (figure.add_subplot(cell) for cell in (grid[:, 0], grid[0, 1], grid[1, 1]))
     tracks = list(anchors[..., :2].swapaxes(0, 1))
     _image_axes(paths).add_collection(LineCollection(tracks, colors=own, linewidths=0.7, alpha=0.45))
-    paths.scatter(*anchors[-1, :, :2].T, s=min(20, 2000 / len(own)), c=own, linewidths=0, zorder=3)
+    paths.scatter(
+        anchors[-1, :, 0], anchors[-1, :, 1], s=min(20, 2000 / len(own)), c=own, linewidths=0, zorder=3
+    )
 
     scales = roles.scales(anchors).clip(min=1e-3)
     lines = [np.column_stack([history.epochs, column]) for column in scales.T]

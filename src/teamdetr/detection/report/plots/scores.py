@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -99,7 +100,7 @@ def precision_recall(models: Sequence[Analysis]) -> Figure:
 
 @plot("svg")
 def errors_by_kind(models: Sequence[Analysis]) -> Figure:
-    figure = canvas(HALF, 3.9, left=room_for(list(KINDS)), top=0.35)
+    figure = canvas(HALF if len(models) == 1 else FULL, 3.9, left=room_for(list(KINDS)), top=0.35)
     axes = figure.subplots()
     _bars(axes, KINDS, [model.errors.tolist() for model in models], "{:,.0f}")
     most = max(1, *(model.errors.max() for model in models))
@@ -127,7 +128,7 @@ def confusion_matrix(model: Analysis) -> Figure:
         size = 7.5 if is_many else 10
         axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=colour, fontsize=size)
     middles = np.arange(len(names)) + 0.5
-    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
     axes.set_xticks(middles, names, **slant)
     axes.set_yticks(middles, names)
     axes.set(xlabel="predicted", ylabel="labelled", ylim=(len(names), 0))
