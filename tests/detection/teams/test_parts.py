@@ -86,6 +86,7 @@ def test_a_query_with_no_finite_candidate_keeps_its_anchor():
     assert torch.equal(tracker.anchors(current), torch.stack([current[0], boxes[0, 1]]))
 
 
+@pytest.mark.slow
 def test_processes_pool_their_preferences_and_their_object_counts(tmp_path):
     script = """
         import sys, torch
