@@ -53,6 +53,8 @@ def test_format_version_1_still_loads(tmp_path):
         (lambda c: c.update(classes=["a"], category_ids=[1]), "1 classes for 3"),
         (lambda c: c["model"].update(width="wide"), "model.width"),
         (lambda c: c["model"].update(width=2**20), "the model needs"),
+        (lambda c: c["model"].update(encoder_layers=10**9), "at most 100"),
+        (lambda c: c["model"].update(num_queries=10**7), "at most 20,000"),
         (lambda c: c["model"].update(decoder_layers=1), "no place for"),
     ],
 )

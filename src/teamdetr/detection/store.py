@@ -57,7 +57,7 @@ def read_description(path: Path) -> tuple[Any, ModelInfo]:
     version, architecture = values.pop("format_version", None), str(values.pop("architecture", None))
     if version != FORMAT_VERSION or architecture not in ARCHITECTURES:
         raise InputError(
-            f"{path}: has format version {version} and architecture '{architecture}'. This teamdetr reads "
+            f"{path}: has format version {version!r} and architecture '{architecture}'. This teamdetr reads "
             f"version {FORMAT_VERSION} of {', '.join(ARCHITECTURES)}. Upgrade teamdetr."
         )
     try:

@@ -11,6 +11,8 @@ from teamdetr.errors import InputError, suggest
 
 Family = Literal["detr", "conditional", "anchor", "dab", "dn", "dino"]
 BOX_FAMILIES = ("dab", "dn", "dino")  # whose queries are anchor boxes, which teams need
+# More is a slip or a damaged file, and building it would not end.
+_LIMITS = {"encoder_layers": 100, "decoder_layers": 100, "num_queries": 20_000}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +50,9 @@ class DetrConfig:
         for name in counts.split():
             if getattr(self, name) < 1:
                 raise InputError(f"{name} must be at least 1; got {getattr(self, name)}.")
+        for name, limit in _LIMITS.items():
+            if getattr(self, name) > limit:
+                raise InputError(f"{name} can be at most {limit:,}; got {getattr(self, name):,}.")
         if self.width % self.heads or self.width % 4:
             raise InputError(f"width must be a multiple of 4 and of heads ({self.heads}); got {self.width}.")
         if not (self.encoder_layers >= 1 and 0 <= self.dropout < 1 and self.temperature > 0):
