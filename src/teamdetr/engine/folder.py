@@ -84,10 +84,30 @@ class RunFolder:
         finally:
             lock.release()
 
+    @contextmanager
+    def announced(self, overrides: dict[str, Any]) -> Iterator[None]:
+        """Note a new run's request in an unused folder now, so that it survives a kill during the imports."""
+        existing = self.existing_folders()
+        with suppress(OSError, TeamDetrError):  # taking the folder will say what is wrong with it
+            if self.path not in existing or not any(self.path.iterdir()):
+                self.write_request(overrides)
+        try:
+            yield
+        except BaseException:
+            self._remove_empty_folders(existing)
+            raise
+
+    def existing_folders(self) -> set[Path]:
+        """Of this one and those above it."""
+        return set(filter(os.path.exists, (self.path, *self.path.parents)))
+
     def write_request(self, overrides: dict[str, Any]) -> None:
-        if self.request.exists():  # left by a run that was killed before it began
+        text = format_yaml(overrides)
+        if self.request.exists():  # announced, or left by a run that was killed before it began
             (self.path / "split.json").unlink(missing_ok=True)
-        write_text(self.request, format_yaml(overrides))
+            if read_text(self.request) == text:
+                return
+        write_text(self.request, text)
 
     def write_config(self, settings: dict[str, Any], comment: str) -> None:
         write_text(self.config, f"# {comment}\n{format_yaml(settings)}")
@@ -98,6 +118,10 @@ class RunFolder:
         with suppress(OSError):
             for path in {self.config, self.request, self.path / "split.json", self._lock} - existing:
                 path.unlink(missing_ok=True)
+        self._remove_empty_folders(existing)
+
+    def _remove_empty_folders(self, existing: set[Path]) -> None:
+        with suppress(OSError):
             for folder in itertools.takewhile(lambda f: f not in existing, (self.path, *self.path.parents)):
                 folder.rmdir()
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +31,15 @@ def run(
     resumes, named = resume is not None, out if resume is None else resume
     path = None if named is None else Path(named).expanduser()
     given = to_dict(collect(job.settings, overrides))
+    count, announcement = 1, None
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:  # or torchrun has started the processes already
         known = job.resumed_overrides(RunFolder(path), given) if path and resumes else given
-        if (count := build(job.settings, known).train.processes) > 1:
+        count = build(job.settings, known).train.processes
+        announcement = RunFolder(path).announced(given) if path and not resumes else None
+    with announcement or nullcontext():
+        if count > 1:
             return run_in_workers(count, job, given, path, resumes, clock)
 
-    from teamdetr.engine.sitting import Sitting  # imports torch, which a refused setting need not wait for
+        from teamdetr.engine.sitting import Sitting  # imports torch: a refused setting need not wait for it
 
-    return Sitting(job, given, path, resumes, clock).run()
+        return Sitting(job, given, path, resumes, clock).run()

@@ -99,8 +99,8 @@ class Sitting:
     @contextmanager
     def _new_run(self) -> Iterator[RunFolder]:
         folder = RunFolder(self._path) if self._path else RunFolder.new()
-        named = (*folder.path.parents, *([folder.path, folder.path / "split.json"] if self._path else []))
-        existing = {path for path in named if os.path.exists(path)}  # noqa: PTH110 (this one never raises)
+        existing = folder.existing_folders() - (set() if self._path else {folder.path})
+        existing.update(filter(os.path.exists, [folder.path / "split.json"]))
         is_ours = False
         try:
             with folder.locked():

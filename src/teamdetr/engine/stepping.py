@@ -1,6 +1,7 @@
 """One optimiser step: passes forward and back, then the update. On CUDA none of it waits for the device."""
 
 import inspect
+import warnings
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
@@ -110,6 +111,8 @@ class _WithSpare(nn.Module):
 
 
 def _distribute(model: nn.Module, device: torch.device) -> nn.Module:
+    # A depthwise kernel's gradient has another stride in its dimension of size 1, which is harmless.
+    warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
     # Buffers are shared before a validation, not at every step. PyTorch 2.13 renamed the option.
     is_renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
     options: dict[str, Any] = {"forward_sync_buffers" if is_renamed else "broadcast_buffers": False}

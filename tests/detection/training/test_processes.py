@@ -84,6 +84,7 @@ def test_team_dab_detr_under_torchrun_on_two_nodes_one_of_which_has_no_objects(l
     # L_pos is a mean over each process's own straying queries, as in the paper's code, so it is left out.
     settings = DAB | DESCENT | {"train.epochs": 3, "train.batch_size": 2, "team.position": False}
     settings |= {"augment.mosaic": 0, "augment.zoom": 1, "augment.stretch": 1}
+    settings |= {"architecture.num_queries": 60, "team.shares": [0.2, 0.6, 0.2]}  # so that AP is above 0
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     launcher = [

@@ -66,6 +66,13 @@ def test_kill_9_then_resume_ends_with_the_weights_of_an_unbroken_run(data, unbro
     assert_identical(train("--resume", tmp_path), unbroken)
 
 
+def test_a_run_that_is_killed_while_it_imports_torch_resumes_too(data, unbroken, tmp_path):
+    (tmp_path / "torch.py").write_text("import os\nos._exit(137)\n")  # found first, in the working folder
+    with commands.running(words(data, "--out", "run", settings=THAWING), cwd=tmp_path) as process:
+        assert process.wait(600) == 137
+    assert_identical(train("--resume", tmp_path / "run"), unbroken)
+
+
 # Among replayed views, with a validation due at the thaw itself, and after it.
 @pytest.mark.parametrize(("step", "number"), [(4, signal.SIGINT), (6, signal.SIGTERM), (8, signal.SIGINT)])
 def test_a_signal_saves_and_the_run_resumes_exactly(data, unbroken, tmp_path, run_cli, step, number):
