@@ -76,6 +76,18 @@ def test_winograd_has_second_derivatives():
     assert_same(second(winograd.Convolution.apply(maps, weight)), second(F.conv2d(maps, weight, padding=1)))
 
 
+@pytest.mark.parametrize(("kernel", "stride", "padding"), [(1, (2, 2), (0, 0)), (3, (2, 3), (1, 2))])
+def test_the_strided_convolution_has_the_numerical_derivatives(kernel, stride, padding):
+    shapes = [(2, 2, 5, 4), (3, 2, kernel, kernel), (3,)]
+    inputs = (
+        *(torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes),
+        stride,
+        padding,
+    )
+    assert torch.autograd.gradcheck(convolutions._Strided.apply, inputs, fast_mode=True)
+    assert torch.autograd.gradgradcheck(convolutions._Strided.apply, inputs, fast_mode=True)
+
+
 @pytest.mark.parametrize("name", ["resnet18", "resnet26"])
 @pytest.mark.parametrize("has_onednn", [True, False])
 @torch.no_grad()

@@ -14,7 +14,7 @@ from teamdetr.detection.models import winograd
 _WINOGRAD_CHANNELS = 64
 _WINOGRAD_TILES = 20
 _WINOGRAD_TRAINING_CHANNELS = 128
-_WINOGRAD_TRAINING_TILES = 64
+_WINOGRAD_TRAINING_TILES = 40
 _WINOGRAD_MAX_TILES = 40_000  # its tables take 6 kB a tile
 
 
@@ -37,6 +37,8 @@ def convolve(
         weight, bias = _fold(conv, norm)
         if tiles >= _WINOGRAD_TRAINING_TILES and conv.in_channels >= _WINOGRAD_TRAINING_CHANNELS:
             y = winograd.Convolution.apply(x, weight).add_(bias[:, None, None])
+        elif is_float32_cpu and conv.stride != (1, 1) and (conv.dilation, conv.groups) == ((1, 1), 1):
+            y = _Strided.apply(x, weight, bias, conv.stride, conv.padding)
         else:
             y = F.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
     else:
@@ -62,6 +64,31 @@ def _winograd_tiles(x: Tensor, conv: nn.Conv2d) -> int:
     geometry = (conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups)
     tiles = len(x) * winograd.tile_count(*x.shape[2:])
     return tiles if geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1) and tiles <= _WINOGRAD_MAX_TILES else 0
+
+
+class _Strided(torch.autograd.Function):
+    """``conv2d``, with the weight's gradient as one matrix product. With a stride, oneDNN's is far slower."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor, stride: Any, padding: Any) -> Tensor:
+        context.save_for_backward(x, weight)
+        context.geometry = stride, padding
+        return F.conv2d(x, weight, bias, stride, padding)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        (x, weight), (stride, padding) = context.saved_tensors, context.geometry
+        wanted = (context.needs_input_grad[0], False, False)
+        # torch.nn.grad.conv2d_input does not see x, so its result would not be channels-last.
+        of_x, _, _ = torch.ops.aten.convolution_backward(
+            gradient, x, weight, None, stride, padding, (1, 1), False, (0, 0), 1, wanted
+        )
+        if any(padding):
+            x = F.pad(x, (padding[1], padding[1], padding[0], padding[0]))
+        windows = x.unfold(2, weight.shape[2], stride[0]).unfold(3, weight.shape[3], stride[1])
+        of_weight = torch.tensordot(gradient.permute(1, 0, 2, 3), windows.permute(0, 2, 3, 4, 5, 1), dims=3)
+        of_bias = gradient.sum((0, 2, 3)) if context.needs_input_grad[2] else None
+        return of_x, of_weight.permute(0, 3, 1, 2), of_bias, None, None
 
 
 class _Prepared:
