@@ -65,7 +65,7 @@ class _TextLoader(yaml.SafeLoader):
 
 
 class _TypedLoader(_TextLoader):
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = _resolvers(_NOTHING | _TYPED)
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = _resolvers(_NOTHING | _TYPED)  # type: ignore[misc]
 
 
 class _Dumper(yaml.SafeDumper):

@@ -33,7 +33,8 @@ class Display:
             redirect_stdout=False,
             disable=not (stderr_console().is_interactive and log.isEnabledFor(logging.INFO)),
         )
-        self._row = self._bar.add_task("starting", total=1, completed=schedule.at.progress)
+        self._row = self._bar.add_task("starting", total=1)
+        self._bar.update(self._row, completed=schedule.at.progress)
         self._writer = None
         if tensorboard is not None:
             writer = require("torch.utils.tensorboard", "tensorboard").SummaryWriter
