@@ -145,4 +145,4 @@ def test_detr_starts_the_backbone_and_encoder_of_a_team_model(coco, tmp_path, me
     given = {key: value for key, value in source.state_dict().items() if not key.startswith("decoder.")}
     torch.testing.assert_close({key: trained[key] for key in given}, given)
     assert "Loaded: backbone, encoder" in messages.text
-    assert "Not loaded: " in messages.text
+    assert ", decoder. Classes" in messages.text

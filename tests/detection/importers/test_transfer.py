@@ -52,6 +52,7 @@ def test_detr_starts_a_team_models_backbone_and_encoder():
     assert done.has_backbone
     assert not any(key.startswith("decoder") for key in done.loaded)
     assert str(done).startswith("Loaded: backbone, encoder (18 of 23 tensors). Not loaded: ")
+    assert "encoder.layers.*.feed_forward.activation, encoder.position_scale.layers.*, decoder." in str(done)
 
 
 def test_compact_models_differ_in_classes_and_queries():

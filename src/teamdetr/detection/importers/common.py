@@ -15,7 +15,7 @@ from teamdetr.errors import InputError
 
 Rules = Sequence[tuple[str, str]]  # regular expressions and their replacements, applied in turn
 
-_FAMILY_PRESETS = {
+_FAMILY_PRESETS: dict[str, str] = {
     config.family: name
     for name, config in PRESETS.items()
     if isinstance(config, DetrConfig) and name.endswith("-r50") and not config.team.enabled

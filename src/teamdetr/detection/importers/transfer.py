@@ -1,5 +1,6 @@
 """Starting one model from another's weights, though classes, queries or even the family differ."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,6 +40,7 @@ class Transfer:
         ]
         left = [key.removesuffix(".weight") for key in self.fresh if not key.endswith(".bias")]
         left = [key if key.partition(".")[0] in loaded else key.partition(".")[0] for key in left]
+        left = [re.sub(r"\.\d+", ".*", key) for key in left]  # one entry for all layers of a stack
         return (
             f"Loaded: {', '.join(parts)}. Not loaded: {_some(list(dict.fromkeys(left)))}. "
             f"Classes that keep their weights: {_some(self.kept_classes)}. New classes: "
