@@ -33,7 +33,12 @@ def main() -> None:
     classifier, last = PointClassifier.load(options.run), read_history(options.run)[-1]
     accuracy = classifier.evaluate(options.data, options.split)["accuracy"]
     splits = open_dataset(options.data)
-    train, shapes = splits.for_evaluation("train")[1], splits.for_evaluation(options.split)[1]
+    shapes = splits.for_evaluation(options.split)[1]
+    train = (
+        splits.for_training("train", "val")[0]
+        if options.split == "val"
+        else splits.for_evaluation("train")[1]
+    )
     nearest = (occupancy(shapes) @ occupancy(train).T).argmax(axis=1)
     baseline = 100 * np.mean([train[i].label == x.label for i, x in zip(nearest, shapes, strict=True)])
     print("| Model | Minutes | Epochs | Accuracy |\n| --- | ---: | ---: | ---: |")

@@ -36,12 +36,16 @@ class Classification:
 
     def draw(self, path: PathLike) -> None:
         """Save three views of the cloud, coloured by attention."""
+        from matplotlib.colors import PowerNorm
+
+        colours = {"c": self.attention, "norm": PowerNorm(0.5)}  # a few points take most of the attention
         with picture(Path(path), 11, 3.8) as figure:
             views = figure.subplots(1, 3, subplot_kw={"projection": "3d"})
             for view, azimuth in zip(views, (-60, 30, 120), strict=True):
-                dots = view.scatter(*self.points.T, c=self.attention, s=14, cmap="viridis", depthshade=False)
+                dots = view.scatter(*self.points.T, **colours, s=12, cmap="viridis", depthshade=False)
                 view.view_init(elev=20, azim=azimuth)
-                view.set(xlim=(-0.7, 0.7), ylim=(-0.7, 0.7), zlim=(-0.7, 0.7), box_aspect=(1, 1, 1))
+                view.set(xlim=(-0.7, 0.7), ylim=(-0.7, 0.7), zlim=(-0.7, 0.7))
+                view.set_box_aspect((1, 1, 1), zoom=1.15)
                 view.set_axis_off()
                 dots.set_clip_on(False)
             figure.colorbar(dots, ax=views, shrink=0.7, label="attention")

@@ -33,7 +33,7 @@ _RECIPE = TrainConfig(optimizer="muon", lr=3e-3, weight_decay=0.05, decay="linea
 @dataclass(frozen=True, kw_only=True)
 class Settings(TaskSettings):
     architecture: Architecture = field(default_factory=Architecture)
-    stretch: float = 0.1  # each axis is scaled by up to this share, either way
+    stretch: float = 0.15  # each axis is scaled by up to this share, either way
     jitter: float = 0.01  # standard deviation of each point's noise, as a share of the radius
     mirror: bool = True  # flip x half the time
     rotate: bool = False  # turn about z by any angle: for shapes that face no common direction

@@ -63,5 +63,6 @@ def beam_search(
         )
         parents = going[:, None] * width + chosen // steps.shape[-1]
         prefixes = torch.cat([prefixes.flatten(0, 1)[parents], chosen[..., None] % steps.shape[-1]], dim=2)
-        decoding.select(parents.flatten(), None if len(going) == count else going)
+        if beam > 1 or len(going) < count:  # greedy hypotheses never change places
+            decoding.select(parents.flatten(), None if len(going) == count else going)
     return best
