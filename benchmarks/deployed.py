@@ -67,7 +67,7 @@ def plot(seconds: Mapping[str, list], ap: Mapping[str, float], title: str, path:
         axes.scatter(1000 * median, 100 * ap[name], s=70, marker=marker, label=name)
     axes.set(xlabel="Milliseconds an image", ylabel="AP", title=title)
     axes.set_xlim(left=0)
-    axes.set_ylim(100 * min(ap.values()) - 5, 100 * max(ap.values()) + 5)
+    axes.set_ylim(max(0, 100 * min(ap.values()) - 5), 100 * max(ap.values()) + 5)
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right center")
     figure.savefig(path, dpi=110)

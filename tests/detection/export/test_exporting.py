@@ -43,6 +43,7 @@ def test_onnxruntime_gives_pytorchs_outputs_at_other_batch_and_image_sizes(name,
         logits, boxes = session.run(["logits", "boxes"], {"pixels": pixels.numpy()})
         with torch.no_grad():
             wanted = module(pixels)
+        assert logits.dtype == boxes.dtype == np.float32
         np.testing.assert_allclose(logits, wanted.logits, atol=1e-3)
         np.testing.assert_allclose(boxes, wanted.boxes, atol=1e-3)
 
@@ -83,6 +84,7 @@ def test_predict_and_the_example_find_what_the_model_finds(name, onnx_export, ph
 @pytest.mark.parametrize("name", ["team-nano", "team-dab-detr-r50"])
 def test_an_openvino_folder_predicts_alike_after_it_is_moved(name, onnx_export, photos, tmp_path):
     model = Detector.load(onnx_export(name)[0])
+    model.predict(photos[0])  # what prediction caches must not disturb the export
     assert model.export(tmp_path / "made", "openvino") == tmp_path / "made" / "model.xml"
     exported = Detector.load((tmp_path / "made").rename(tmp_path / "moved é"))
     assert (exported.classes, exported.threshold) == (model.classes, model.threshold)

@@ -28,7 +28,8 @@ def check(runtime: Runtime, network: LastLayer) -> float:
     for shape in [(1, *size), (3, *size)] if size else _FREE_SHAPES:
         for pixels in islice(_pictures(*shape), _ATTEMPTS):
             with torch.inference_mode():
-                wanted = _rows(*network(pixels), softmax)
+                logits, boxes = network(pixels)
+            wanted = _rows(logits, boxes, softmax)
             if not wanted.isfinite().all():
                 raise TeamDetrError("The model's outputs are not finite, so it was not exported. Retrain it.")
             found = exported(pixels)

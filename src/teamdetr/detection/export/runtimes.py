@@ -64,17 +64,19 @@ class OpenVino(Runtime):
 
     def __call__(self, pixels: Floats) -> tuple[Floats, Floats]:
         # A graph whose every size is known runs faster, so single images get one where the size is fixed.
-        is_static = len(pixels) == 1 and pixels.shape[2:] == self.description.preprocessing.size
+        is_static = len(pixels) == 1 and self.description.preprocessing.size is not None
         if is_static not in self._compiled:
-            self._compiled[is_static] = self._compile(pixels.shape if is_static else None)
+            self._compiled[is_static] = self._compile(is_static)
         results = self._compiled[is_static].create_infer_request().infer([pixels], share_inputs=True)
         logits, boxes = (results[name] for name in OUTPUTS)
         return logits, boxes
 
-    def _compile(self, shape: tuple[int, ...] | None) -> Any:
+    def _compile(self, is_static: bool) -> Any:
         graph = self.graph.clone()
-        if shape is not None:
-            graph.reshape(list(shape))
+        if is_static:
+            shape = graph.input().get_partial_shape()
+            shape[0] = 1
+            graph.reshape(shape)
         options = {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": torch.get_num_threads(),

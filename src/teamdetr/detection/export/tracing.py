@@ -44,7 +44,7 @@ class LastLayer(nn.Module):
 
 def trace(network: LastLayer, preprocessing: Preprocessing, tracer: Tracer) -> Any:
     """An ``onnx.ModelProto`` for any batch size, and for any image size unless the model has a fixed one."""
-    load("onnx")
+    onnx = load("onnx")
     free = {0: "batch"} if preprocessing.size else {0: "batch", 2: "height", 3: "width"}
     example = torch.zeros(2, 3, *(preprocessing.size or _EXAMPLE_SIZE))
     try:
@@ -52,12 +52,11 @@ def trace(network: LastLayer, preprocessing: Preprocessing, tracer: Tracer) -> A
             model = tracer(network, example, free)
     except Exception as error:  # a tracer passes on whatever the traced code raises
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise GraphError(f"PyTorch could not turn this model into an ONNX graph: {cause}") from error
+        raise GraphError(f"PyTorch could not turn this model into an ONNX graph ({cause}).") from error
     _drop_debugging_notes(model.graph)
     for output, values in zip(model.graph.output, network(example[:1]), strict=True):
         shape = ["batch", *values.shape[1:]]  # a tracer may not see that the other sizes are fixed
-        kind = output.type.tensor_type.elem_type
-        output.CopyFrom(load("onnx").helper.make_tensor_value_info(output.name, kind, shape))
+        output.CopyFrom(onnx.helper.make_tensor_value_info(output.name, onnx.TensorProto.FLOAT, shape))
     return model
 
 
@@ -65,7 +64,9 @@ def by_recording(network: LastLayer, example: Tensor, free: dict[int, str]) -> A
     """TorchScript's tracer. It takes seconds, but PyTorch has deprecated it."""
     file: Any = io.BytesIO()
     torch.onnx.export(network, (example,), file, dynamic_axes={INPUT: free}, dynamo=False, **_SIGNATURE)
-    return load("onnx").load_from_string(file.getvalue())
+    model = load("onnx").load_from_string(file.getvalue())
+    _narrow_doubles(model.graph)
+    return model
 
 
 def by_symbols(network: LastLayer, example: Tensor, free: dict[int, str]) -> Any:
@@ -77,6 +78,19 @@ def by_symbols(network: LastLayer, example: Tensor, free: dict[int, str]) -> Any
         modules = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))[:-1]
         node.name = "/".join(["", *"".join(modules[-1:]).split("."), node.name])
     return program.model_proto
+
+
+def _narrow_doubles(graph: Any) -> None:
+    """The tracer takes a ratio of sizes for a double, and widens all that follows. PyTorch does not."""
+    onnx = load("onnx")
+    attributes = [(node.op_type, attribute) for node in graph.node for attribute in node.attribute]
+    for operation, attribute in attributes:
+        if (operation, attribute.name, attribute.i) == ("Cast", "to", onnx.TensorProto.DOUBLE):
+            attribute.i = onnx.TensorProto.FLOAT
+    for tensor in (*graph.initializer, *(attribute.t for _, attribute in attributes)):
+        if tensor.data_type == onnx.TensorProto.DOUBLE:
+            values = onnx.numpy_helper.to_array(tensor).astype("float32")
+            tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
 
 
 def _drop_debugging_notes(graph: Any) -> None:
