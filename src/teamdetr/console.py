@@ -5,6 +5,7 @@ Modules report through ``log``. It prints by default, so that a script sees what
 """
 
 import logging
+import re
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -20,10 +21,15 @@ def stderr_console() -> "Console":
     return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+def printable(text: str) -> str:
+    """With control characters other than tabs and line feeds spelt out, so that no name steers a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
+
+
 class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        stderr_console().print(prefix + record.getMessage())
+        stderr_console().print(prefix + printable(record.getMessage()))
 
 
 log = logging.getLogger("teamdetr")

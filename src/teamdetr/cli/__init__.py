@@ -9,6 +9,7 @@ import typer
 
 from teamdetr import __version__
 from teamdetr.cli import caption, data, detection, export, models, points, report, training, translate
+from teamdetr.console import printable
 from teamdetr.errors import TeamDetrError
 
 app = typer.Typer(
@@ -44,5 +45,6 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="teamdetr")
     except TeamDetrError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        was_asked_to_stop = error.exit_status > 128  # by a signal
+        print(printable(str(error) if was_asked_to_stop else f"Error: {error}"), file=sys.stderr)
         sys.exit(error.exit_status)

@@ -64,9 +64,8 @@ def build_task(setup: Setup[DetectionSettings]) -> tuple[DetectionTask, Detectio
     architecture = to_dict(config)
     settings = replace(settings, model=name, team=architecture.pop("team"), architecture=architecture)
 
-    views = Views(
-        train, dataset.classes, info, settings.augment, settings.train.seed, settings.train.batch_size
-    )
+    group_size = settings.train.batch_size if settings.group_by_aspect else 1
+    views = Views(train, dataset.classes, info, settings.augment, settings.train.seed, group_size)
     model = build_model(config)
     if not setup.restored:
         _initialise(model, info, source, views)

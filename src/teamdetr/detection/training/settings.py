@@ -26,6 +26,7 @@ class DetectionSettings:
     architecture: dict[str, Any] = field(default_factory=dict)  # laid over the preset's config
     team: dict[str, Any] = field(default_factory=dict)  # laid over its TeamConfig
     augment: AugmentConfig = field(default_factory=AugmentConfig)  # the paper's recipe has its own
+    group_by_aspect: bool = True  # in the paper's recipe, batch images of like shape, which need less padding
 
     backbone_lr: float = 0.1  # as a multiple of train.lr
     thaw: float = 0.0  # share of the run after which the backbone trains; at 1 it never does

@@ -24,7 +24,7 @@ from teamdetr.engine.task import Draw, ParameterGroup, Task, Validation
 from teamdetr.errors import TeamDetrError
 
 _QUICK_REPORT_SECONDS = 5.0
-_CHANCE_AP = 0.005
+_CHANCE_AP = 0.01
 
 
 class DetectionTask(Task[Batch | Draw]):

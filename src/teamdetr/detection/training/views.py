@@ -41,11 +41,14 @@ class Views:
         info: ModelInfo,
         config: AugmentConfig,
         seed: int,
-        batch_size: int = 1,
+        group_size: int = 1,
     ) -> None:
-        """``classes`` are the dataset's, which the samples' labels index."""
+        """``classes`` are the dataset's, which the samples' labels index.
+
+        Where images keep their shape, each ``group_size`` consecutive views have a similar one.
+        """
         self._samples, self._config, self._seed = samples, config, seed
-        self._batch_size = batch_size
+        self._group_size = group_size
         self.classes, self.image_count = classes, len(samples)
         self._slots = np.array([info.classes.index(name) for name in classes], np.int64)
         self._preprocessing = info.preprocessing
@@ -87,7 +90,7 @@ class Views:
         if self._preprocessing.size:
             return order
         aspects = np.array([sample.width / sample.height for sample in self._samples])
-        return group_by_aspect(order, aspects, self._batch_size, epoch)
+        return group_by_aspect(order, aspects, self._group_size, epoch)
 
     def _load(self, index: int) -> Scene:
         """An image no larger than any view of it needs."""
