@@ -68,8 +68,8 @@ def _font_size(room: tuple[int, int], boxes_xyxy: NDArray[np.int64]) -> int:
     side = min(max(room), 3 * min(room))  # a panorama is looked at in parts
     usual = side / 60
     if len(boxes_xyxy):
-        typical = np.median((boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]).max(axis=1))
-        usual = float(np.clip(typical / 4, side / 200, side / 48))
+        small = np.quantile((boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]).max(axis=1), 0.25)
+        usual = float(np.clip(small / 4, side / 200, side / 48))
     return max(_SMALLEST_FONT, round(usual))
 
 
@@ -78,7 +78,9 @@ def _place(
 ) -> NDArray[np.int64]:
     """Where a label goes: on top of its box, or else at the corner where it hides least of other labels."""
     (width, height), (left, top, right, bottom) = size, box_xyxy
-    heights = (top - height, top, bottom + 1, bottom + 1 - height)
+    heights = [top - height, bottom + 1]
+    if bottom - top > 3 * height:  # inside a smaller box, it would hide the object
+        heights = [top - height, top, bottom + 1, bottom + 1 - height]
     corners = np.array([(x, y) for x in (left, right + 1 - width) for y in heights])
     corners = np.maximum(0, np.minimum(corners, np.subtract(room, size)))
     places = np.hstack([corners, corners + size])

@@ -86,6 +86,12 @@ def test_objects_that_overlap_in_one_tile_stay_apart():
     assert merged(pair, pair) == pair
 
 
+def test_the_best_view_decides_whether_an_object_has_a_twin():
+    best, others = [("cat", 78, 94, 0.9)], [("cat", 78, 94, 0.8), ("cat", 80, 96, 0.7)]
+    assert merged(best, others) == best
+    assert merged([*best, ("cat", 80, 96, 0.2)], others) == [*best, ("cat", 80, 96, 0.2)]
+
+
 def test_a_whole_view_gives_the_box_and_the_best_view_the_score():
     assert merged([("cat", 50, 92, 0.7)], [("cat", 75, 93, 0.9)]) == [("cat", 50, 92, 0.7)]  # a sliver
     assert merged([("cat", 50, 98, 0.7)], [("cat", 75, 99, 0.9)]) == [("cat", 50, 98, 0.9)]

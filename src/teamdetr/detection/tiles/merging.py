@@ -34,31 +34,28 @@ class _Views:
     window: NDArray[np.int64]  # (N,)
 
 
+@dataclass(frozen=True)
+class _Objects:
+    """The M groups that the views fall into."""
+
+    boxes: _Boxes  # (M, 4)
+    scores: NDArray[np.float32]  # (M,) of the best view
+    labels: NDArray[np.str_]  # (M,)
+    is_piece: NDArray[np.bool_]  # (M,) its box still ends at a seam
+    window: NDArray[np.int64]  # (M,) of the best view
+    of_view: NDArray[np.int64]  # (N,)
+
+
 def merge(windows: Sequence[Window], found: Sequence[Detections], tile: int) -> Detections:
     """``found`` has each window's detections, in its own pixels. The last window is the whole image."""
     frames = np.array([window.box for window in windows], np.float64)
     views = _gather(windows, frames, found, tile)
-    objects = [_combine(views, members) for members in _group(views, frames)]
-    best = np.array([index for index, _, _ in objects], np.int64)
-    boxes = np.array([box for _, box, _ in objects]).reshape(-1, 4)
-    is_piece = np.array([is_cut for _, _, is_cut in objects], np.bool_)
-    scores, labels = views.scores[best], views.labels[best]
-
-    is_kept = np.ones(len(best), np.bool_)
-    home = views.window[best]
-    for index, frame in enumerate(frames):  # by window, or every piece would be compared with every object
-        pieces = np.flatnonzero(is_piece & (home == index))[:, None]
-        wholes = np.flatnonzero(~is_piece & (_area(_clip(boxes, frame)) > 0))
-        is_inside = _area(_clip(boxes[pieces], boxes[wholes])) > _INSIDE * _area(boxes[pieces])
-        is_alike = (labels[pieces] == labels[wholes]) & (scores[wholes] >= _CREDIBLE * scores[pieces])
-        is_kept[pieces[:, 0]] = ~(is_inside & is_alike).any(axis=1)
-    scores = np.where(is_piece, _DOUBT * scores, scores).astype(np.float32)
-    order = np.argsort(-scores, kind="stable")
+    objects = _objects(views, _group(views, frames))
+    scores = _settle(objects, views, frames)
     width, height = windows[-1].box[2:]
-    merged = Detections(
-        boxes_xyxy=boxes.astype(np.float32), scores=scores, labels=labels, width=width, height=height
-    )
-    return merged[order[is_kept[order]]]
+    boxes = objects.boxes.astype(np.float32)
+    merged = Detections(boxes_xyxy=boxes, scores=scores, labels=objects.labels, width=width, height=height)
+    return merged[np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)]]
 
 
 def _gather(windows: Sequence[Window], frames: _Boxes, found: Sequence[Detections], tile: int) -> _Views:
@@ -118,6 +115,35 @@ def _agreements(
     ours, theirs = ours[rows], theirs[columns]
     sureness = ious[rows, columns] * np.minimum(views.scores[ours], views.scores[theirs])
     return list(zip(sureness.tolist(), ours.tolist(), theirs.tolist(), strict=True))
+
+
+def _objects(views: _Views, groups: list[list[int]]) -> _Objects:
+    best, is_piece = np.empty(len(groups), np.int64), np.empty(len(groups), np.bool_)
+    boxes, of_view = np.empty((len(groups), 4)), np.empty(len(views.scores), np.int64)
+    for number, members in enumerate(groups):
+        best[number], boxes[number], is_piece[number] = _combine(views, members)
+        of_view[members] = number
+    return _Objects(boxes, views.scores[best], views.labels[best], is_piece, views.window[best], of_view)
+
+
+def _settle(objects: _Objects, views: _Views, frames: _Boxes) -> NDArray[np.float32]:
+    """The final scores: lower for pieces and doubles, and 0 for what is only a part of another object."""
+    boxes, scores, labels, is_piece = objects.boxes, objects.scores, objects.labels, objects.is_piece
+    final = np.where(is_piece, _DOUBT * scores, scores).astype(np.float32)
+    for index, frame in enumerate(frames):  # by window, or every object would be compared with every other
+        ours = np.flatnonzero(objects.window == index)[:, None]
+        near = np.flatnonzero(_area(_clip(boxes, frame)) > 0)
+        shared = _area(_clip(boxes[ours], boxes[near])) * (labels[ours] == labels[near])
+        is_part = is_piece[ours] & ~is_piece[near] & (shared > _INSIDE * _area(boxes[ours]))
+        final[ours[(is_part & (scores[near] >= _CREDIBLE * scores[ours])).any(axis=1)]] = 0
+
+        # Every window is one more chance of a double, so an object's best view decides if it has a twin.
+        ious = shared / (_area(boxes[ours]) + _area(boxes[near]) - shared)
+        doubles = near[((ious > _SAME) & ~is_piece[ours] & (scores[ours] > scores[near])).any(axis=0)]
+        seen_here = np.zeros_like(final)
+        seen_here[objects.of_view[views.window == index]] = views.scores[views.window == index]
+        final[doubles] = np.minimum(final[doubles], seen_here[doubles])
+    return final
 
 
 def _combine(views: _Views, members: list[int]) -> tuple[int, _Boxes, bool]:
