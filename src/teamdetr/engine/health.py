@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
@@ -85,13 +85,19 @@ class Watch:
         for name, value in terms.items():
             losses.sums[name] = losses.sums.get(name, 0.0) + value
 
+    def pooled(self) -> Losses:
+        """``losses``, with the sums averaged over the processes. Every process must call it."""
+        self.read()
+        shares = processes.gather(self.losses.sums)
+        names = dict.fromkeys(name for sums in shares for name in sums)
+        means = {name: sum(sums.get(name, 0.0) for sums in shares) / len(shares) for name in names}
+        return replace(self.losses, sums=means)
+
     def take_means(self) -> dict[str, float]:
         """The mean of each term over all processes, since the last call."""
-        self.read()
-        all_sums, count = processes.gather(self.losses.sums), self.losses.summed
+        pooled = self.pooled()
         self.losses.sums, self.losses.summed = {}, 0
-        names = dict.fromkeys(name for sums in all_sums for name in sums)
-        return {name: sum(sums.get(name, 0.0) for sums in all_sums) / len(all_sums) / count for name in names}
+        return {name: total / pooled.summed for name, total in pooled.sums.items()}
 
     def judge_loss(self, at: Position, warmup: float) -> None:
         """Say so, once and early, if the loss is not falling."""

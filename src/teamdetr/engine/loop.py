@@ -171,14 +171,14 @@ class Loop:
         return plain_json(line)
 
     def _save(self) -> None:
-        self._watch.read()
+        losses = self._watch.pooled()
         if processes.is_first():
             is_finished, weights = self._record.is_finished, self._task.model.state_dict()
             state = {
                 "samples_per_epoch": self._task.samples_per_epoch,
                 "position": asdict(self._schedule.at),
                 "record": asdict(self._record),
-                "losses": asdict(self._watch.losses),
+                "losses": asdict(losses),
                 "model": weights,
                 "average": sharing(self._average.model.state_dict(), weights) if self._average else None,
                 "averaged_at": self._average.progress if self._average else None,
