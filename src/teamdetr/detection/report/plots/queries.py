@@ -1,5 +1,7 @@
 """What each query and each team does, after the paper's figures."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -7,6 +9,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from matplotlib.patheffects import withStroke
 
 from teamdetr.detection.report.numbers import roles
 from teamdetr.detection.report.numbers.analysis import Queries
@@ -26,6 +29,7 @@ from teamdetr.detection.report.plots.style import (
 _MOST_POINTS = 3000  # of one kind in one panel
 _SCALE_TICKS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
 _ROWS_WITHOUT_TEAMS = 3
+_HALO: Any = [withStroke(linewidth=2.8, foreground="white")]  # keeps an anchor visible among dark dots
 
 Limits = tuple[float, float]
 
@@ -66,7 +70,7 @@ def query_map(queries: Queries, limits: Limits, is_wide: bool) -> Figure:
         if log.anchors is not None:
             cross = np.clip(600 / members.sum(), 4, 30)
             x, y = log.anchors[members, :2].T
-            axes.scatter(x, y, s=cross, c=INK, marker="+", linewidths=0.9)
+            axes.scatter(x, y, s=cross, c=INK, marker="+", linewidths=0.9, path_effects=_HALO)
         for column, query in enumerate(chosen, start=1):
             axes = _image_axes(figure.add_subplot(grid[row, column]))
             title = f"query {query} ({queries.of_detections.count[query]:,})"
@@ -74,7 +78,9 @@ def query_map(queries: Queries, limits: Limits, is_wide: bool) -> Figure:
             _centres(axes, queries, np.arange(len(log.teams)) == query, norm)
             if log.anchors is not None:
                 x, y, w, h = log.anchors[query]
-                axes.add_patch(Rectangle((x - w / 2, y - h / 2), w, h, fill=False, color=INK, linewidth=1.1))
+                axes.add_patch(
+                    Rectangle((x - w / 2, y - h / 2), w, h, fill=False, color=INK, path_effects=_HALO)
+                )
     legend = figure.add_axes((0.5, 0.35 / height, 0.4, 0.12 / height))
     bar = figure.colorbar(ScalarMappable(norm, SCALE_RAMP), cax=legend, orientation="horizontal")
     bar.set_ticks(ticks := _scale_ticks(limits), labels=[f"{tick:g}" for tick in ticks])
