@@ -23,7 +23,7 @@ from teamdetr.engine.devices import to_device
 from teamdetr.engine.task import Draw, ParameterGroup, Task, Validation
 from teamdetr.errors import TeamDetrError
 
-_QUICK_REPORT_SECONDS = 5.0
+_QUICK_REPORT_SECONDS = 6.0
 _CHANCE_AP = 0.01
 
 
