@@ -30,4 +30,4 @@ jobs:
       - run: ruff format --check .
       - run: mypy
         if: runner.os == 'Linux'
-      - run: pytest
+      - run: pytest -n auto --dist loadfile
