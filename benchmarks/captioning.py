@@ -97,7 +97,7 @@ def main() -> None:
         print(f"| `{name}` |" + "".join(f" {figure:.1f} |" for figure in figures))
 
     constant = best_constant([photo.captions for photo in splits.for_training("train", "val")[0]])
-    score, signature = bleu([constant] * len(photos), references, tokenize="none")
+    score, signature = bleu([constant] * len(photos), references, tokenize="none", cased=False)
     print(f"| The best constant caption | | | {score:.1f} | |")
     print(f'\nThe constant is "{constant}". {len(photos):,} images; `{signature}`')
 

@@ -63,6 +63,7 @@ def test_a_moved_model_describes_unseen_images(run, data, run_cli, tmp_path):
     model = shutil.copytree(run / "model", tmp_path / "moved")
     scores = json.loads(run_cli("caption", "eval", model, data, "--split", "test", "--json")[1])
     assert (scores["bleu4"], scores["images"]) == (pytest.approx(100), 6)
+    assert "nrefs:2|case:lc" in scores["signature"]
 
     image = data / "Images" / "test1.png"
     status, out, _ = run_cli("caption", "run", model, image, image, "--attention-maps", tmp_path / "maps")

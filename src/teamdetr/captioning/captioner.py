@@ -116,7 +116,7 @@ class Captioner:
         """BLEU-4 and its signature, for features that ``backbone.extract`` gave."""
         batches = (torch.tensor(grids[start : start + _BATCH]) for start in range(0, len(grids), _BATCH))
         captions = [self.vocabulary.decode(ids) for batch in batches for ids in self._search(batch, beam)]
-        return bleu(captions, references, tokenize="none")
+        return bleu(captions, references, tokenize="none", cased=False)
 
     @torch.inference_mode()
     def _search(self, grids: torch.Tensor, beam: int) -> list[list[int]]:

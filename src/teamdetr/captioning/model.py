@@ -14,11 +14,11 @@ from teamdetr.text.recurrent import Memory, RecurrentDecoder, RecurrentDecoding
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
     attention: bool = True  # without it, the decoder sees only the mean of the cells
-    backbone: str = "resnet18.a1_in1k"  # facebook/dinov2-small, -base or -large, or a name in timm
-    image_size: int = 224
+    backbone: str = "facebook/dinov2-small"  # or -base or -large, or a name in timm
+    image_size: int = 126  # 9 × 9 of DINOv2's cells
     width: int = 128
     dropout: float = 0.3
-    feature_dropout: float = 0.5  # of whole channels of the backbone
+    feature_dropout: float = 0.3  # of whole channels of the backbone
 
     def __post_init__(self) -> None:
         check_numbers(self)
