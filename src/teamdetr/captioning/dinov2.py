@@ -1,5 +1,7 @@
 """DINOv2 (Oquab et al., 2023) as a source of image features."""
 
+from typing import Any
+
 import timm
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
@@ -17,8 +19,8 @@ class Dinov2(nn.Module):
 
     def __init__(self, name: str, image_size: int, pretrained: bool) -> None:
         super().__init__()
-        self.body = body = timm.create_model(NAMES[name], num_classes=0, img_size=image_size)
-        self.pretrained_cfg = body.pretrained_cfg
+        body: Any = timm.create_model(NAMES[name], num_classes=0, img_size=image_size)
+        self.body, self.pretrained_cfg = body, body.pretrained_cfg
         if pretrained:
             stored = load_file(hf_hub_download(name, "model.safetensors"))
             weights = {key: find_tensor(key, stored) for key in body.state_dict()}

@@ -76,7 +76,7 @@ class Backbone(nn.Module):
     def forward(self, images: Sequence[Image.Image]) -> Tensor:
         """(N, S, C): each image is squashed to a square, and its cells follow row by row."""
         squares = [image.resize((self.image_size,) * 2, Image.Resampling.BICUBIC) for image in images]
-        pixels = (torch.from_numpy(np.stack(squares)).to(self.mean.device) - self.mean) / self.std
+        pixels = (torch.from_numpy(np.array(squares)).to(self.mean.device) - self.mean) / self.std
         (grid,) = self.network(pixels.permute(0, 3, 1, 2))
         return (grid if self.channels_last else grid.permute(0, 2, 3, 1)).flatten(1, 2)
 
