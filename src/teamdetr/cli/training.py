@@ -88,7 +88,8 @@ def ablate(
     from teamdetr.detection.training.settings import DetectionSettings
     from teamdetr.settings import collect
 
-    flags = {"data": data, "model": model, "recipe": recipe, "image_size": image_size, "train.device": device}
+    flags: dict[str, Any] = {"data": data, "model": model, "recipe": recipe, "image_size": image_size}
+    flags["train.device"] = device
     flags |= {"train.epochs": epochs, "train.minutes": minutes, "train.batch_size": batch_size}
     print_line(run_ablation(collect(DetectionSettings, config, set, flags), seeds, out))
     print_line(f"\nThe table, a plot and each run are in {out}")

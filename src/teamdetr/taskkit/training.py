@@ -74,7 +74,9 @@ class CheckedTask(Task[Batch]):
         """Score the network on the whole validation split."""
 
     def validate(self, model: nn.Module, progress: float) -> Validation:
-        return processes.broadcast(self.score(model) if processes.is_first() else None)
+        found = processes.broadcast(self.score(model) if processes.is_first() else None)
+        assert found is not None
+        return found
 
     def state_dict(self) -> dict[str, Any]:
         return {"fingerprint": self._fingerprint}

@@ -15,10 +15,10 @@ FILL = (124, 116, 104)  # the mean colour of ImageNet, which normalises to zero
 class AugmentConfig:
     mirror: float = 0.5  # probability of swapping left and right
     flip: float = 0.0  # probability of swapping top and bottom; set 0.5 for microscope or aerial images
-    zoom: float = 1.4  # magnification is drawn between 1 / zoom and zoom
-    stretch: float = 1.15  # likewise for the change of aspect ratio
-    mosaic: float = 0.5  # probability that a sample joins parts of four images
-    colour: float = 0.25  # brightness, contrast and saturation vary by up to this share
+    zoom: float = 1.7  # magnification is drawn between 1 / zoom and zoom
+    stretch: float = 1.4  # likewise for the change of aspect ratio
+    mosaic: float = 0.8  # probability that a sample joins parts of four images
+    colour: float = 0.4  # brightness, contrast and saturation vary by up to this share
     min_visible: float = 0.3  # an object is dropped if a crop leaves less than this share of its box
 
     def __post_init__(self) -> None:

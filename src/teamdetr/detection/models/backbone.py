@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import timm
 import torch
@@ -85,7 +85,7 @@ class Backbone(nn.Module):
         return [module for module in self.body.modules() if isinstance(module, nn.BatchNorm2d)]
 
 
-def _create(name: str, strides: Sequence[int]) -> nn.Module:
+def _create(name: str, strides: Sequence[int]) -> Any:
     # Only registered names: timm would treat "hf-hub:..." as an address to fetch from.
     if name not in timm.list_models(name):
         raise InputError(
@@ -93,7 +93,8 @@ def _create(name: str, strides: Sequence[int]) -> nn.Module:
         )
     try:
         with torch.device("meta"):
-            reductions = timm.create_model(name, features_only=True).feature_info.reduction()
+            outline: Any = timm.create_model(name, features_only=True)
+        reductions = outline.feature_info.reduction()
         indices = [reductions.index(stride) for stride in strides]
     except (RuntimeError, ValueError) as error:
         raise InputError(

@@ -69,7 +69,10 @@ class Detr(DetectionModel):
         return self.decoder.anchor_boxes().detach().clone() if self.has_anchors else None
 
     def set_anchors(self, boxes: Tensor) -> None:
-        (self.decoder if self.has_anchors else super()).set_anchors(boxes)
+        if self.has_anchors:
+            self.decoder.set_anchors(boxes)
+        else:
+            super().set_anchors(boxes)
 
     def class_keys(self) -> Sequence[str]:
         return self._decoder_keys("class_head.weight", "class_head.bias", "labels")

@@ -46,7 +46,9 @@ _WITH_ANCHOR_BOXES = {
 PRESETS: dict[str, Any] = {
     "team-nano": NanoConfig(),
     "team-small": NanoConfig(
-        backbone=BackboneConfig(name="vit_small_patch14_dinov2", weights="facebook/dinov2-small"), width=128, decoder_layers=3
+        backbone=BackboneConfig(name="vit_small_patch14_dinov2", weights="facebook/dinov2-small"),
+        width=128,
+        decoder_layers=3,
     ),
     "detr-r50": replace(
         _CONDITIONAL,

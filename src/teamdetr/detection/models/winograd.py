@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn import grad
 
 _TILE, _WINDOW = 4, 6
 _PRODUCTS = _WINDOW**2
@@ -75,8 +76,8 @@ class Convolution(torch.autograd.Function):
         maps, weight = context.saved_tensors
         if torch.is_grad_enabled():  # a second derivative is wanted
             return (
-                torch.nn.grad.conv2d_input(maps.shape, weight, gradient, padding=1),
-                torch.nn.grad.conv2d_weight(maps, weight.shape, gradient, padding=1),
+                grad.conv2d_input(maps.shape, weight, gradient, padding=1),
+                grad.conv2d_weight(maps, weight.shape, gradient, padding=1),
             )
         of_maps = of_weight = None
         if context.needs_input_grad[0]:
@@ -104,8 +105,8 @@ def _spreading(count: int, height: int, width: int, reach: str) -> _Sums:
     both = np.kron(matrix, matrix).astype(np.float32)
     product, cell = both.nonzero()
     down, across = np.divmod(cell.astype(np.int32), matrix.shape[1])
-    y = np.arange(first, height + first, _TILE, np.int32)[:, None, None] + down
-    x = np.arange(first, width + first, _TILE, np.int32)[:, None] + across
+    y = np.arange(first, height + first, _TILE, dtype=np.int32)[:, None, None] + down
+    x = np.arange(first, width + first, _TILE, dtype=np.int32)[:, None] + across
     weights = both[product, cell] * ((y >= 0) & (y < height)) * ((x >= 0) & (x < width))  # zero padding
     columns = y.clip(0, height - 1) * width + x.clip(0, width - 1)
     lengths = np.tile(np.bincount(product), tile_count(height, width))
@@ -130,5 +131,5 @@ def _gathering(count: int, height: int, width: int) -> _Sums:
 
 def _repeat(count: int, step: int, columns: Any, lengths: Any, weights: Any) -> tuple[Any, Any, Any]:
     """The same rows ``count`` times, each time with columns that lie ``step`` further."""
-    shifts = np.arange(0, count * step, step, np.int32)[:, None]
+    shifts = np.arange(0, count * step, step, dtype=np.int32)[:, None]
     return (shifts + columns).ravel(), np.tile(lengths, count), np.tile(weights, count)

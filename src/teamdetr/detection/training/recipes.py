@@ -29,11 +29,11 @@ class _Traits:
     reuse: int = 1
 
 
-_CONVOLUTIONAL = _Traits(prediction=0.12, thawed_step=0.4, backbone_lr=0.05, reuse=5)
-_TRANSFORMER = _Traits(prediction=0.3, thawed_step=1.0, backbone_lr=0.005, reuse=8)
+_CONVOLUTIONAL = _Traits(prediction=0.12, thawed_step=0.4, backbone_lr=0.05, reuse=2)
+_TRANSFORMER = _Traits(prediction=0.3, thawed_step=1.0, backbone_lr=0.005, reuse=4)
 _PUBLISHED = _Traits(prediction=0.45, thawed_step=1.5, backbone_lr=0.1)
 _REFERENCE_PIXELS = 320 * 256
-_REPLAYED_STEP = 0.07
+_REPLAYED_STEP = 0.08
 _CORES_PER_ACCELERATOR = {"cuda": 60, "mps": 12}
 _USEFUL_THREADS = 8  # a batch of a few small images keeps no more than these busy
 _SMALL_OBJECT_PIXELS = 22  # the side that the small objects should have in the model's input
@@ -114,7 +114,7 @@ def default_recipe(
         affordable = max(50, int(0.08 * budget / (traits.prediction * cost)))
         recipe["validation_images"] = affordable if affordable < facts.validation_images else None
     if not is_compact:
-        train = {
+        train: dict[str, Any] = {
             "batch_size": 4 if on_cpu else 8,
             "lr": 1e-4,
             "weight_decay": 1e-4,

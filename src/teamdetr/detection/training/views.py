@@ -83,7 +83,7 @@ class Views:
         image, boxes, labels = paper_augment.augment(
             load_image(sample.path), sample.boxes_xyxy, sample.labels, rng, self._preprocessing.short_side
         )
-        return Scene(image, boxes / np.array(image.size * 2, np.float32), labels)
+        return Scene(image, np.divide(boxes, image.size * 2, dtype=np.float32), labels)
 
     def _shuffle(self, epoch: int) -> NDArray[np.int64]:
         order = np.random.default_rng([self._seed, _ORDER_STREAM, epoch]).permutation(len(self._samples))
@@ -97,5 +97,5 @@ class Views:
         sample = self._samples[index]
         image = load_image(sample.path, at_least=self._largest)
         size = min(image.width, self._largest[0]), min(image.height, self._largest[1])
-        boxes = sample.boxes_xyxy / np.array([sample.width, sample.height] * 2, np.float32)
+        boxes = np.divide(sample.boxes_xyxy, [sample.width, sample.height] * 2, dtype=np.float32)
         return Scene(image.resize(size, Image.Resampling.BILINEAR), boxes, sample.labels)

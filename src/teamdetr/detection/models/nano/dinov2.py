@@ -1,6 +1,7 @@
 """DINOv2 (Oquab et al., 2023) as a backbone: a vision Transformer's one grid, as maps at four strides."""
 
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
@@ -20,8 +21,8 @@ class Dinov2(nn.Module):
     def __init__(self, config: BackboneConfig) -> None:
         super().__init__()
         self.config = config
-        self.body = timm.create_model(config.name, num_classes=0)
-        width = self.body.embed_dim
+        body: Any = timm.create_model(config.name, num_classes=0)
+        self.body, width = body, body.embed_dim
         self.channels = [3 * 4 * 4, width // 4, 2 * width, width]
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
