@@ -11,6 +11,8 @@ from typing import Any
 
 from teamdetr.errors import InputError, TeamDetrError
 
+PathLike = str | os.PathLike[str]
+
 
 def decode_text(data: bytes) -> str:
     """UTF-8, or UTF-16 if a byte-order mark says so. Raises ``UnicodeDecodeError``."""

@@ -16,9 +16,9 @@ from teamdetr.captioning.features import Backbone, ImageLike, open_image
 from teamdetr.captioning.model import Architecture, CaptionNetwork
 from teamdetr.engine.devices import choose_device
 from teamdetr.errors import InputError
+from teamdetr.files import PathLike
 from teamdetr.taskkit.pictures import picture
 from teamdetr.taskkit.stored import StoredModel, save_model
-from teamdetr.taskkit.training import PathLike
 from teamdetr.text.bleu import bleu
 from teamdetr.text.search import beam_search
 from teamdetr.text.vocabulary import START, Vocabulary

@@ -15,7 +15,7 @@ from teamdetr.captioning import dinov2
 from teamdetr.console import log
 from teamdetr.engine.clock import paused
 from teamdetr.errors import InputError, suggest
-from teamdetr.taskkit.training import PathLike
+from teamdetr.files import PathLike
 
 ImageLike = PathLike | Image.Image | np.ndarray
 

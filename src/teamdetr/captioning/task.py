@@ -17,8 +17,9 @@ from teamdetr.engine.clock import Clock
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.launch import Job, Setup
 from teamdetr.engine.task import Validation
+from teamdetr.files import PathLike
 from teamdetr.settings import override
-from teamdetr.taskkit.training import PathLike, TrainOptions, start, with_length
+from teamdetr.taskkit.training import TrainOptions, start, with_length
 from teamdetr.text.batches import group_by_length
 from teamdetr.text.task import TextSettings, TextTask, sentence_batch, with_batch_size
 from teamdetr.text.vocabulary import Vocabulary

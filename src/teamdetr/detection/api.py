@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from teamdetr.detection.training.launch import PathLike, start
+from teamdetr.detection.training.launch import start
 from teamdetr.engine.clock import Clock
+from teamdetr.files import PathLike
 
 if TYPE_CHECKING:
     from teamdetr.detection.detector import Detector

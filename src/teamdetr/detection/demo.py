@@ -27,5 +27,9 @@ def run_demo(folder: Path, minutes: float) -> Mapping[str, Any]:
         log.warning(f"{error}\nThe demo trains from random weights instead, and will score lower.")
         finished = start({**flags, "architecture.backbone.weights": RANDOM}, out=folder / "run")
     detector = Detector.load(finished.folder)
-    list(predict_files(detector, find_sources([data / "images" / "test"])[:_PICTURES], None, folder / "pictures"))
+    list(
+        predict_files(
+            detector, find_sources([data / "images" / "test"])[:_PICTURES], None, folder / "pictures"
+        )
+    )
     return detector.evaluate(data, "test")

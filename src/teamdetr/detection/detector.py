@@ -23,8 +23,7 @@ from teamdetr.detection.scoring import check_results_file, detect_samples, open_
 from teamdetr.detection.tiles.detecting import detect, tile_of
 from teamdetr.detection.video.reading import Frame, is_video, open_video
 from teamdetr.errors import InputError
-
-PathLike = str | os.PathLike[str]
+from teamdetr.files import PathLike
 
 
 class Detector:

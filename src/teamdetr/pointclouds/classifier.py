@@ -13,12 +13,12 @@ from torch import Tensor
 from teamdetr.console import log
 from teamdetr.engine.devices import choose_device
 from teamdetr.errors import InputError
+from teamdetr.files import PathLike
 from teamdetr.pointclouds.data import open_dataset
 from teamdetr.pointclouds.formats import check_cloud, read_cloud
 from teamdetr.pointclouds.model import Architecture, PointNetwork, prepare
 from teamdetr.taskkit.pictures import picture
 from teamdetr.taskkit.stored import StoredModel, save_model
-from teamdetr.taskkit.training import PathLike
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,8 +10,7 @@ import numpy as np
 
 from teamdetr.errors import InputError
 from teamdetr.extras import require
-from teamdetr.files import decode_text
-from teamdetr.taskkit.training import PathLike
+from teamdetr.files import PathLike, decode_text
 
 _MESH_SAMPLES = 4096
 

@@ -16,11 +16,12 @@ from teamdetr.engine.launch import Job, Setup
 from teamdetr.engine.loading import sample_indices
 from teamdetr.engine.task import Draw, Validation
 from teamdetr.errors import InputError
+from teamdetr.files import PathLike
 from teamdetr.pointclouds.classifier import PointClassifier, run_network
 from teamdetr.pointclouds.data import open_dataset
 from teamdetr.pointclouds.model import Architecture, PointNetwork, draw_points, normalise
 from teamdetr.taskkit.settings import TaskSettings
-from teamdetr.taskkit.training import CheckedTask, PathLike, TrainOptions, start, with_length
+from teamdetr.taskkit.training import CheckedTask, TrainOptions, start, with_length
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

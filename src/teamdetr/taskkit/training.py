@@ -1,7 +1,6 @@
 """From a user's options to a run of the engine."""
 
 import hashlib
-import os
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -14,10 +13,10 @@ from teamdetr.engine.clock import Clock
 from teamdetr.engine.launch import Finished, Job, run
 from teamdetr.engine.task import Batch, Task, Validation
 from teamdetr.errors import InputError, suggest
+from teamdetr.files import PathLike
 from teamdetr.settings import collect, override
 from teamdetr.taskkit.settings import TaskSettings
 
-PathLike = str | os.PathLike[str]
 Settings = TypeVar("Settings", bound=TaskSettings)
 
 _TRAIN_FLAGS = ("epochs", "minutes", "seed", "device")

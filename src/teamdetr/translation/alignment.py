@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from teamdetr.files import PathLike
 from teamdetr.taskkit.pictures import picture
-from teamdetr.taskkit.training import PathLike
 from teamdetr.text.vocabulary import END, START, Vocabulary
 
 

@@ -13,8 +13,9 @@ from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.launch import Job, Setup
 from teamdetr.engine.task import Validation
 from teamdetr.errors import InputError, suggest
+from teamdetr.files import PathLike
 from teamdetr.settings import override
-from teamdetr.taskkit.training import PathLike, TrainOptions, start, with_length
+from teamdetr.taskkit.training import TrainOptions, start, with_length
 from teamdetr.text.batches import pad
 from teamdetr.text.task import TextSettings, TextTask, with_batch_size
 from teamdetr.text.vocabulary import END, Vocabulary

@@ -10,8 +10,8 @@ import torch
 
 from teamdetr.engine.devices import choose_device
 from teamdetr.errors import InputError
+from teamdetr.files import PathLike
 from teamdetr.taskkit.stored import StoredModel, save_model
-from teamdetr.taskkit.training import PathLike
 from teamdetr.text.batches import group_by_length, pad
 from teamdetr.text.bleu import bleu
 from teamdetr.text.search import beam_search, check_beam

@@ -131,6 +131,13 @@ def test_a_model_that_learns_from_tiles_keeps_them(data, tmp_path):
     assert settings_of(tmp_path / "next")["tile"] == 48
 
 
+def test_a_run_by_the_clock_scores_as_eval_does(data, tmp_path):
+    detector = teamdetr.train(data, minutes=0.05, out=tmp_path, set=NANO)
+    best = max(line["AP"] for line in read_history(tmp_path))
+    assert detector.evaluate(data)["AP"] == pytest.approx(best, abs=1e-6)
+    assert settings_of(tmp_path)["train"]["minutes"] == 0.05
+
+
 def test_a_run_ends_with_a_report(data, tmp_path):
     detector = teamdetr.train(data, epochs=1, out=tmp_path, set=NANO | {"report": True})
     assert detector.classes[0] in (tmp_path / "report" / "index.html").read_text(encoding="utf-8")

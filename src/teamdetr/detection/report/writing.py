@@ -21,8 +21,7 @@ from teamdetr.detection.report.observing import Subject, observe
 from teamdetr.detection.report.page.document import Scope, build_document
 from teamdetr.detection.scoring import open_split
 from teamdetr.errors import InputError
-
-PathLike = str | os.PathLike[str]
+from teamdetr.files import PathLike
 
 _MOST_QUICK_IMAGES = 200
 

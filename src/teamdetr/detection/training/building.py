@@ -76,6 +76,8 @@ def build_task(setup: Setup[DetectionSettings]) -> tuple[DetectionTask, Detectio
         log.info(f"To save time, validation uses {len(val)} of its images (the setting validation_images).")
     note_cap(val)
     validation = preference = ValidationPass(val, info, setup.device)
+    if settings.train.minutes and settings.thaw == 1 and not setup.restored:
+        validation.store_features(model)
     if settings.preference_split == "train" and config.team.preference:
         preference = ValidationPass(_at_most(train, len(val), settings.train.seed), info, setup.device)
     if setup.is_first and not setup.resuming:

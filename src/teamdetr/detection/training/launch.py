@@ -9,12 +9,11 @@ from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.engine.clock import Clock
 from teamdetr.engine.launch import Finished, Job, Setup, run
 from teamdetr.errors import InputError
+from teamdetr.files import PathLike
 from teamdetr.settings import collect
 
 if TYPE_CHECKING:
     from teamdetr.detection.training.task import DetectionTask
-
-PathLike = str | os.PathLike[str]
 
 
 def build(setup: Setup[DetectionSettings]) -> tuple["DetectionTask", DetectionSettings]:

@@ -45,8 +45,7 @@ class DetectionTask(Task[Batch | Draw]):
         self.model, self._info, self._settings = model, info, settings
         self._views, self._validation, self._preference = views, validation, preference
         self.samples_per_epoch = views.image_count
-        # A prediction costs about two replayed steps, or a third of a step through the whole model.
-        self.validation_cost = len(validation.samples) * (2 if settings.reuse > 1 else 0.4)
+        self.validation_cost = 0.5 * len(validation.samples)
         self.reserve_seconds = _QUICK_REPORT_SECONDS if settings.report else 0.0
         # The compact models' loss can stay level while AP climbs, since their targets rise with the IoU.
         if isinstance(model, Nano) and any(len(sample.labels) for sample in validation.samples):

@@ -1,6 +1,7 @@
 """A pass over the validation images: their detections, and each query's preference."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -44,14 +45,26 @@ class ValidationPass:
         by_number = {number: detections for share in shares for number, detections in share.items()}
         return [by_number[number] for number in range(len(self.samples))]
 
+    @torch.no_grad()
+    def store_features(self, model: DetectionModel) -> None:
+        """Ahead of the first pass, whose length the engine takes for that of all later ones."""
+        for _ in islice(self._inputs(model.eval(), is_frozen=True), self._room(model)):
+            pass
+
+    def _room(self, model: DetectionModel) -> int:
+        """For how many images features can be stored."""
+        size = self._info.preprocessing.size
+        if not (isinstance(model, Nano) and size and self._device.type == "cpu"):
+            return 0
+        is_constant = model.config.backbone.norms == "frozen"
+        return int(_MAX_BYTES / (4 * model.feature_count(*size))) if is_constant else 0
+
     def _inputs(
         self, model: DetectionModel, is_frozen: bool
     ) -> Iterator[tuple[Tensor | list[Tensor], list[tuple[int, int]]]]:
         """Pixels or, as far as memory allows, a frozen backbone's features, which are computed only once."""
-        size, room = self._info.preprocessing.size, 0.0
-        if isinstance(model, Nano) and size and is_frozen and self._device.type == "cpu":
-            room = _MAX_BYTES / (4 * model.feature_count(*size))
-        else:
+        room = self._room(model) if is_frozen else 0
+        if not room:
             self._stored.clear()
         yield from self._stored
         remaining = self._numbers[len(self._stored) :]  # a CPU's batches are single images
