@@ -1,6 +1,6 @@
 """Training several times on the features of each view, while the backbone is frozen.
 
-The backbone costs about three times as much as all the rest of a step, forward and back. Each place in
+The backbone costs about twice as much as all the rest of a step, forward and back. Each place in
 the batch, a lane, has its own sequence of views. It starts a new one every ``reuse`` steps and trains on
 a random one of its latest. So processes share no work, and what a step sees does not depend on what
 is stored.
