@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -182,3 +183,14 @@ def test_bad_input_gives_one_message_and_leaves_no_run(arguments, named, data, r
 def test_the_defaults_learn_real_data_in_two_epochs(name, least, shared, tmp_path):
     detector = teamdetr.train(shared / "data" / name, epochs=2, out=tmp_path, set={"train.validations": 1})
     assert detector.evaluate(shared / "data" / name, "val")["AP"] > least
+
+
+def test_a_stored_run_of_format_1_computes_the_same_and_its_config_still_trains(data, tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "fixtures" / "nano-run-v1.zip", tmp_path / "old")
+    pixels = torch.arange(3 * 64 * 96).remainder(251).div(60).sub(2).view(1, 3, 64, 96)
+    outputs = teamdetr.Detector.load(tmp_path / "old", "cpu").module(pixels)
+    wanted = torch.tensor(json.loads((tmp_path / "old" / "outputs.json").read_text()))
+    torch.testing.assert_close(torch.cat([outputs.logits, outputs.boxes], -1)[0], wanted, atol=1e-3, rtol=0)
+
+    teamdetr.train(data, config=tmp_path / "old" / "config.yaml", out=tmp_path / "new")
+    assert settings_of(tmp_path / "new")["architecture"]["width"] == 8
