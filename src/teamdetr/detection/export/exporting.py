@@ -15,7 +15,7 @@ from teamdetr.detection.export import layout, tracing
 from teamdetr.detection.export.accuracy import Trial, open_trial
 from teamdetr.detection.export.checking import check
 from teamdetr.detection.export.description import KEY, Description, describe, to_text
-from teamdetr.detection.export.libraries import load
+from teamdetr.detection.export.libraries import load, openvino_core
 from teamdetr.detection.export.predictor import ExportedPredictor
 from teamdetr.detection.export.quantising import quantise, scopes
 from teamdetr.detection.export.runtimes import OpenVino, open_runtime
@@ -123,7 +123,7 @@ def _write(model: Any, description: Description, file: Path) -> None:
         files.write_bytes(file, model.SerializeToString())
         return
     try:
-        graph = load("openvino").Core().read_model(model.SerializeToString())
+        graph = openvino_core().read_model(model.SerializeToString())
     except Exception as error:  # OpenVINO's errors share no narrower base
         raise tracing.GraphError(f"OpenVINO cannot convert the graph: {error}") from error
     _write_openvino(graph, description, file)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from teamdetr.detection.export.description import KEY, Description, from_text
 from teamdetr.detection.export.layout import format_of, weights_of
-from teamdetr.detection.export.libraries import load
+from teamdetr.detection.export.libraries import load, openvino_core
 from teamdetr.detection.export.tracing import INPUT, OUTPUTS
 from teamdetr.errors import InputError
 
@@ -52,7 +52,7 @@ class OpenVino(Runtime):
 
     @classmethod
     def read(cls, file: Path) -> "OpenVino":
-        core = load("openvino").Core()
+        core = openvino_core()
         if not weights_of(file).is_file():
             raise InputError(
                 f"{file}: an OpenVINO model needs its weights, {weights_of(file).name}, beside it."
@@ -83,7 +83,7 @@ class OpenVino(Runtime):
             "INFERENCE_PRECISION_HINT": "f32",  # some processors would default to 16 bits
             "ENABLE_CPU_PINNING": False,  # pinned, two processes would crowd onto the same cores
         }
-        return load("openvino").Core().compile_model(graph, "CPU", options)
+        return openvino_core().compile_model(graph, "CPU", options)
 
 
 def open_runtime(file: Path) -> Runtime:
