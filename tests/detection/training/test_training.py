@@ -8,6 +8,7 @@ import yaml
 from safetensors.torch import load_file
 
 import teamdetr
+from teamdetr.detection.models.detr import Detr
 from teamdetr.engine.folder import read_history
 from tests.detection.quick import DAB, NANO, as_flags, scenes
 
@@ -137,6 +138,14 @@ def test_a_run_by_the_clock_scores_as_eval_does(data, tmp_path):
     best = max(line["AP"] for line in read_history(tmp_path))
     assert detector.evaluate(data)["AP"] == pytest.approx(best, abs=1e-6)
     assert settings_of(tmp_path)["train"]["minutes"] == 0.05
+
+
+def test_the_papers_anchors_are_not_extracted_before_an_epoch_is_done(data, tmp_path, monkeypatch):
+    moved = []
+    monkeypatch.setattr(Detr, "set_anchors", lambda self, boxes: moved.append(boxes))
+    for batch_size in (1, 8):  # such a short run takes one step, and there are eight images
+        teamdetr.train(data, minutes=1e-4, batch_size=batch_size, out=tmp_path / str(batch_size), set=DAB)
+        assert bool(moved) == (batch_size == 8)
 
 
 def test_a_run_ends_with_a_report(data, tmp_path):

@@ -53,6 +53,7 @@ class DetectionTask(Task[Batch | Draw]):
         self._dataset = dataset
         self._thawing = [p for p in model.backbone.parameters() if p.requires_grad]
         self._new_anchors: Tensor | None = None
+        self._passes = 0  # since the last extraction
         self._replay = None
         if isinstance(model, Nano) and info.preprocessing.size and settings.reuse > 1:
             size, lanes = info.preprocessing.size, settings.train.batch_size
@@ -94,6 +95,7 @@ class DetectionTask(Task[Batch | Draw]):
         return self._views.batch(draw.samples)
 
     def loss(self, model: nn.Module, batch: Batch | Draw) -> dict[str, Tensor]:
+        self._passes += 1
         if isinstance(batch, Draw):
             if self._replay and self._is_frozen:
                 maps, targets = self._replay.batch(batch)
@@ -105,7 +107,8 @@ class DetectionTask(Task[Batch | Draw]):
     def validate(self, model: nn.Module, progress: float) -> Validation:
         assert isinstance(model, DetectionModel)
         team, anchors, tracker = model.config.team, model.get_anchors(), None
-        if team.preference:
+        if team.preference and self._is_time_to_extract():
+            self._passes = 0
             tracker = PreferenceTracker(
                 team.late_tau if progress > self._settings.train.decay_start else team.tau
             )
@@ -113,7 +116,8 @@ class DetectionTask(Task[Batch | Draw]):
             found = self._validation.run(model, tracker, self._is_frozen)
         else:
             found = self._validation.run(model, None, self._is_frozen)
-            self._preference.run(model, tracker, is_frozen=False)
+            if tracker:
+                self._preference.run(model, tracker, is_frozen=False)
         self._new_anchors = tracker.anchors(anchors) if tracker and anchors is not None else None
 
         samples, classes = self._validation.samples, self._views.classes
@@ -125,6 +129,15 @@ class DetectionTask(Task[Batch | Draw]):
             summary=summary_line(scores),
             arrays={} if anchors is None else {"anchors": anchors},
         )
+
+    def _is_time_to_extract(self) -> bool:
+        """The paper extracts once an epoch. A run by the clock may validate every few steps, and anchors
+        moved that often, by a model that has learned nothing yet, undo its training. Territories do not.
+        """
+        train = self._settings.train
+        if train.minutes is None or isinstance(self.model, Nano):
+            return True
+        return self._passes * train.batch_size >= self.samples_per_epoch * train.accumulation
 
     def save(self, model: nn.Module, folder: Path) -> None:
         assert isinstance(model, DetectionModel)
