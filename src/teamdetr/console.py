@@ -23,7 +23,16 @@ def stderr_console() -> "Console":
 
 def printable(text: str) -> str:
     """With control characters other than tabs and line feeds spelt out, so that no name steers a terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
+    return _spell_out(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", text)
+
+
+def one_line(text: str) -> str:
+    """With control characters spelt out, so that a name can neither break a line nor steer a terminal."""
+    return _spell_out(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", text)
+
+
+def _spell_out(characters: str, text: str) -> str:
+    return re.sub(characters, lambda match: ascii(match[0])[1:-1], text)
 
 
 class _ConsoleHandler(logging.Handler):

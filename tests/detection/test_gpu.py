@@ -12,17 +12,7 @@ import teamdetr
 from teamdetr.detection.models.presets import create_model
 from teamdetr.engine.devices import to_device
 from tests.detection import quick
-from tests.detection.tiny import random_targets, shaken, tiny_model
-
-FAMILIES = [
-    "detr-r50",
-    "conditional-detr-r50",
-    "anchor-detr-r50",
-    "team-dab-detr-r50",
-    "team-dn-detr-r50",
-    "team-dino-4scale-1stage-r50",
-    "team-nano",
-]
+from tests.detection.tiny import FAMILIES, random_targets, shaken, tiny_model
 
 
 @pytest.fixture(

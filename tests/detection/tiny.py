@@ -6,6 +6,15 @@ from teamdetr.detection.model_info import ModelInfo
 from teamdetr.detection.models.presets import create_model
 from teamdetr.detection.structures import Targets
 
+FAMILIES = (
+    "detr-r50",
+    "conditional-detr-r50",
+    "anchor-detr-r50",
+    "team-dab-detr-r50",
+    "team-dn-detr-r50",
+    "team-dino-4scale-1stage-r50",
+    "team-nano",
+)
 SHRUNK = {
     "backbone.name": "test_resnet",
     "backbone.weights": "random",

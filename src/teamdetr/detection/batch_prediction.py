@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from teamdetr import files
-from teamdetr.console import log
+from teamdetr.console import log, one_line
 from teamdetr.detection.data.images import is_image, load_image
 from teamdetr.detection.data.listing import count_of
 from teamdetr.detection.data.paths import walk
-from teamdetr.detection.detections import in_words, one_line
+from teamdetr.detection.detections import in_words
 from teamdetr.detection.drawing import draw
 from teamdetr.detection.video.reading import is_video, open_video
 from teamdetr.detection.video.writing import write_video

@@ -1,7 +1,6 @@
 """What a detector found in one image."""
 
 import io
-import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -97,8 +96,3 @@ class Detections:
 def in_words(counts: Mapping[str, int]) -> str:
     """'3 cat, 1 dog'."""
     return ", ".join(f"{count:,} {name}" for name, count in Counter(counts).most_common()) or "nothing"
-
-
-def one_line(text: str) -> str:
-    """With control characters spelt out, so that a name can neither break a line nor steer a terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda match: ascii(match[0])[1:-1], text)

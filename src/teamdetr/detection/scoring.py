@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from teamdetr.console import log
+from teamdetr.console import log, one_line
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.images import load_image
 from teamdetr.detection.data.listing import count_of, some_of
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import honour_split, select_split
 from teamdetr.detection.data.summary import short_warnings
-from teamdetr.detection.detections import Detections, one_line
+from teamdetr.detection.detections import Detections
 from teamdetr.detection.evaluation import COCO_CAP, detection_cap
 from teamdetr.detection.tiles.detecting import detect
 from teamdetr.errors import InputError

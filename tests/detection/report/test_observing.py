@@ -8,16 +8,7 @@ from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.detector import Detector
 from teamdetr.detection.evaluation import evaluate
 from teamdetr.detection.report.observing import Subject, observe
-
-FAMILIES = (
-    "detr-r50",
-    "conditional-detr-r50",
-    "anchor-detr-r50",
-    "team-dab-detr-r50",
-    "team-dn-detr-r50",
-    "team-dino-4scale-1stage-r50",
-    "team-nano",
-)
+from tests.detection.tiny import FAMILIES
 
 
 @pytest.fixture(scope="module")
