@@ -200,3 +200,16 @@ def test_exports_to_onnx_at_any_batch_size(name):
     for count in (1, 3):
         batch = pixels[:count], padding[:count]
         torch.testing.assert_close(tuple(program(*batch)), plain(*batch), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(("stride", "grid"), [(8, (8, 12)), (16, (4, 6)), (32, (2, 3))])
+def test_stride_chooses_the_map_that_queries_read(stride, grid):
+    settings = {"backbone.name": "test_resnet", "encoder_layers": 1, "decoder_layers": 1, "stride": stride}
+    model = create_model("dab-detr-r50", 2, settings, pretrained=False).eval()
+    assert model(torch.rand(1, 3, 64, 96), trace=True).looks[0].grid == grid
+
+
+@pytest.mark.parametrize(("name", "stride"), [("dab-detr-r50", 4), ("dino-4scale-1stage-r50", 16)])
+def test_a_stride_that_the_model_cannot_read_is_refused(name, stride):
+    with pytest.raises(InputError, match="stride is 8, 16 or 32"):
+        create_model(name, 2, {"stride": stride}, pretrained=False)

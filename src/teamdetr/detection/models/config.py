@@ -23,6 +23,7 @@ class DetrConfig:
     detections: int = 300  # kept per image
 
     backbone: BackboneConfig = field(default_factory=BackboneConfig)
+    stride: int = 32  # of the backbone's coarsest map; small images need a finer one
     width: int = 256
     heads: int = 8
     encoder_layers: int = 6
@@ -59,6 +60,8 @@ class DetrConfig:
             raise InputError(
                 "encoder_layers and temperature must be positive, and dropout from 0 to below 1."
             )
+        if self.stride not in (8, 16, 32) or (self.family == "dino" and self.stride != 32):
+            raise InputError(f"stride is 8, 16 or 32, and 32 for DINO; got {self.stride}.")
         if self.family == "anchor" and self.num_queries % self.patterns:
             raise InputError(
                 f"Anchor DETR has {self.patterns} queries to a point (patterns), so num_queries must be a "

@@ -37,7 +37,8 @@ class Detr(DetectionModel):
         encoder, decoder = _PARTS[config.family]
         self.softmax = config.family == "detr"
         self.has_anchors = config.family in BOX_FAMILIES
-        self.backbone = Backbone(config.backbone, encoder.strides)
+        strides = DeformableEncoder.strides if encoder is DeformableEncoder else (config.stride,)
+        self.backbone = Backbone(config.backbone, strides)
         self.encoder = encoder(config, self.backbone.channels)
         self.decoder = decoder(config, self.teams) if self.has_anchors else decoder(config)
 

@@ -26,8 +26,6 @@ class Memory:
 class DenseEncoder(nn.Module):
     """DETR's: self-attention among all cells of the last map. DAB-DETR scales positions by content."""
 
-    strides = (32,)
-
     def __init__(self, config: DetrConfig, channels: Sequence[int]) -> None:
         super().__init__()
         width = config.width

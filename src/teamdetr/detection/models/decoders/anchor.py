@@ -86,8 +86,6 @@ class RowColumnEncoderLayer(nn.Module):
 
 
 class RowColumnEncoder(nn.Module):
-    strides = (32,)
-
     def __init__(self, config: DetrConfig, channels: Sequence[int]) -> None:
         super().__init__()
         self.width = config.width
