@@ -13,9 +13,34 @@ import numpy as np
 import torch
 
 from teamdetr.engine import processes
+from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.devices import map_tensors
 from teamdetr.engine.schedule import Schedule
 from teamdetr.engine.task import Draw, Task
+
+_BUSY_LOOKAHEAD = 16  # batches; the work of a loader with a share of the threads comes in bursts
+
+
+class ThreadBudget:
+    """Divides PyTorch's threads between the steps and a loader that has asked for a share of them."""
+
+    def __init__(self, task: Task[Any], config: TrainConfig) -> None:
+        self._task, self._total = task, torch.get_num_threads()
+        wanted = round(task.loader_share * self._total) if config.loader_threads != 0 else 0
+        self.for_loader = min(wanted, self._total - 1)
+
+    def share(self) -> None:
+        """Before a step."""
+        self._use(self._total - (self.for_loader if self._task.loader_share else 0))
+
+    def take_all(self) -> None:
+        """Before a validation, and at the end."""
+        self._use(self._total)
+
+    @staticmethod
+    def _use(threads: int) -> None:
+        if threads != torch.get_num_threads():  # setting it empties oneDNN's cache
+            torch.set_num_threads(threads)
 
 
 def sample_indices(draw: Draw, count: int) -> list[int]:
@@ -43,9 +68,9 @@ def draws(schedule: Schedule) -> Iterator[Draw]:
 
 @contextmanager
 def batches(
-    task: Task[Any], schedule: Schedule, device: torch.device
+    task: Task[Any], schedule: Schedule, device: torch.device, cores: int = 0
 ) -> Iterator[Iterator[tuple[Draw, Any]]]:
-    """Each draw with its batch, still on the CPU."""
+    """Each draw with its batch, still on the CPU. Loading computes on so many ``cores``, if any are given."""
 
     def load(draw: Draw) -> tuple[Draw, Any]:
         batch = task.batch(draw)
@@ -58,7 +83,7 @@ def batches(
         waiting: deque[Future[tuple[Draw, Any]]] = deque()
         for draw in draws(schedule):
             waiting.append(pool.submit(load, draw))
-            if len(waiting) > threads:
+            while len(waiting) > (_BUSY_LOOKAHEAD if cores and task.loader_share else threads):
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
@@ -67,7 +92,7 @@ def batches(
     if threads == 0:
         yield map(load, draws(schedule))
         return
-    pool = _start_threads(threads)
+    pool = _start_threads(threads, max(1, cores))
     try:
         yield ahead()
     finally:
@@ -81,17 +106,17 @@ def _thread_count(chosen: int | None, device: torch.device) -> int:
     return 1 if device.type == "cpu" else max(2, min(8, cores - 1))
 
 
-def _start_threads(count: int) -> ThreadPoolExecutor:
-    """Threads that each compute on one core. With teams of their own they would crowd out the step's."""
+def _start_threads(count: int, cores: int) -> ThreadPoolExecutor:
+    """Threads that each compute on so many cores. With full teams they would crowd out the step's."""
     compute_threads, all_started = torch.get_num_threads(), threading.Barrier(count)
 
-    def keep_to_one_core() -> None:
+    def keep_to_its_cores() -> None:
         torch.get_num_threads()  # a thread's first call applies the default, which would undo the next line
-        torch.set_num_threads(1)
+        torch.set_num_threads(cores)
         all_started.wait()
 
     pool = ThreadPoolExecutor(count, thread_name_prefix="loader")
-    for started in [pool.submit(keep_to_one_core) for _ in range(count)]:
+    for started in [pool.submit(keep_to_its_cores) for _ in range(count)]:
         started.result()
     torch.set_num_threads(compute_threads)  # the default for later threads was changed too
     return pool

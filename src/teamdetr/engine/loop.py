@@ -1,6 +1,7 @@
 """The training loop. Every process runs it; the first alone writes files."""
 
 import math
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
@@ -19,7 +20,7 @@ from teamdetr.engine.display import Display, duration
 from teamdetr.engine.folder import RunFolder, plain_json
 from teamdetr.engine.health import LONGEST_STREAK, Losses, Watch
 from teamdetr.engine.interrupts import Interrupted, StopRequest
-from teamdetr.engine.loading import batches
+from teamdetr.engine.loading import ThreadBudget, batches
 from teamdetr.engine.schedule import Position, Schedule
 from teamdetr.engine.stepping import Stepper, derived_seed
 from teamdetr.engine.task import Task, Validation
@@ -75,7 +76,10 @@ class Loop:
         self._task.model.train()
         schedule.record_start(self._agree())
         display = Display(schedule, self._folder.path / "tensorboard" if logs_board else None)
-        with display.showing(), batches(self._task, schedule, self._device) as stream, torch.enable_grad():
+        threads = ThreadBudget(self._task, self._config)
+        with display.showing(), torch.enable_grad(), ExitStack() as held:
+            held.callback(threads.take_all)
+            stream = held.enter_context(batches(self._task, schedule, self._device, threads.for_loader))
             while not self._record.is_finished:
                 self._task.on_progress(at.progress)
                 mark = schedule.validation_due()
@@ -85,8 +89,10 @@ class Loop:
                 if schedule.checkpoint_due(before_validation=mark is not None):
                     self._save()
                 if mark is not None:
+                    threads.take_all()
                     self._validate(mark, display)
                     continue
+                threads.share()
                 self._watch.add(self._stepper.step(stream, schedule.lr))
                 schedule.record_step(self._agree())
                 if self._average:

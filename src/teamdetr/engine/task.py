@@ -52,6 +52,10 @@ class Task(ABC, Generic[Batch]):
     # whether a run learns: a detector's loss can fall while it finds nothing, and rise while it improves.
     chance_score: float | None = None
 
+    # The share of a CPU's threads that ``batch`` gets, where it does much of the computing. Small steps
+    # use a second thread poorly, so they gain more if it prepares their batches. ``on_progress`` may end it.
+    loader_share: float = 0.0
+
     # For runs bounded by the clock.
     validation_cost: float = 0.0  # a validation takes about as long as training on this many samples
     reserve_seconds: float = 0.0  # for work after the run, and for what the last validation does extra

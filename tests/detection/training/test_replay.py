@@ -27,7 +27,7 @@ def draw(step):
 
 def test_replayed_features_are_those_of_the_view_whose_boxes_come_with_them(parts):
     model, views = parts
-    maps, targets = replay.Replay(model, views, SIZE, LANES, REUSE).batch(draw(7))
+    maps, targets = replay.Replay(model, views, SIZE, LANES, REUSE).batch(draw(7)).unpack()
     fresh = views.batch(range(16))
     features = model.features(fresh.pixels)
     for lane, target in enumerate(targets):
@@ -44,8 +44,8 @@ def test_a_step_does_not_depend_on_the_steps_before_and_the_store_stays_small(pa
         views, "batch", lambda numbers, load=views.batch: computed.extend(numbers) or load(numbers)
     )
     for step in range(120):
-        maps, _ = unbroken.batch(draw(step))
+        maps, _ = unbroken.batch(draw(step)).unpack()
         assert sum(len(targets) for _, targets in unbroken._chunks.values()) <= 24
     assert len(set(computed)) == len(computed) == pytest.approx(120 * LANES / REUSE, rel=0.15)
-    resumed, _ = replay.Replay(model, views, SIZE, LANES, REUSE).batch(draw(119))
+    resumed, _ = replay.Replay(model, views, SIZE, LANES, REUSE).batch(draw(119)).unpack()
     torch.testing.assert_close(resumed, maps, rtol=0, atol=0)

@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import threading
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ import pytest
 import torch
 
 from teamdetr.cli import training as cli
+from teamdetr.detection.training.replay import Replay
 from teamdetr.detection.training.task import DetectionTask
 from teamdetr.detection.training.views import Views
 from teamdetr.engine.checkpoints import load_checkpoint
@@ -150,3 +152,32 @@ def test_a_run_that_is_not_learning_says_so_early(data, tmp_path, run_cli, chang
     with during_steps(lambda step: step == 61 and signal.raise_signal(signal.SIGINT)):
         _, _, said = run_cli(*words(data, "--out", tmp_path, "--epochs", 80, settings=NANO | change))
     assert said.count("The run is not learning") == warnings and "Stopped at step 61" in said
+
+
+def test_a_second_thread_computes_the_features_and_changes_no_result(data, tmp_path, run_cli, monkeypatch):
+    frozen, before = THAWING | {"thaw": 1, "train.validations": 1}, torch.get_num_threads()
+    workers, features, counts = set(), Replay._compute, set()
+
+    def watched(*arguments):
+        workers.add((threading.current_thread().name, torch.get_num_threads()))
+        return features(*arguments)
+
+    try:
+        torch.set_num_threads(1)
+        alone = train(data, "--out", tmp_path / "alone", settings=frozen)
+        torch.set_num_threads(2)
+        monkeypatch.setattr(Replay, "_compute", watched)
+        with during_steps(lambda _: counts.add(torch.get_num_threads())):
+            shared = train(data, "--out", tmp_path / "shared", settings=frozen)
+        assert (workers, counts, torch.get_num_threads()) == ({("loader_0", 1)}, {1}, 2)
+
+        stop(run_cli, data, tmp_path / "stopped", 4)
+        assert torch.get_num_threads() == 2
+        with during_steps(lambda _: counts.add(torch.get_num_threads())):
+            thawed = train(data, "--out", tmp_path / "thawed", settings=THAWING)
+        assert counts == {1, 2}
+        assert_identical(train("--resume", tmp_path / "stopped"), thawed)
+    finally:
+        torch.set_num_threads(before)
+    losses = [read_history(run)[-1]["loss"] for run in (alone, shared)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-2)

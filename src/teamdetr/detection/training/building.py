@@ -83,7 +83,14 @@ def build_task(setup: Setup[DetectionSettings]) -> tuple[DetectionTask, Detectio
     if setup.is_first and not setup.resuming:
         save_split(dataset, setup.folder)
     task = DetectionTask(
-        model, info, settings, dataset=dataset, views=views, validation=validation, preference=preference
+        model,
+        info,
+        settings,
+        dataset=dataset,
+        views=views,
+        validation=validation,
+        preference=preference,
+        device=setup.device,
     )
     return task, settings
 

@@ -1,10 +1,13 @@
 """Training several times on the features of each view, while the backbone is frozen.
 
-The backbone costs about twice as much as all the rest of a step, forward and back. Each place in
-the batch, a lane, has its own sequence of views. It starts a new one every ``reuse`` steps and trains on
-a random one of its latest. So processes share no work, and what a step sees does not depend on what
-is stored.
+The backbone costs about twice as much as all the rest of a step, forward and back, so on a CPU the loader
+runs it, beside the steps. Each place in the batch, a lane, has its own sequence of views. It starts a new one
+every ``reuse`` steps and trains on a random one of its latest. So processes share no work, and what a step
+sees does not depend on what is stored.
 """
+
+import threading
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -22,31 +25,48 @@ _MAX_BYTES = 800e6
 _REPLAY_STREAM = 3
 
 
+@dataclass(frozen=True)
+class Replayed:
+    """A draw's views as they are stored, so that a queue of them takes no memory."""
+
+    draw: Draw
+    views: list[tuple[list[Tensor], Targets]]
+
+    def unpack(self) -> tuple[list[Tensor], list[Targets]]:
+        """The batch's maps, and its targets."""
+        maps = []
+        for level in zip(*(levels for levels, _ in self.views), strict=True):
+            stacked = level[0].new_empty((len(level), *level[0].shape), dtype=torch.float32)
+            for place, cells in zip(stacked, level, strict=True):
+                place.copy_(cells)
+            maps.append(stacked.permute(0, 3, 1, 2))
+        return maps, [targets for _, targets in self.views]
+
+
 class Replay:
     def __init__(self, model: Nano, views: Views, size: tuple[int, int], lanes: int, reuse: int) -> None:
         self._model, self._views, self._lanes, self._reuse = model, views, lanes, reuse
         stored_views = min(_MAX_VIEWS, _MAX_BYTES / (2 * model.feature_count(*size)))
         self._window = max(1, int(stored_views / lanes) - _CHUNK)
         self._chunks: dict[tuple[int, int], tuple[list[Tensor], list[Targets]]] = {}
+        self._lock = threading.Lock()
 
-    def batch(self, draw: Draw) -> tuple[list[Tensor], list[Targets]]:
-        """The maps and targets of a draw, on the model's device."""
-        picks = [self._pick(draw.seed, position) for position in draw.samples]
-        maps = [
-            torch.stack(level).float().permute(0, 3, 1, 2)
-            for level in zip(*(m for m, _ in picks), strict=True)
-        ]
-        return maps, [targets for _, targets in picks]
+    def batch(self, draw: Draw) -> Replayed:
+        """On the model's device."""
+        with self._lock:
+            return Replayed(draw, [self._pick(draw.seed, position) for position in draw.samples])
 
     def clear(self) -> None:
-        self._chunks.clear()
+        with self._lock:
+            self._chunks.clear()
 
     def _pick(self, seed: int, position: int) -> tuple[list[Tensor], Targets]:
         step, lane = divmod(position, self._lanes)
         end = step // self._reuse + _CHUNK
         start = max(0, end - self._window)
         chosen = int(np.random.default_rng([seed, _REPLAY_STREAM, position]).integers(start, end))
-        self._chunks.pop((lane, start // _CHUNK - 1), None)
+        for key in [key for key in self._chunks if key[0] == lane and key[1] < start // _CHUNK]:
+            del self._chunks[key]
         chunk, place = divmod(chosen, _CHUNK)
         if (lane, chunk) not in self._chunks:
             self._chunks[lane, chunk] = self._compute(lane, chunk)

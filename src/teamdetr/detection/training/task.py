@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from teamdetr.console import log
@@ -15,7 +17,7 @@ from teamdetr.detection.models.nano import Nano
 from teamdetr.detection.scoring import summary_line
 from teamdetr.detection.store import save_model
 from teamdetr.detection.teams import PreferenceTracker
-from teamdetr.detection.training.replay import Replay
+from teamdetr.detection.training.replay import Replay, Replayed
 from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.detection.training.validation import ValidationPass
 from teamdetr.detection.training.views import Batch, Views
@@ -25,9 +27,10 @@ from teamdetr.errors import TeamDetrError
 
 _QUICK_REPORT_SECONDS = 6.0
 _CHANCE_AP = 0.01
+_BACKBONE_SHARE = 0.5  # of the work, while its features are replayed
 
 
-class DetectionTask(Task[Batch | Draw]):
+class DetectionTask(Task[Batch | Replayed | Draw]):
     model: DetectionModel
 
     def __init__(
@@ -40,6 +43,7 @@ class DetectionTask(Task[Batch | Draw]):
         views: Views,
         validation: ValidationPass,
         preference: ValidationPass,
+        device: torch.device,
     ) -> None:
         """``preference`` is the pass that preference extraction watches; usually it is ``validation``."""
         self.model, self._info, self._settings = model, info, settings
@@ -58,6 +62,9 @@ class DetectionTask(Task[Batch | Draw]):
         if isinstance(model, Nano) and info.preprocessing.size and settings.reuse > 1:
             size, lanes = info.preprocessing.size, settings.train.batch_size
             self._replay = Replay(model, views, size, lanes, settings.reuse)
+        # Batch norms that train would be changed by the loader, at times that no resumed run could repeat.
+        is_constant = isinstance(model, Nano) and model.config.backbone.norms == "frozen"
+        self._loader_replays = is_constant and device.type == "cpu" and torch.get_num_threads() > 1
         self.on_progress(0.0)
 
     def parameter_groups(self) -> list[ParameterGroup]:
@@ -82,26 +89,30 @@ class DetectionTask(Task[Batch | Draw]):
         self._is_frozen = self._freezes_at(progress)
         for parameter in self._thawing:
             parameter.requires_grad_(not self._is_frozen)
+        self.loader_share = (
+            _BACKBONE_SHARE if self._replay and self._is_frozen and self._loader_replays else 0
+        )
         if self._replay and not self._is_frozen:
             self._replay.clear()
 
     def _freezes_at(self, progress: float) -> bool:
         return progress < self._settings.thaw or self._settings.thaw == 1
 
-    def batch(self, draw: Draw) -> Batch | Draw:
-        """While features are replayed, the step fetches its own batch, as that takes the model."""
+    def batch(self, draw: Draw) -> Batch | Replayed | Draw:
+        """A draw is returned as it is where the step must run the backbone itself."""
         if self._replay and self._freezes_at(draw.progress):
-            return draw
+            return self._replay.batch(draw) if self._loader_replays else draw
         return self._views.batch(draw.samples)
 
-    def loss(self, model: nn.Module, batch: Batch | Draw) -> dict[str, Tensor]:
+    def loss(self, model: nn.Module, batch: Batch | Replayed | Draw) -> dict[str, Tensor]:
         self._passes += 1
-        if isinstance(batch, Draw):
+        if not isinstance(batch, Batch):
             if self._replay and self._is_frozen:
-                maps, targets = self._replay.batch(batch)
+                maps, targets = (self._replay.batch(batch) if isinstance(batch, Draw) else batch).unpack()
                 return self.model.loss(model(maps), targets)
             # The clock reached the thaw sooner than the loader expected.
-            batch = to_device(self._views.batch(batch.samples), next(model.parameters()).device)
+            draw = batch if isinstance(batch, Draw) else batch.draw
+            batch = to_device(self._views.batch(draw.samples), next(model.parameters()).device)
         return self.model.loss(model(batch.pixels, batch.padding, batch.targets), batch.targets)
 
     def validate(self, model: nn.Module, progress: float) -> Validation:
@@ -129,6 +140,12 @@ class DetectionTask(Task[Batch | Draw]):
             summary=summary_line(scores),
             arrays={} if anchors is None else {"anchors": anchors},
         )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"passes": self._passes}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._passes = state.get("passes", 0)
 
     def _is_time_to_extract(self) -> bool:
         """The paper extracts once an epoch. A run by the clock may validate every few steps, and anchors
