@@ -12,12 +12,14 @@ import json
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from accuracy_run import found
+from isolated import Isolated
 from matplotlib.figure import Figure
 from PIL import Image
 from timing import interleaved, machine, medians, print_table, ratio
@@ -115,25 +117,33 @@ def nano(options: argparse.Namespace) -> None:
     plot(seconds, ap, title, out / "ap-latency.png")
 
 
-def r50(options: argparse.Namespace) -> None:
-    import transformers
+class Transformers:
+    def __init__(self, model: str, images: Sequence[Image.Image]) -> None:
+        import transformers
 
-    export = export_once(options.model, options.out / "r50-int8.xml", int8=True, data=options.data)
-    peer = transformers.AutoModelForObjectDetection.from_pretrained(options.model).eval()
-    processor = transformers.AutoImageProcessor.from_pretrained(options.model)
+        self._model = transformers.AutoModelForObjectDetection.from_pretrained(model).eval()
+        self._processor, self._images = transformers.AutoImageProcessor.from_pretrained(model), cycle(images)
 
     @torch.inference_mode()
-    def peer_predict(image: Image.Image) -> object:
-        outputs = peer(**processor(images=image, return_tensors="pt"))
-        return processor.post_process_object_detection(outputs, 0.5, [image.size[::-1]])
+    def predict_next(self) -> None:
+        image = next(self._images)
+        outputs = self._model(**self._processor(images=image, return_tensors="pt"))
+        self._processor.post_process_object_detection(outputs, 0.5, [image.size[::-1]])
 
+
+def r50(options: argparse.Namespace) -> None:
+    """The peer runs twice: as its users run it, and here, where teamdetr has tuned the allocator."""
+    export = export_once(options.model, options.out / "r50-int8.xml", int8=True, data=options.data)
     images = [load_image(sample.path) for sample in spread(select_split(read_dataset(options.data))[1], 3)]
-    calls = {
-        "transformers": peer_predict,
-        "PyTorch": Detector.load(options.model, "cpu").predict,
-        "OpenVINO int8": Detector.load(export["path"]).predict,
-    }
-    seconds = time_each(calls, images, options.rounds)
+    tuned = Transformers(options.model, images)
+    with Isolated(Transformers, options.model, images) as peer:
+        calls = {
+            "transformers": lambda _: peer.call("predict_next"),
+            "transformers, with our allocator settings": lambda _: tuned.predict_next(),
+            "PyTorch": Detector.load(options.model, "cpu").predict,
+            "OpenVINO int8": Detector.load(export["path"]).predict,
+        }
+        seconds = time_each(calls, images, options.rounds)
     print(f"\n{options.model}; {machine()}. In int8: {export['int8']}.\n")
     show(seconds, {"PyTorch": export["ap_before"], "OpenVINO int8": export["ap_after"]}, "transformers")
 
@@ -147,7 +157,7 @@ def main() -> None:
     small.add_argument("--split", default="test")
     small.add_argument("--images", type=int, default=500, help="the most that are scored")
     large.add_argument("--model", default=DETR)
-    for part, measure, rounds in ((small, nano, 7), (large, r50, 3)):
+    for part, measure, rounds in ((small, nano, 7), (large, r50, 5)):
         part.add_argument("data", type=Path)
         part.add_argument("--out", type=Path, required=True)
         part.add_argument("--rounds", type=int, default=rounds)
