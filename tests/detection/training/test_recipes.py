@@ -30,6 +30,12 @@ def test_smaller_objects_and_more_time_get_larger_images():
     assert area(facts(side=200), 5) < area(facts(side=30), 5) < area(facts(side=30), 60)
 
 
+def test_a_long_run_enlarges_objects_that_are_already_large_enough_for_a_short_one():
+    data = facts(size=(1000, 1000), side=62.5)  # 22 pixels at a side of 352
+    assert recipe(data, train={"minutes": 5})["image_size"] == (352, 352)
+    assert recipe(data, train={"minutes": 30})["image_size"] == (448, 448)
+
+
 def test_small_images_are_not_enlarged():
     assert recipe(facts(size=(160, 160), side=8), train={"minutes": 60})["image_size"] == (160, 160)
 

@@ -36,7 +36,7 @@ _REFERENCE_PIXELS = 320 * 256
 _REPLAYED_STEP = 0.08
 _CORES_PER_ACCELERATOR = {"cuda": 60, "mps": 12}
 _USEFUL_THREADS = 8  # a batch of a few small images keeps no more than these busy
-_SMALL_OBJECT_PIXELS = 22  # the side that the small objects should have in the model's input
+_SMALL_OBJECT_PIXELS = 22  # the side that the small objects should have in the input of a short run
 _THAW_SAMPLES = 4000  # a run that cannot afford this many steps of the backbone does better without
 
 
@@ -148,7 +148,8 @@ def _image_size(asked: int | tuple[int, int] | None, facts: DataFacts, budget: f
     else:
         growth = max(budget / 600, 0.3) ** 0.25  # 1 for five minutes on two cores
         least, most = min(272 * growth**0.5, 512), min(416 * growth, 960)
-        side = min(np.clip(_SMALL_OBJECT_PIXELS / facts.small_scale, least, most), max(facts.side, 128))
+        wanted = _SMALL_OBJECT_PIXELS * growth**0.5 / facts.small_scale
+        side = min(np.clip(wanted, least, most), max(facts.side, 128))
         sides = 32 * np.round(side * shape / 32)
     height, width = np.maximum(sides, 32).astype(int).tolist()
     return height, width
