@@ -63,7 +63,7 @@ class DetectionTask(Task[Batch | Replayed | Draw]):
             size, lanes = info.preprocessing.size, settings.train.batch_size
             self._replay = Replay(model, views, size, lanes, settings.reuse)
         # Batch norms that train would be changed by the loader, at times that no resumed run could repeat.
-        is_constant = isinstance(model, Nano) and model.config.backbone.norms == "frozen"
+        is_constant = isinstance(model, Nano) and model.has_constant_features
         self._loader_replays = is_constant and device.type == "cpu" and torch.get_num_threads() > 1
         self.on_progress(0.0)
 

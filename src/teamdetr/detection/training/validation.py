@@ -54,10 +54,9 @@ class ValidationPass:
     def _room(self, model: DetectionModel) -> int:
         """For how many images features can be stored."""
         size = self._info.preprocessing.size
-        if not (isinstance(model, Nano) and size and self._device.type == "cpu"):
-            return 0
-        is_constant = model.config.backbone.norms == "frozen"
-        return int(_MAX_BYTES / (4 * model.feature_count(*size))) if is_constant else 0
+        if isinstance(model, Nano) and model.has_constant_features and size and self._device.type == "cpu":
+            return int(_MAX_BYTES / (4 * model.feature_count(*size)))
+        return 0
 
     def _inputs(
         self, model: DetectionModel, is_frozen: bool

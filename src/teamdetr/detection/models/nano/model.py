@@ -48,6 +48,11 @@ class Nano(DetectionModel):
         maps = fold_finest(self.backbone(pixels))
         return [standardise(level) for standardise, level in zip(self.standardise, maps, strict=True)]
 
+    @property
+    def has_constant_features(self) -> bool:
+        """Whether a backbone that is not trained stays as it is. Batch norms that train would change it."""
+        return self.config.backbone.norms == "frozen"
+
     def feature_count(self, height: int, width: int) -> int:
         """How many numbers the features of one image hold."""
         channels = (len(level.get_buffer("mean")) for level in self.standardise)
