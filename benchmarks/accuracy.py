@@ -59,12 +59,13 @@ def main() -> None:
 
 
 def table(runs: dict[tuple[str, float], list[dict]]) -> str:
-    lines = ["| Model | Minutes given | Minutes taken | AP | AP of each seed |", "| --- " * 5 + "|"]
+    lines = ["| Model | Minutes given | Minutes taken | Peak GB | AP | AP of each seed |", "| --- " * 6 + "|"]
     for (contender, minutes), seeds in sorted(runs.items(), key=lambda item: item[0][::-1]):
         points = [100 * run["AP"] for run in seeds]
         spread = f" ± {statistics.stdev(points):.1f}" if len(points) > 1 else ""
         lines.append(
             f"| {CONTENDERS[contender][0]} | {minutes:g} | {max(run['seconds'] for run in seeds) / 60:.1f} "
+            f"| {max(run['gigabytes'] for run in seeds):.1f} "
             f"| {statistics.mean(points):.1f}{spread} | {', '.join(f'{ap:.1f}' for ap in points)} |"
         )
     return "\n".join(lines)

@@ -6,6 +6,7 @@ for training; what they need besides is added, and shown as the time taken.
 
 import json
 import math
+import resource
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from transformers_peer import DETR
 from yolo_peer import OFFLINE_TRAINING, load_yolo
 
 from teamdetr import Detections, Detector
@@ -74,7 +76,7 @@ def train_detr(dataset: Dataset, folder: Path, minutes: float, seed: int) -> Det
 
     torch.manual_seed(seed)
     model = DetrForObjectDetection.from_pretrained(
-        "facebook/detr-resnet-50", num_labels=len(dataset.classes), ignore_mismatched_sizes=True
+        DETR, num_labels=len(dataset.classes), ignore_mismatched_sizes=True
     ).train()
     groups: dict[float, list[torch.Tensor]] = {}
     for name, parameter in model.named_parameters():
@@ -126,6 +128,8 @@ def main(contender: str, data: str, out: str, minutes: str, seed: str, *splits: 
     samples = [sample for split in splits for sample in dataset.splits[split]]
     scores = evaluate(samples, [detect(load_image(sample.path)) for sample in samples], dataset.classes)
     run = {"contender": contender, "minutes": float(minutes), "seconds": seconds, "splits": splits}
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    run["gigabytes"] = peak * (1 if sys.platform == "darwin" else 1024) / 1e9
     (folder / "result.json").write_text(json.dumps(run | scores, indent=2))
 
 

@@ -12,17 +12,16 @@ import json
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from accuracy_run import found
 from isolated import Isolated
 from matplotlib.figure import Figure
 from PIL import Image
 from timing import interleaved, machine, medians, print_table, ratio
+from transformers_peer import DETR, Transformers
 from yolo_peer import load_yolo
 
 from teamdetr import Detections, Detector
@@ -35,7 +34,6 @@ from teamdetr.detection.export.exporting import export_named
 from teamdetr.detection.importers import open_model
 
 YOLO_NAME = "YOLO11n, ONNX"
-DETR = "facebook/detr-resnet-50"
 PAUSE = 0.2  # seconds, for one runtime's threads to stop spinning before the next is timed
 
 
@@ -117,20 +115,6 @@ def nano(options: argparse.Namespace) -> None:
     plot(seconds, ap, title, out / "ap-latency.png")
 
 
-class Transformers:
-    def __init__(self, model: str, images: Sequence[Image.Image]) -> None:
-        import transformers
-
-        self._model = transformers.AutoModelForObjectDetection.from_pretrained(model).eval()
-        self._processor, self._images = transformers.AutoImageProcessor.from_pretrained(model), cycle(images)
-
-    @torch.inference_mode()
-    def predict_next(self) -> None:
-        image = next(self._images)
-        outputs = self._model(**self._processor(images=image, return_tensors="pt"))
-        self._processor.post_process_object_detection(outputs, 0.5, [image.size[::-1]])
-
-
 def r50(options: argparse.Namespace) -> None:
     """The peer runs twice: as its users run it, and here, where teamdetr has tuned the allocator."""
     export = export_once(options.model, options.out / "r50-int8.xml", int8=True, data=options.data)
@@ -138,8 +122,8 @@ def r50(options: argparse.Namespace) -> None:
     tuned = Transformers(options.model, images)
     with Isolated(Transformers, options.model, images) as peer:
         calls = {
-            "transformers": lambda _: peer.call("predict_next"),
-            "transformers, with our allocator settings": lambda _: tuned.predict_next(),
+            "transformers": lambda _: peer.call("predict"),
+            "transformers, with our allocator settings": lambda _: tuned.predict(),
             "PyTorch": Detector.load(options.model, "cpu").predict,
             "OpenVINO int8": Detector.load(export["path"]).predict,
         }

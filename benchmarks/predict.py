@@ -20,8 +20,8 @@ from PIL import Image
 from timing import interleaved, machine, matmul_rate, medians, print_table, ratio
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
+from transformers_peer import DETR, Transformers
 
-DETR = "facebook/detr-resnet-50"
 _COMPARED = 10  # best scores
 
 
@@ -53,26 +53,9 @@ class Ours:
         return counter.get_total_flops()
 
 
-class Transformers:
-    def __init__(self, model: str, image: Image.Image, side: int) -> None:
-        import transformers
-
-        self._model = transformers.AutoModelForObjectDetection.from_pretrained(model).eval()
-        kind = (
-            transformers.DetrImageProcessor if model == DETR else transformers.ConditionalDetrImageProcessor
-        )
-        self._processor, self._image = kind(size={"shortest_edge": side, "longest_edge": 1333}), image
-
-    @torch.inference_mode()
-    def predict(self) -> np.ndarray:
-        outputs = self._model(**self._processor(images=self._image, return_tensors="pt"))
-        (found,) = self._processor.post_process_object_detection(outputs, 0, [self._image.size[::-1]])
-        return found["scores"].topk(_COMPARED).values.numpy()
-
-
 def against_transformers(name: str, model: str, image: Image.Image, side: int, rounds: int) -> list[Any]:
-    with Isolated(Ours, model, image, side) as ours, Isolated(Transformers, model, image, side) as theirs:
-        gap = np.abs(ours.call("predict") - theirs.call("predict")).max()
+    with Isolated(Ours, model, image, side) as ours, Isolated(Transformers, model, [image], side) as theirs:
+        gap = np.abs(ours.call("predict") - theirs.call("predict")[:_COMPARED]).max()
         turns = {"ours": partial(ours.call, "predict"), "theirs": partial(theirs.call, "predict")}
         seconds = interleaved(turns, rounds, pause=0.1)
         median, rate = medians(seconds), matmul_rate()
