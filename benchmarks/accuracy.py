@@ -82,7 +82,10 @@ def plot(runs: dict[tuple[str, float], list[dict]], title: str) -> Figure:
             axes.plot(list(points), list(map(statistics.mean, points.values())), "o-", c=colour, label=label)
             for minutes, seeds in points.items():
                 axes.vlines(minutes, min(seeds), max(seeds), color=colour)
-    axes.set(xlim=(0, None), ylim=(0, None))
+    given = sorted({minutes for _, minutes in runs})
+    axes.set(xscale="log", ylim=(0, None))
+    axes.set_xticks(given, [f"{minutes:g}" for minutes in given])
+    axes.minorticks_off()
     axes.grid(alpha=0.3)
     figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize="small")
     return figure
