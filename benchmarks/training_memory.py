@@ -3,8 +3,8 @@
     python benchmarks/training_memory.py [--epochs 16] [--images 16] [--image-size 128] [--threads 0 4]
 
 team-nano, with random weights, trains on generated scenes in a fresh process for each row. It validates and
-saves after every epoch. Its backbone trains throughout, so that every batch comes from the loader; with
---frozen it replays features instead, and memory grows until that store (at most 800 MB) is full.
+saves after every epoch. By default its backbone trains throughout. With --thaw 0.75 it is frozen for three
+quarters of the run, and memory grows until the stores of features are full.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from teamdetr.detection.data.synthetic import generate_dataset
+from teamdetr.detection.data.synthetic import SceneConfig, generate_dataset
 from teamdetr.engine.folder import read_history
 
 QUARTERS = 4
@@ -45,18 +45,21 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=16)
     parser.add_argument("--image-size", type=int, default=128)
     parser.add_argument("--threads", type=int, nargs="+", default=[0, 4])
-    parser.add_argument("--frozen", action="store_true")
+    parser.add_argument("--thaw", type=float, default=0.0)
     arguments = parser.parse_args()
     settings = {
         "image_size": arguments.image_size,
         "architecture.backbone.weights": "random",
-        "thaw": int(arguments.frozen),
+        "thaw": arguments.thaw,
         "report": False,
         "train.device": "cpu",
         "train.validations": "epoch",
     }
     with tempfile.TemporaryDirectory() as scratch:
-        data = generate_dataset(Path(scratch, "scenes"), train=arguments.images, val=4)
+        scenes = SceneConfig(size=(2 * arguments.image_size,) * 2)
+        data = generate_dataset(
+            Path(scratch, "scenes"), scenes, train=arguments.images, val=max(1, arguments.images // 4)
+        )
         rows = {
             count: peaks(
                 data, Path(scratch, str(count)), arguments.epochs, settings | {"train.loader_threads": count}

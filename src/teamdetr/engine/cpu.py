@@ -39,6 +39,11 @@ def fast_cpu() -> Iterator[None]:
 def release_memory() -> None:
     """Give back what ``fast_cpu`` kept, and return to the thresholds that glibc would have grown to."""
     _set_thresholds(own_mapping=32 * _MEGABYTE, kept=64 * _MEGABYTE)
+    trim_memory()
+
+
+def trim_memory() -> None:
+    """Give back what is free just now. Each thread has its own pool, which the others cannot draw on."""
     if glibc := _glibc():
         glibc.malloc_trim(0)
 

@@ -50,6 +50,13 @@ def test_the_backbone_thaws_only_when_there_is_time():
     assert recipe(facts(), device="cuda", train={"minutes": 5})["thaw"] < 1
 
 
+@pytest.mark.parametrize(("side", "batch_size"), [(384, 8), (544, 4), (960, 2)])
+def test_large_images_come_in_smaller_batches_on_a_cpu(side, batch_size):
+    asked = {"image_size": [side, side], "train": {"minutes": 60}}
+    assert recipe(facts(), **asked)["train"]["batch_size"] == batch_size
+    assert recipe(facts(), device="cuda", **asked)["train"]["batch_size"] == 16
+
+
 def test_a_run_with_no_length_gets_one_that_grows_with_the_data():
     assert recipe(facts(images=200))["train"]["minutes"] < recipe(facts(images=5000))["train"]["minutes"]
     assert recipe(facts(), device="cuda")["train"]["epochs"] >= 12

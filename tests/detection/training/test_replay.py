@@ -36,8 +36,12 @@ def test_replayed_features_are_those_of_the_view_whose_boxes_come_with_them(part
             torch.testing.assert_close(replayed[lane], level[view].detach(), rtol=2e-3, atol=1e-4)
 
 
-def test_a_step_does_not_depend_on_the_steps_before_and_the_store_stays_small(parts, monkeypatch):
+@pytest.mark.parametrize("chunk_pixels", [600_000, 500], ids=["small views", "views larger than a chunk"])
+def test_a_step_does_not_depend_on_the_steps_before_and_the_store_stays_small(
+    chunk_pixels, parts, monkeypatch
+):
     model, views = parts
+    monkeypatch.setattr(replay, "_CHUNK_PIXELS", chunk_pixels)
     monkeypatch.setattr(replay, "_MAX_VIEWS", 24)
     unbroken, computed = replay.Replay(model, views, SIZE, LANES, REUSE), []
     monkeypatch.setattr(

@@ -37,6 +37,7 @@ _REPLAYED_STEP = 0.08
 _CORES_PER_ACCELERATOR = {"cuda": 60, "mps": 12}
 _USEFUL_THREADS = 8  # a batch of a few small images keeps no more than these busy
 _SMALL_OBJECT_PIXELS = 22  # the side that the small objects should have in the input of a short run
+_MAX_BATCH_PIXELS = 1_300_000  # in each process on a CPU, which then stays under 4 GB
 _THAW_SAMPLES = 4000  # a run that cannot afford this many steps of the backbone does better without
 
 
@@ -125,7 +126,10 @@ def default_recipe(
 
     train = {"optimizer": "muon", "lr": 7e-3, "weight_decay": 0.05, "betas": (0.9, 0.99), "clip": 1.0}
     train |= {"warmup": 0.04, "decay": "linear", "decay_start": 0.4, "average": 0.08}
-    train["batch_size"] = max(4 if budget < 3000 else 8 if on_cpu else 16, 2 * processes.world_size())
+    batch_size = 4 if budget < 3000 else 8 if on_cpu else 16
+    if on_cpu:
+        batch_size = min(batch_size, _MAX_BATCH_PIXELS // (height * width) * processes.world_size())
+    train["batch_size"] = max(batch_size, 2 * processes.world_size())
     thaws = not on_cpu or budget > _THAW_SAMPLES * traits.thawed_step * cost
     recipe["thaw"] = (0.25 if on_cpu else 0.1) if thaws else 1.0
     recipe["reuse"] = traits.reuse if on_cpu else 1

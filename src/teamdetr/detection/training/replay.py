@@ -19,9 +19,11 @@ from teamdetr.detection.training.views import Views
 from teamdetr.engine.devices import to_device
 from teamdetr.engine.task import Draw
 
-_CHUNK = 4  # views that pass through the backbone together; always the same ones, so resuming is exact
+# A chunk of views passes through the backbone together; always the same ones, so resuming is exact.
+_CHUNK_VIEWS = 4
+_CHUNK_PIXELS = 600_000
 _MAX_VIEWS = 256
-_MAX_BYTES = 800e6
+_MAX_BYTES = 600e6
 _REPLAY_STREAM = 3
 
 
@@ -46,8 +48,9 @@ class Replayed:
 class Replay:
     def __init__(self, model: Nano, views: Views, size: tuple[int, int], lanes: int, reuse: int) -> None:
         self._model, self._views, self._lanes, self._reuse = model, views, lanes, reuse
+        self._chunk = int(np.clip(_CHUNK_PIXELS // (size[0] * size[1]), 1, _CHUNK_VIEWS))
         stored_views = min(_MAX_VIEWS, _MAX_BYTES / (2 * model.feature_count(*size)))
-        self._window = max(1, int(stored_views / lanes) - _CHUNK)
+        self._window = max(1, int(stored_views / lanes) - self._chunk)
         self._chunks: dict[tuple[int, int], tuple[list[Tensor], list[Targets]]] = {}
         self._lock = threading.Lock()
 
@@ -62,12 +65,12 @@ class Replay:
 
     def _pick(self, seed: int, position: int) -> tuple[list[Tensor], Targets]:
         step, lane = divmod(position, self._lanes)
-        end = step // self._reuse + _CHUNK
+        end = step // self._reuse + self._chunk
         start = max(0, end - self._window)
         chosen = int(np.random.default_rng([seed, _REPLAY_STREAM, position]).integers(start, end))
-        for key in [key for key in self._chunks if key[0] == lane and key[1] < start // _CHUNK]:
+        for key in [key for key in self._chunks if key[0] == lane and key[1] < start // self._chunk]:
             del self._chunks[key]
-        chunk, place = divmod(chosen, _CHUNK)
+        chunk, place = divmod(chosen, self._chunk)
         if (lane, chunk) not in self._chunks:
             self._chunks[lane, chunk] = self._compute(lane, chunk)
         maps, targets = self._chunks[lane, chunk]
@@ -75,7 +78,7 @@ class Replay:
 
     @torch.no_grad()
     def _compute(self, lane: int, chunk: int) -> tuple[list[Tensor], list[Targets]]:
-        numbers = [(chunk * _CHUNK + place) * self._lanes + lane for place in range(_CHUNK)]
+        numbers = [(chunk * self._chunk + place) * self._lanes + lane for place in range(self._chunk)]
         batch = to_device(self._views.batch(numbers), self._model.anchors.device)
         maps = self._model.features(batch.pixels)
         return [level.permute(0, 2, 3, 1).half().contiguous() for level in maps], batch.targets

@@ -21,6 +21,7 @@ from teamdetr.detection.training.replay import Replay, Replayed
 from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.detection.training.validation import ValidationPass
 from teamdetr.detection.training.views import Batch, Views
+from teamdetr.engine.cpu import trim_memory
 from teamdetr.engine.devices import to_device
 from teamdetr.engine.task import Draw, ParameterGroup, Task, Validation
 from teamdetr.errors import TeamDetrError
@@ -65,7 +66,9 @@ class DetectionTask(Task[Batch | Replayed | Draw]):
         # Batch norms that train would be changed by the loader, at times that no resumed run could repeat.
         is_constant = isinstance(model, Nano) and model.has_constant_features
         self._loader_replays = is_constant and device.type == "cpu" and torch.get_num_threads() > 1
+        self._is_frozen = self._freezes_at(0.0)
         self.on_progress(0.0)
+        trim_memory()  # of the set-up, whose batches are larger than a step's
 
     def parameter_groups(self) -> list[ParameterGroup]:
         """The paper decays every tensor. The default recipe spares biases, norms and anchors."""
@@ -86,7 +89,7 @@ class DetectionTask(Task[Batch | Replayed | Draw]):
         ]
 
     def on_progress(self, progress: float) -> None:
-        self._is_frozen = self._freezes_at(progress)
+        was_frozen, self._is_frozen = self._is_frozen, self._freezes_at(progress)
         for parameter in self._thawing:
             parameter.requires_grad_(not self._is_frozen)
         self.loader_share = (
@@ -94,6 +97,9 @@ class DetectionTask(Task[Batch | Replayed | Draw]):
         )
         if self._replay and not self._is_frozen:
             self._replay.clear()
+        if was_frozen and not self._is_frozen:  # the stored features make room for the backbone's gradients
+            self._validation.forget_features()
+            trim_memory()
 
     def _freezes_at(self, progress: float) -> bool:
         return progress < self._settings.thaw or self._settings.thaw == 1
@@ -162,6 +168,7 @@ class DetectionTask(Task[Batch | Replayed | Draw]):
 
     def after_validation(self, models: Sequence[nn.Module]) -> None:
         """Preference extraction. It follows saving, so a saved model has the anchors that it scored with."""
+        trim_memory()
         if self._new_anchors is not None:
             for model in models:
                 assert isinstance(model, DetectionModel)

@@ -17,7 +17,7 @@ from teamdetr.detection.prediction import batched, to_detections
 from teamdetr.detection.teams import PreferenceTracker
 from teamdetr.engine import processes
 
-_MAX_BYTES = 600e6  # of stored features
+_MAX_BYTES = 300e6  # of stored features
 
 
 class ValidationPass:
@@ -51,6 +51,9 @@ class ValidationPass:
         for _ in islice(self._inputs(model.eval(), is_frozen=True), self._room(model)):
             pass
 
+    def forget_features(self) -> None:
+        self._stored.clear()
+
     def _room(self, model: DetectionModel) -> int:
         """For how many images features can be stored."""
         size = self._info.preprocessing.size
@@ -64,7 +67,7 @@ class ValidationPass:
         """Pixels or, as far as memory allows, a frozen backbone's features, which are computed only once."""
         room = self._room(model) if is_frozen else 0
         if not room:
-            self._stored.clear()
+            self.forget_features()
         yield from self._stored
         remaining = self._numbers[len(self._stored) :]  # a CPU's batches are single images
         images = (load_image(self.samples[number].path) for number in remaining)

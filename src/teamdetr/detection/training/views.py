@@ -20,7 +20,7 @@ from teamdetr.detection.prediction import to_pixels
 from teamdetr.detection.structures import Targets
 from teamdetr.detection.training.ordering import group_by_aspect
 
-_CACHE_BYTES = 400e6  # of decoded images
+_CACHE_BYTES = 320e6  # of decoded images
 _VIEW_STREAM, _ORDER_STREAM = 1, 2  # keep the random numbers of different purposes apart
 
 
