@@ -26,7 +26,7 @@ def main() -> None:
     options = parser.parse_args()
     scenes, config = options.out / "scenes", Path(__file__).with_suffix(".yaml")
     if not scenes.exists():
-        generate_dataset(scenes, SCENES, train=1800, val=200, test=1000)
+        generate_dataset(scenes, SCENES, train=3000, val=200, test=1000)
     arguments = [scenes, "--config", config, "--seeds", options.seeds, "--out", options.out / "runs"]
     sys.exit(subprocess.call([sys.executable, "-m", "teamdetr", "ablate", *map(str, arguments)]))
 

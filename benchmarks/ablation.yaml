@@ -14,7 +14,7 @@ architecture:
   detections: 30
 team: {tau: 30, late_tau: 10}  # the paper's 300 and 100, for a tenth of its queries and few validation images
 train:
-  epochs: 12
+  epochs: 8
   optimizer: muon
   lr: 0.003
   weight_decay: 0.01
