@@ -54,6 +54,8 @@ class Pyramid(nn.Module):
             if coarser is not None:
                 enlarged = F.interpolate(coarser.permute(0, 3, 1, 2), size=cells.shape[1:3])
                 cells = cells + enlarged.permute(0, 2, 3, 1)
-            coarser = self.norms[level](self.blocks[level](cells))
-            levels.insert(0, coarser.flatten(1, 2))
+            # Flattened before the norm: the other way round, OpenVINO 2026.5 joins the levels wrongly
+            # for a fixed batch of one on a processor with AVX-512.
+            levels.insert(0, self.norms[level](self.blocks[level](cells).flatten(1, 2)))
+            coarser = levels[0].view(-1, *cells.shape[1:])
         return torch.cat(levels, dim=1)
