@@ -20,14 +20,14 @@ from transformers_peer import DETR
 from yolo_peer import OFFLINE_TRAINING, load_yolo
 
 from teamdetr import Detections, Detector
-from teamdetr.detection.boxes import to_cxcywh
+from teamdetr.detection.core.boxes import to_cxcywh
+from teamdetr.detection.core.model_info import Preprocessing
 from teamdetr.detection.data.dataset import Dataset
-from teamdetr.detection.data.images import load_image
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.writers import write_dataset
-from teamdetr.detection.evaluation import evaluate
-from teamdetr.detection.model_info import Preprocessing
-from teamdetr.detection.prediction import to_pixels
+from teamdetr.detection.evaluation.metrics import evaluate
+from teamdetr.detection.inference.pytorch import to_pixels
+from teamdetr.imaging.images import load_image
 
 PEER_SIDE = 320
 OUR_FLAGS = {"team-nano": [], "no-team": ["--no-team"], "team-small": ["--model", "team-small"]}
@@ -90,12 +90,12 @@ def train_detr(dataset: Dataset, folder: Path, minutes: float, seed: int) -> Det
         for sample in (samples[index] for index in rng.integers(len(samples), size=4)):
             image = sizing.resize(load_image(sample.path))
             boxes = to_cxcywh(
-                torch.from_numpy(sample.boxes_xyxy) / torch.tensor([sample.width, sample.height] * 2)
+                torch.from_numpy(sample.objects.boxes_xyxy) / torch.tensor([sample.width, sample.height] * 2)
             )
             if rng.random() < 0.5:
                 image, boxes[:, 0] = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT), 1 - boxes[:, 0]
             images.append(image)
-            labels.append({"class_labels": torch.from_numpy(sample.labels), "boxes": boxes})
+            labels.append({"class_labels": torch.from_numpy(sample.objects.labels), "boxes": boxes})
         pixels, padding = to_pixels(images, sizing)
         for group, rate in zip(optimizer.param_groups, groups, strict=True):
             group["lr"] = rate * (1 + math.cos(math.pi * max(0, 2 * progress - 1))) / 2

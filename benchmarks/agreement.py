@@ -17,7 +17,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from teamdetr.detection.prediction import open_predictor
+from teamdetr.detection.inference.opening import open_predictor
 from teamdetr.progress import track
 
 

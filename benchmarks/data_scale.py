@@ -52,7 +52,7 @@ def _read(folder: Path) -> Cost:
     dataset = read_dataset(folder)
     seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Cost(seconds, cpu_seconds, peak / 1e6, sum(len(s.labels) for s in dataset.splits["train"]))
+    return Cost(seconds, cpu_seconds, peak / 1e6, sum(len(s.objects) for s in dataset.splits["train"]))
 
 
 def cost_of_reading(folder: Path) -> Cost:

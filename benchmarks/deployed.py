@@ -25,13 +25,13 @@ from transformers_peer import DETR, Transformers
 from yolo_peer import load_yolo
 
 from teamdetr import Detections, Detector
-from teamdetr.detection.data.images import load_image
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import select_split
-from teamdetr.detection.evaluation import evaluate
+from teamdetr.detection.evaluation.metrics import evaluate
 from teamdetr.detection.export.accuracy import spread
 from teamdetr.detection.export.exporting import export_named
-from teamdetr.detection.importers import open_model
+from teamdetr.detection.storage.importers import open_model
+from teamdetr.imaging.images import load_image
 
 YOLO_NAME = "YOLO11n, ONNX"
 PAUSE = 0.2  # seconds, for one runtime's threads to stop spinning before the next is timed

@@ -27,11 +27,11 @@ _COMPARED = 10  # best scores
 
 class Ours:
     def __init__(self, model: str, image: Image.Image, side: int) -> None:
+        from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
         from teamdetr.detection.detector import Detector
-        from teamdetr.detection.importers import open_model
-        from teamdetr.detection.model_info import ModelInfo, Preprocessing
+        from teamdetr.detection.inference.pytorch import ModelPredictor
         from teamdetr.detection.models.presets import PRESETS, create_model
-        from teamdetr.detection.prediction import Predictor
+        from teamdetr.detection.storage.importers import open_model
 
         if model in PRESETS:
             module = create_model(model, 3, pretrained=False)
@@ -39,7 +39,7 @@ class Ours:
             preprocessing = Preprocessing(mode="stretch", size=(side, side))
         else:
             (module, info), preprocessing = open_model(model), Preprocessing(short_side=side)
-        predictor = Predictor(module, replace(info, preprocessing=preprocessing), torch.device("cpu"))
+        predictor = ModelPredictor(module, replace(info, preprocessing=preprocessing), torch.device("cpu"))
         self._detector, self._image = Detector(predictor), image
         self._size = preprocessing.size_for(image.height, image.width)
 

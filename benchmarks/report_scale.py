@@ -19,12 +19,12 @@ import torch
 from isolated import Isolated
 
 from teamdetr.console import log
+from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.synthetic import SceneConfig, generate_dataset
 from teamdetr.detection.detector import Detector
-from teamdetr.detection.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.models.presets import create_model
-from teamdetr.detection.store import save_model
+from teamdetr.detection.storage.model_folder import save_model
 
 SCENES = SceneConfig(size=(256, 256))
 

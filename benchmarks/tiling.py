@@ -19,8 +19,8 @@ import teamdetr
 from teamdetr.detection.data.dataset import Dataset
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.synthetic import SceneConfig, generate_dataset
-from teamdetr.detection.evaluation import evaluate, match_detections
-from teamdetr.detection.tiles.crops import cut_samples
+from teamdetr.detection.data.tiles import cut_samples
+from teamdetr.detection.evaluation.metrics import evaluate, match_detections
 
 _INPUT_SIZE = 320
 _SMALL = 64  # pixels

@@ -22,17 +22,17 @@ from dab_peer import random_dab
 from isolated import Isolated
 from timing import interleaved, machine, medians, print_table, ratio
 
-from teamdetr.detection.data.augment import AugmentConfig
+from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.synthetic import SceneConfig, generate_dataset
-from teamdetr.detection.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.models.presets import create_model
+from teamdetr.detection.training.augment import AugmentConfig
 from teamdetr.detection.training.views import Batch, Views
 from teamdetr.engine.config import TrainConfig
-from teamdetr.engine.cpu import fast_cpu
-from teamdetr.engine.devices import to_device
 from teamdetr.engine.stepping import Stepper
 from teamdetr.engine.task import Draw, Task
+from teamdetr.runtime.cpu import fast_cpu
+from teamdetr.runtime.devices import to_device
 
 MODEL = "team-dab-detr-r50"
 COCO_IMAGES, EPOCHS = 118_287, 12

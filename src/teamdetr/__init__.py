@@ -7,14 +7,14 @@ from teamdetr.errors import InputError, TeamDetrError
 
 if TYPE_CHECKING:
     from teamdetr.detection.api import train
-    from teamdetr.detection.detections import Detections
     from teamdetr.detection.detector import Detector
+    from teamdetr.detection.inference.detections import Detections
 
 __version__ = "0.1.0"
 __all__ = ["Detections", "Detector", "InputError", "TeamDetrError", "train"]
 
 # Imported on first use, since torch takes seconds to load and the command's --help needs none of it.
-_HOMES = {"Detections": "detections", "Detector": "detector", "train": "api"}
+_HOMES = {"Detections": "inference.detections", "Detector": "detector", "train": "api"}
 
 
 def __getattr__(name: str) -> Any:

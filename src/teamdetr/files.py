@@ -12,6 +12,7 @@ from typing import Any
 from teamdetr.errors import InputError, TeamDetrError
 
 PathLike = str | os.PathLike[str]
+MAX_FILES = 5_000_000  # under a folder that is searched
 
 
 def decode_text(data: bytes) -> str:
@@ -87,3 +88,44 @@ def new_folder(asked: Path | None, default: Path) -> Path:
     if asked is not None and asked.exists() and (not asked.is_dir() or any(asked.iterdir())):
         raise InputError(f"{asked}: is in use, and nothing is overwritten. Name a new or empty folder.")
     return asked or unused(default)
+
+
+def list_folder(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The files and the subfolders of a folder, sorted. Hidden files and ``__MACOSX`` are not data."""
+    try:
+        with os.scandir(folder) as found:
+            entries = [
+                entry for entry in found if not entry.name.startswith(".") and entry.name != "__MACOSX"
+            ]
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be read ({error.strerror}).") from error
+    files, folders = [], []
+    for entry in sorted(entries, key=lambda entry: entry.name):
+        try:
+            if entry.is_file():
+                files.append(folder / entry.name)
+            elif entry.is_dir():
+                folders.append(folder / entry.name)
+        except OSError:  # a link that leads to itself is as absent as one that leads nowhere
+            continue
+    return files, folders
+
+
+def walk(root: Path) -> list[Path]:
+    """Every file under a folder. Links to folders are followed, unless they lead back up."""
+    found: list[Path] = []
+    pending: list[tuple[Path, tuple[Path, ...]]] = [(root, ())]
+    visited = 0
+    while pending:
+        folder, ancestors = pending.pop()
+        real = folder.resolve()
+        is_foreign = folder.name in ("lost+found", "System Volume Information") and ancestors
+        if is_foreign or any(ancestor.is_relative_to(real) for ancestor in ancestors):
+            continue
+        files, folders = list_folder(folder)
+        found += files
+        pending += [(child, (*ancestors, real)) for child in reversed(folders)]
+        visited += 1
+        if len(found) + visited > MAX_FILES:
+            raise InputError(f"{root}: holds more than {MAX_FILES:,} files. Pass the dataset's own folder.")
+    return found

@@ -6,7 +6,7 @@ import importlib.util
 import numpy as np
 import torch
 
-from teamdetr.detection.structures import Targets
+from teamdetr.detection.models.structures import Targets
 
 NAMES = [
     "detr-r50",

@@ -1,7 +1,7 @@
 import torch
 from torchvision import ops
 
-from teamdetr.detection.boxes import giou, iou, logit, to_cxcywh, to_xyxy
+from teamdetr.detection.core.boxes import giou, iou, logit, to_cxcywh, to_xyxy
 
 
 def test_box_arithmetic_equals_torchvision():

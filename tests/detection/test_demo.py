@@ -1,8 +1,8 @@
 import yaml
 
 from teamdetr.detection import demo
-from teamdetr.detection.models import backbone
-from teamdetr.detection.weight_files import DownloadError
+from teamdetr.detection.models.backbones import backbone
+from teamdetr.pretrained.weights import DownloadError
 
 
 def test_without_a_network_the_demo_says_so_and_trains_from_random_weights(

@@ -7,14 +7,14 @@ from pycocotools.cocoeval import COCOeval
 
 from teamdetr.detection.data.dataset import new_sample
 from teamdetr.detection.data.reading import read_dataset
-from teamdetr.detection.detections import Detections
-from teamdetr.detection.evaluation import (
+from teamdetr.detection.evaluation.metrics import (
     best_threshold,
     coco_results,
     detection_cap,
     evaluate,
     match_detections,
 )
+from teamdetr.detection.inference.detections import Detections
 from tests.detection.data.builders import Photo, coco_document, put
 
 KEYS = ("AP", "AP50", "AP75", "APs", "APm", "APl")

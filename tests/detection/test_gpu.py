@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import teamdetr
 from teamdetr.detection.models.presets import create_model
-from teamdetr.engine.devices import to_device
+from teamdetr.runtime.devices import to_device
 from tests.detection import quick
 from tests.detection.tiny import FAMILIES, random_targets, shaken, tiny_model
 

@@ -3,9 +3,9 @@ import torch
 from torch.nn import functional as F
 from torchvision.ops import generalized_box_iou_loss, sigmoid_focal_loss
 
-from teamdetr.detection import losses
-from teamdetr.detection.boxes import to_xyxy
-from teamdetr.detection.structures import Matches
+from teamdetr.detection.core.boxes import to_xyxy
+from teamdetr.detection.models import losses
+from teamdetr.detection.models.structures import Assignment
 from tests.detection.tiny import random_targets
 
 IMAGES, QUERIES = [0, 0, 1], [4, 1, 2]
@@ -14,7 +14,7 @@ IMAGES, QUERIES = [0, 0, 1], [4, 1, 2]
 @pytest.fixture
 def matches():
     torch.manual_seed(0)
-    return Matches.of(torch.tensor([IMAGES, QUERIES, [0, 1, 2]])[:, None], random_targets([2, 1]))
+    return Assignment.of(torch.tensor([IMAGES, QUERIES, [0, 1, 2]])[:, None], random_targets([2, 1]))
 
 
 def test_focal_loss_equals_torchvision_even_on_extreme_logits(matches):

@@ -3,7 +3,7 @@ import itertools
 import pytest
 import torch
 
-from teamdetr.detection.matching import match, matching_cost
+from teamdetr.detection.models.matching import match, matching_cost
 from tests.detection.reference import matched_queries
 from tests.detection.tiny import random_targets
 

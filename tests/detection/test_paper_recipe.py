@@ -11,10 +11,10 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import teamdetr
-from teamdetr.detection.importers import open_model
-from teamdetr.detection.importers.class_names import COCO_CLASSES, imported_info
 from teamdetr.detection.models.presets import preset
-from teamdetr.detection.store import save_model
+from teamdetr.detection.storage.importers import open_model
+from teamdetr.detection.storage.importers.class_names import COCO_CLASSES, imported_info
+from teamdetr.detection.storage.model_folder import save_model
 from teamdetr.detection.teams import PreferenceTracker
 from teamdetr.detection.training import choosing
 from teamdetr.detection.training.settings import DetectionSettings

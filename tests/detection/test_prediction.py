@@ -3,8 +3,8 @@ import torch
 from PIL import Image
 from torchvision.transforms.v2 import functional as transforms
 
-from teamdetr.detection.model_info import Preprocessing
-from teamdetr.detection.prediction import to_pixels
+from teamdetr.detection.core.model_info import Preprocessing
+from teamdetr.detection.inference.pytorch import to_pixels
 
 
 def test_pixels_are_normalised_like_torchvisions_and_padded_with_zeros():

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from teamdetr.detection.store import ModelInfo, Preprocessing, load_model, save_model
+from teamdetr.detection.storage.model_folder import ModelInfo, Preprocessing, load_model, save_model
 from teamdetr.errors import InputError
 from tests.detection.tiny import shaken, tiny_model
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from teamdetr.detection.matching import matching_cost
-from teamdetr.detection.model_info import resized_size
-from teamdetr.detection.models import criterion
-from teamdetr.detection.models.denoising import corrupt
+from teamdetr.detection.core.model_info import resized_size
+from teamdetr.detection.models.matching import matching_cost
+from teamdetr.detection.models.paper import criterion
+from teamdetr.detection.models.paper.denoising import corrupt
+from teamdetr.detection.models.postprocess import rank
 from teamdetr.detection.models.presets import preset
-from teamdetr.detection.postprocess import rank
-from teamdetr.detection.structures import Outputs, Targets
+from teamdetr.detection.models.structures import Outputs, Targets
 from teamdetr.detection.teams import PreferenceTracker, TeamConfig, Teams, position_loss
 from tests.detection.reference import matched_queries
 from tests.detection.tiny import random_targets

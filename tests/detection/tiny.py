@@ -2,9 +2,9 @@
 
 import torch
 
-from teamdetr.detection.model_info import ModelInfo
+from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.models.presets import create_model
-from teamdetr.detection.structures import Targets
+from teamdetr.detection.models.structures import Targets
 
 FAMILIES = (
     "detr-r50",

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from teamdetr.engine import clock
+from teamdetr.runtime import clock
 
 
 @pytest.fixture

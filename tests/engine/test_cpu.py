@@ -4,7 +4,7 @@ import sys
 import pytest
 import torch
 
-from teamdetr.engine.cpu import fast_cpu, release_memory
+from teamdetr.runtime.cpu import fast_cpu, release_memory
 
 
 def denormals_left():

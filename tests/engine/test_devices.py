@@ -4,10 +4,11 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from teamdetr.engine import devices, sitting
+from teamdetr.engine import session as sitting
 from teamdetr.engine.folder import read_history
 from teamdetr.engine.interrupts import Interrupted
 from teamdetr.errors import InputError
+from teamdetr.runtime import devices
 from tests.engine import toy
 
 

@@ -8,7 +8,6 @@ from torch import nn
 
 from teamdetr.engine.averaging import Average
 from teamdetr.engine.config import TrainConfig
-from teamdetr.engine.devices import Uploader
 from teamdetr.engine.folder import read_history
 from teamdetr.engine.health import Losses, Watch
 from teamdetr.engine.interrupts import Interrupted
@@ -16,6 +15,7 @@ from teamdetr.engine.loading import batches
 from teamdetr.engine.schedule import Position, Schedule
 from teamdetr.engine.stepping import Stepper
 from teamdetr.errors import TeamDetrError
+from teamdetr.runtime.devices import Uploader
 from tests.engine import toy
 
 pytestmark = pytest.mark.gpu

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from teamdetr.engine import loading
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.schedule import Position, Schedule, lr_factor
-from teamdetr.engine.task import Draw
+from teamdetr.engine.task import BatchRequest
 
 
 def simulate(samples=100, *, start=0.0, step=0.1, validation=1.0, guess=0.0, reserve=0.0, **settings):
@@ -116,7 +116,7 @@ def test_every_division_of_the_work_takes_the_same_stream(monkeypatch, world, ac
 def test_each_epoch_takes_every_item_once_in_an_order_of_its_own():
     def order(seed, epoch):
         return loading.sample_indices(
-            Draw(seed=seed, step=0, samples=range(epoch * 20, epoch * 20 + 20), progress=0), 20
+            BatchRequest(seed=seed, step=0, samples=range(epoch * 20, epoch * 20 + 20), progress=0), 20
         )
 
     orders = [order(seed, epoch) for seed, epoch in itertools.product((0, 1), (0, 1))]

@@ -14,9 +14,9 @@ from torch import nn
 from teamdetr.captioning.data import open_dataset
 from teamdetr.captioning.features import Backbone, ImageLike, open_image
 from teamdetr.captioning.model import Architecture, CaptionNetwork
-from teamdetr.engine.devices import choose_device
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
+from teamdetr.runtime.devices import choose_device
 from teamdetr.taskkit.pictures import picture
 from teamdetr.taskkit.stored import StoredModel, save_model
 from teamdetr.text.bleu import bleu

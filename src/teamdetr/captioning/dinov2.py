@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
 
-from teamdetr.dinov2_weights import find_tensor
+from teamdetr.pretrained.dinov2 import find_tensor
 
 # The hub's names, and timm's for the same networks.
 NAMES = {f"facebook/dinov2-{size}": f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")}

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from teamdetr.captioning import dinov2
 from teamdetr.console import log
-from teamdetr.engine.clock import paused
 from teamdetr.errors import InputError, suggest
 from teamdetr.files import PathLike
+from teamdetr.runtime.clock import paused
 
 ImageLike = PathLike | Image.Image | np.ndarray
 

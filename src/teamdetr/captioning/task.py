@@ -13,11 +13,11 @@ from teamdetr.captioning.data import open_dataset
 from teamdetr.captioning.features import Backbone
 from teamdetr.captioning.model import Architecture, CaptionNetwork
 from teamdetr.console import log
-from teamdetr.engine.clock import Clock
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.launch import Job, Setup
 from teamdetr.engine.task import Validation
 from teamdetr.files import PathLike
+from teamdetr.runtime.clock import Clock
 from teamdetr.settings import override
 from teamdetr.taskkit.training import TrainOptions, start, with_length
 from teamdetr.text.batches import group_by_length

@@ -39,7 +39,7 @@ def evaluate(
 ) -> None:
     """Score a detector with COCO's metrics."""
     from teamdetr.detection.detector import Detector
-    from teamdetr.detection.scoring import score_table
+    from teamdetr.detection.evaluation.scoring import score_table
 
     scores = Detector.load(model, device).evaluate(data, split, save_predictions=save_predictions, tile=tile)
     print_line(json.dumps(scores) if as_json else score_table(scores))
@@ -67,9 +67,9 @@ def predict(
     device: Device = "auto",
 ) -> None:
     """Find objects in images and videos, and draw them."""
-    from teamdetr.detection.batch_prediction import find_sources, predict_files, summaries
     from teamdetr.detection.detector import Detector
-    from teamdetr.detection.prelabelling import check_prelabelling, saving_dataset
+    from teamdetr.detection.inference.batches import find_sources, predict_files, summaries
+    from teamdetr.detection.labelling.prelabelling import check_prelabelling, saving_dataset
     from teamdetr.files import unused
 
     paths = find_sources(sources)

@@ -59,7 +59,7 @@ def publish(
     replace: Annotated[bool, Option("--replace", help="Upload over a model of that name.")] = False,
 ) -> None:
     """Put a detector and its model card on the Hugging Face hub."""
-    from teamdetr.detection import hub
+    from teamdetr.detection.storage import hub
 
     address = hub.publish(model, name, public=public, replace=replace)
     print_line(f"Published at {address}\nUse it by name: teamdetr predict {name} photo.jpg")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from teamdetr.cli import task_options as shared
-from teamdetr.engine.clock import Clock
+from teamdetr.runtime.clock import Clock
 
 
 @shared.with_train_options

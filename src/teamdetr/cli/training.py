@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from teamdetr.cli.detection import DATA_HELP, Data
 from teamdetr.cli.task_options import print_line, with_train_options
-from teamdetr.engine.clock import Clock
+from teamdetr.runtime.clock import Clock
 
 ModelName = Annotated[str | None, Option(metavar="NAME", help="See `teamdetr models`. Default: team-nano.")]
 ImageSize = Annotated[int | None, Option(metavar="PX", help="The long side. Default: from the data.")]
@@ -27,7 +27,7 @@ def demo(
 ) -> None:
     """Draw scenes, train a detector on them for two minutes, and show what it finds."""
     from teamdetr.detection.demo import run_demo
-    from teamdetr.detection.scoring import score_table
+    from teamdetr.detection.evaluation.scoring import score_table
     from teamdetr.files import new_folder
 
     folder = new_folder(out, default=Path("runs/demo"))
@@ -64,7 +64,7 @@ def train(
     flags |= {f"train.{name}": options.pop(name) for name in ("epochs", "minutes", "seed", "device")}
     finished = start(flags, assignments=options.pop("set"), clock=clock, **options)
     if finished.is_first:
-        from teamdetr.detection.scoring import score_table
+        from teamdetr.detection.evaluation.scoring import score_table
 
         print_line(f"Best model, in validation: {score_table(finished.best)}\nSaved in {finished.folder}")
 

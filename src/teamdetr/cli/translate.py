@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from teamdetr.cli import task_options as shared
-from teamdetr.engine.clock import Clock
+from teamdetr.runtime.clock import Clock
 
 _MODELS = "transformer (the default), transformer-base, transformer-big, lstm-attention or lstm."
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from teamdetr.detection.training.launch import start
-from teamdetr.engine.clock import Clock
 from teamdetr.files import PathLike
+from teamdetr.runtime.clock import Clock
 
 if TYPE_CHECKING:
     from teamdetr.detection.detector import Detector

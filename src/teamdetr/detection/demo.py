@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from teamdetr.console import log
-from teamdetr.detection.batch_prediction import find_sources, predict_files
 from teamdetr.detection.data.synthetic import SceneConfig, generate_dataset
 from teamdetr.detection.detector import Detector
-from teamdetr.detection.models.backbone import RANDOM
+from teamdetr.detection.inference.batches import find_sources, predict_files
+from teamdetr.detection.models.backbones.backbone import RANDOM
 from teamdetr.detection.training.launch import start
-from teamdetr.detection.weight_files import DownloadError
+from teamdetr.pretrained.weights import DownloadError
 
 _SCENES: dict[str, Any] = {"train": 400, "val": 40, "test": 40}
 _PICTURES = 8

@@ -12,18 +12,25 @@ from PIL import Image
 from torch import nn
 
 from teamdetr import files
-from teamdetr.detection.batch_prediction import find_sources, predict_files
-from teamdetr.detection.data.images import ImageSource, load_image
 from teamdetr.detection.data.listing import count_of
-from teamdetr.detection.detections import Detections
-from teamdetr.detection.evaluation import coco_results, evaluate
-from teamdetr.detection.prediction import Predictor, open_predictor
-from teamdetr.detection.prelabelling import check_prelabelling, saving_dataset
-from teamdetr.detection.scoring import check_results_file, detect_samples, open_split, run_folder_of
-from teamdetr.detection.tiles.detecting import detect, tile_of
-from teamdetr.detection.video.reading import Frame, is_video, open_video
+from teamdetr.detection.evaluation.metrics import coco_results, evaluate
+from teamdetr.detection.evaluation.scoring import (
+    check_results_file,
+    detect_samples,
+    open_split,
+    run_folder_of,
+)
+from teamdetr.detection.inference.batches import find_sources, predict_files
+from teamdetr.detection.inference.detections import Detections
+from teamdetr.detection.inference.exported.predictor import ExportedPredictor
+from teamdetr.detection.inference.opening import open_predictor
+from teamdetr.detection.inference.pytorch import ModelPredictor
+from teamdetr.detection.inference.tiles import detect, tile_of
+from teamdetr.detection.inference.video.reading import Frame, is_video, open_video
+from teamdetr.detection.labelling.prelabelling import check_prelabelling, saving_dataset
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
+from teamdetr.imaging.images import ImageSource, load_image
 
 
 class Detector:
@@ -33,7 +40,7 @@ class Detector:
     turns tiles off. By default a model predicts as it was trained.
     """
 
-    def __init__(self, predictor: Predictor, run: Path | None = None) -> None:
+    def __init__(self, predictor: ModelPredictor | ExportedPredictor, run: Path | None = None) -> None:
         self._predictor = predictor
         self.run = run  # the run folder that the model came from, if any
 

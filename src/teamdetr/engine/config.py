@@ -1,13 +1,11 @@
 """How a model is trained. Every task's settings hold one of these under the key ``train``."""
 
 import math
-import re
 from dataclasses import dataclass, field
 from typing import Literal
 
 from teamdetr.errors import InputError
-
-DEVICE_NAME = re.compile(r"auto|cpu|mps|cuda(:[0-9]+)?")
+from teamdetr.runtime import DEVICE_NAME
 
 
 @dataclass(frozen=True, kw_only=True)

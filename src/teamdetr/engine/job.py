@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
-from teamdetr.engine.clock import Clock
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.folder import RunFolder
 from teamdetr.errors import InputError
+from teamdetr.runtime.clock import Clock
 from teamdetr.settings import collect, flatten, merge, to_dict
 
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from teamdetr.engine.clock import Clock
 from teamdetr.engine.folder import RunFolder
 from teamdetr.engine.job import Finished, Job, Setup
 from teamdetr.engine.workers import run_in_workers
 from teamdetr.errors import InputError
+from teamdetr.runtime.clock import Clock
 from teamdetr.settings import build, collect, to_dict
 
 __all__ = ["Finished", "Job", "Setup", "run"]
@@ -40,6 +40,8 @@ def run(
         if count > 1:
             return run_in_workers(count, job, given, path, resumes, clock)
 
-        from teamdetr.engine.sitting import Sitting  # imports torch: a refused setting need not wait for it
+        from teamdetr.engine.session import (
+            TrainingSession,  # imports torch: a refused setting need not wait for it
+        )
 
-        return Sitting(job, given, path, resumes, clock).run()
+        return TrainingSession(job, given, path, resumes, clock).run()

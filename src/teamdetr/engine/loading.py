@@ -14,9 +14,9 @@ import torch
 
 from teamdetr.engine import processes
 from teamdetr.engine.config import TrainConfig
-from teamdetr.engine.devices import map_tensors
 from teamdetr.engine.schedule import Schedule
-from teamdetr.engine.task import Draw, Task
+from teamdetr.engine.task import BatchRequest, Task
+from teamdetr.runtime.devices import map_tensors
 
 _BUSY_LOOKAHEAD = 16  # batches; the work of a loader with a share of the threads comes in bursts
 
@@ -43,7 +43,7 @@ class ThreadBudget:
             torch.set_num_threads(threads)
 
 
-def sample_indices(draw: Draw, count: int) -> list[int]:
+def sample_indices(draw: BatchRequest, count: int) -> list[int]:
     """The items that a draw takes from a dataset of ``count``, which is shuffled anew for every epoch."""
     return [int(_order(draw.seed, position // count, count)[position % count]) for position in draw.samples]
 
@@ -53,7 +53,7 @@ def _order(seed: int, epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch]).permutation(count)
 
 
-def draws(schedule: Schedule) -> Iterator[Draw]:
+def draws(schedule: Schedule) -> Iterator[BatchRequest]:
     """This process's draws, one for each pass, from where the schedule stands."""
     config, step, start = schedule.config, schedule.at.step, schedule.at.samples
     parts, first_part = processes.world_size() * config.accumulation, processes.rank() * config.accumulation
@@ -62,25 +62,25 @@ def draws(schedule: Schedule) -> Iterator[Draw]:
         progress = max(progress, schedule.progress_at(start))
         for part in range(first_part, first_part + config.accumulation):
             low, high = (start + config.batch_size * edge // parts for edge in (part, part + 1))
-            yield Draw(seed=config.seed, step=step, samples=range(low, high), progress=progress)
+            yield BatchRequest(seed=config.seed, step=step, samples=range(low, high), progress=progress)
         step, start = step + 1, start + config.batch_size
 
 
 @contextmanager
 def batches(
     task: Task[Any], schedule: Schedule, device: torch.device, cores: int = 0
-) -> Iterator[Iterator[tuple[Draw, Any]]]:
+) -> Iterator[Iterator[tuple[BatchRequest, Any]]]:
     """Each draw with its batch, still on the CPU. Loading computes on so many ``cores``, if any are given."""
 
-    def load(draw: Draw) -> tuple[Draw, Any]:
+    def load(draw: BatchRequest) -> tuple[BatchRequest, Any]:
         batch = task.batch(draw)
         if device.type == "cuda":
             with torch.cuda.device(device):  # or every process would open a context on the first GPU
                 batch = map_tensors(batch, lambda tensor: tensor.pin_memory() if tensor.is_cpu else tensor)
         return draw, batch
 
-    def ahead() -> Iterator[tuple[Draw, Any]]:
-        waiting: deque[Future[tuple[Draw, Any]]] = deque()
+    def ahead() -> Iterator[tuple[BatchRequest, Any]]:
+        waiting: deque[Future[tuple[BatchRequest, Any]]] = deque()
         for draw in draws(schedule):
             waiting.append(pool.submit(load, draw))
             while len(waiting) > (_BUSY_LOOKAHEAD if cores and task.loader_share else threads):

@@ -13,9 +13,7 @@ from teamdetr.console import log
 from teamdetr.engine import processes
 from teamdetr.engine.averaging import Average, running_statistics
 from teamdetr.engine.checkpoints import save_checkpoint, sharing
-from teamdetr.engine.clock import Clock
 from teamdetr.engine.config import TrainConfig
-from teamdetr.engine.devices import seed_device
 from teamdetr.engine.display import Display, duration
 from teamdetr.engine.folder import RunFolder, plain_json
 from teamdetr.engine.health import LONGEST_STREAK, Losses, Watch
@@ -26,6 +24,8 @@ from teamdetr.engine.stepping import Stepper, derived_seed
 from teamdetr.engine.task import Task, Validation
 from teamdetr.errors import InputError, TeamDetrError
 from teamdetr.files import write_bytes
+from teamdetr.runtime.clock import Clock
+from teamdetr.runtime.devices import seed_device
 
 
 @dataclass(kw_only=True)

@@ -14,9 +14,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from teamdetr.engine import processes
 from teamdetr.engine.config import TrainConfig
-from teamdetr.engine.devices import Uploader, autocast_type, seed_device
 from teamdetr.engine.optimizer import Optimizer
-from teamdetr.engine.task import Draw, Task
+from teamdetr.engine.task import BatchRequest, Task
+from teamdetr.runtime.devices import Uploader, autocast_type, seed_device
 
 
 def derived_seed(*numbers: int) -> int:
@@ -34,7 +34,7 @@ class Stepper:
         self._trained: list[bool] = []
         self._shared = self._callable = task.model
 
-    def step(self, batches: Iterator[tuple[Draw, Any]], lr: float) -> dict[str, Tensor]:
+    def step(self, batches: Iterator[tuple[BatchRequest, Any]], lr: float) -> dict[str, Tensor]:
         """Returns this process's loss terms and ``gradient_norm``. If that is not finite, nothing changed."""
         self._wrap_model()
         terms: dict[str, Tensor] = {}
@@ -48,7 +48,7 @@ class Stepper:
             self._scale_exponent += torch.where(norm.isfinite(), 1 / 2000, -1.0)
         return terms
 
-    def _forward_and_back(self, draw: Draw, batch: Any) -> dict[str, Tensor]:
+    def _forward_and_back(self, draw: BatchRequest, batch: Any) -> dict[str, Tensor]:
         batch = self._upload(batch)
         seed_device(derived_seed(draw.seed, draw.samples.start), self._device)
         with torch.autocast(self._device.type, self._autocast_type) if self._autocast_type else nullcontext():
@@ -88,7 +88,7 @@ class Stepper:
 def trial_step(task: Task[Any], config: TrainConfig, device: torch.device) -> None:
     """A small step at a rate of 0, which leaves no trace. It fails if the device lacks an operation."""
     buffers = [(buffer, buffer.clone()) for buffer in task.model.buffers()]
-    draw = Draw(seed=config.seed, step=0, samples=range(min(2, config.batch_size)), progress=0.0)
+    draw = BatchRequest(seed=config.seed, step=0, samples=range(min(2, config.batch_size)), progress=0.0)
     task.model.train()
     task.on_progress(0.0)
     stepper = Stepper(task, replace(config, accumulation=1, compile=False), device)

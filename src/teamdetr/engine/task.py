@@ -12,7 +12,7 @@ Batch = TypeVar("Batch")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Draw:
+class BatchRequest:
     """Which samples a batch holds. A batch is a function of its draw and nothing else.
 
     A run consumes one endless stream of samples, numbered from 0. Each optimiser step takes the next
@@ -69,7 +69,7 @@ class Task(ABC, Generic[Batch]):
         ]
 
     @abstractmethod
-    def batch(self, draw: Draw) -> Batch:
+    def batch(self, draw: BatchRequest) -> Batch:
         """Load a batch on the CPU. May run ahead on another thread: use no global random state.
 
         The engine moves the tensors in it (inside tuples, lists, dicts and dataclasses) to the device.

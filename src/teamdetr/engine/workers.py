@@ -21,12 +21,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from teamdetr.console import log
-from teamdetr.engine.clock import Clock
 from teamdetr.engine.folder import RunFolder
 from teamdetr.engine.interrupts import SIGNALS, Interrupted, StopRequest
 from teamdetr.engine.job import Finished, Job
 from teamdetr.errors import InputError, TeamDetrError
 from teamdetr.files import read_json, write_json
+from teamdetr.runtime.clock import Clock
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 5.0  # after one worker has failed, for the others to end by themselves
@@ -124,7 +124,7 @@ def work(desk_name: str) -> None:
     import torch
 
     from teamdetr.engine.processes import LostProcessError
-    from teamdetr.engine.sitting import Sitting
+    from teamdetr.engine.session import TrainingSession
 
     gc.freeze()  # or leaving would take a second, spent looking for garbage among PyTorch's modules
     torch.set_num_threads(max(1, torch.get_num_threads() // int(os.environ["WORLD_SIZE"])))
@@ -134,7 +134,7 @@ def work(desk_name: str) -> None:
         settings=pkgutil.resolve_name(orders["settings"]),
         build=pkgutil.resolve_name(orders["build"]),
     )
-    sitting = Sitting(job, orders["given"], Path(orders["path"]), orders["resumes"], clock)
+    sitting = TrainingSession(job, orders["given"], Path(orders["path"]), orders["resumes"], clock)
     try:
         finished = sitting.run(f"file://{(desk / 'rendezvous').as_posix()}", stop)
     except TeamDetrError as error:

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from teamdetr.console import log
-from teamdetr.engine.devices import choose_device
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
 from teamdetr.pointclouds.data import open_dataset
 from teamdetr.pointclouds.formats import check_cloud, read_cloud
 from teamdetr.pointclouds.model import Architecture, PointNetwork, prepare
+from teamdetr.runtime.devices import choose_device
 from teamdetr.taskkit.pictures import picture
 from teamdetr.taskkit.stored import StoredModel, save_model
 

@@ -10,16 +10,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from teamdetr.console import log
-from teamdetr.engine.clock import Clock
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.launch import Job, Setup
 from teamdetr.engine.loading import sample_indices
-from teamdetr.engine.task import Draw, Validation
+from teamdetr.engine.task import BatchRequest, Validation
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
 from teamdetr.pointclouds.classifier import PointClassifier, run_network
 from teamdetr.pointclouds.data import open_dataset
 from teamdetr.pointclouds.model import Architecture, PointNetwork, draw_points, normalise
+from teamdetr.runtime.clock import Clock
 from teamdetr.taskkit.settings import TaskSettings
 from teamdetr.taskkit.training import CheckedTask, TrainOptions, start, with_length
 
@@ -65,7 +65,7 @@ class PointTask(CheckedTask[tuple[Tensor, Tensor]]):
         self.samples_per_epoch = len(train)
         self.validation_cost = len(val) // 2
 
-    def batch(self, draw: Draw) -> tuple[Tensor, Tensor]:
+    def batch(self, draw: BatchRequest) -> tuple[Tensor, Tensor]:
         indices = list(sample_indices(draw, len(self.clouds)))
         clouds = [
             augment(self.clouds[index], self.settings, np.random.default_rng([draw.seed, position]))

@@ -9,11 +9,11 @@ from typing import Any, TypedDict, TypeVar
 from torch import nn
 
 from teamdetr.engine import processes
-from teamdetr.engine.clock import Clock
 from teamdetr.engine.launch import Finished, Job, run
 from teamdetr.engine.task import Batch, Task, Validation
 from teamdetr.errors import InputError, suggest
 from teamdetr.files import PathLike
+from teamdetr.runtime.clock import Clock
 from teamdetr.settings import collect, override
 from teamdetr.taskkit.settings import TaskSettings
 

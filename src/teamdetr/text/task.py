@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from torch import Tensor, nn
 
 from teamdetr.engine import processes
-from teamdetr.engine.task import Draw
+from teamdetr.engine.task import BatchRequest
 from teamdetr.settings import override
 from teamdetr.taskkit.settings import TaskSettings
 from teamdetr.taskkit.training import CheckedTask
@@ -53,7 +53,7 @@ class TextTask(CheckedTask[Batch]):
     def sources(self, indices: list[int]) -> Tensor:
         """What the model is given for these sentences."""
 
-    def batch(self, draw: Draw) -> Batch:
+    def batch(self, draw: BatchRequest) -> Batch:
         indices = [
             index for position in draw.samples for index in self.batches.sentences(draw.seed, position)
         ]

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from teamdetr.console import log
-from teamdetr.engine.clock import Clock
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.launch import Job, Setup
 from teamdetr.engine.task import Validation
 from teamdetr.errors import InputError, suggest
 from teamdetr.files import PathLike
+from teamdetr.runtime.clock import Clock
 from teamdetr.settings import override
 from teamdetr.taskkit.training import TrainOptions, start, with_length
 from teamdetr.text.batches import pad

@@ -8,9 +8,9 @@ from typing import Any, overload
 
 import torch
 
-from teamdetr.engine.devices import choose_device
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
+from teamdetr.runtime.devices import choose_device
 from teamdetr.taskkit.stored import StoredModel, save_model
 from teamdetr.text.batches import group_by_length, pad
 from teamdetr.text.bleu import bleu

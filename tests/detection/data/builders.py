@@ -133,7 +133,7 @@ def contents(dataset):
         split: {
             sample.path.name: [
                 (dataset.classes[label], *(round(value, 2) for value in box))
-                for label, box in zip(sample.labels, sample.boxes_xyxy.tolist(), strict=True)
+                for label, box in zip(sample.objects.labels, sample.objects.boxes_xyxy.tolist(), strict=True)
             ]
             for sample in samples
         }

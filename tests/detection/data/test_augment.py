@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from teamdetr.detection.data.augment import AugmentConfig, Scene, augment
+from teamdetr.detection.training.augment import AugmentConfig, Scene, augment
 
 COLOURS = np.array([(255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 0)])
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from teamdetr.detection.data import coco
+from teamdetr.detection.data.formats import coco
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.errors import InputError
 from tests.detection.data.builders import (
@@ -129,7 +129,7 @@ def test_the_truth_is_as_given_while_the_boxes_are_cleaned(tmp_path):
     photo = Photo("a.jpg", [("fig", -5, 0, 20, 10), ("fig", -5, 0, 20, 10), ("pear", 3, 3, 3, 9)])
     dataset = read_dataset(write(tmp_path / "x.json", tmp_path, [photo], spoil))
     (sample,) = dataset.splits["train"]
-    assert sample.boxes_xyxy.tolist() == [[0, 0, 20, 10]]
+    assert sample.objects.boxes_xyxy.tolist() == [[0, 0, 20, 10]]
     assert sample.truth.boxes_xywh.tolist() == [[-5, 0, 25, 10], [-5, 0, 25, 10], [3, 3, 0, 6]]
     assert sample.truth.areas.tolist() == [7.5, 250, 0]
     assert warned(dataset, "x.json", "77")

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from teamdetr.detection.data.images import find_images, load_image, measure_image
 from teamdetr.errors import InputError
+from teamdetr.imaging.images import find_images, load_image, measure_image
 from tests.detection.data.builders import put
 
 COLOURS = np.array([[(255, 0, 0), (0, 204, 51), (0, 0, 255)], [(51, 51, 51), (255, 255, 0), (153, 102, 204)]])

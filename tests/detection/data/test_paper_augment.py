@@ -1,7 +1,7 @@
 import numpy as np
 from PIL import Image
 
-from teamdetr.detection.data.paper_augment import augment
+from teamdetr.detection.training.paper_augment import augment
 
 
 def test_boxes_follow_their_pixels_through_every_path():

@@ -11,10 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from teamdetr.detection.data import paths
-from teamdetr.detection.data.images import load_image
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.errors import InputError
+from teamdetr.imaging.images import load_image
 from tests.detection.data.builders import (
     CLASSES,
     FORMATS,
@@ -73,7 +72,7 @@ def test_images_are_found_whatever_their_letter_case_and_unicode_form(tmp_path, 
     renamed = (folder / "café.jpg").rename(folder / unicodedata.normalize("NFD", "CAFÉ.JPG"))
     dataset = read_dataset(tmp_path)
     sample = next(sample for sample in dataset.splits["val"] if sample.path.samefile(renamed))
-    assert (sample.boxes_xyxy.round(2).tolist(), dataset.warnings) == ([[4, 4, 24, 34]], ())
+    assert (sample.objects.boxes_xyxy.round(2).tolist(), dataset.warnings) == ([[4, 4, 24, 34]], ())
 
 
 @every_format
@@ -184,7 +183,7 @@ def test_boxes_drawn_on_the_sideways_image_still_frame_their_pixels(tmp_path, fo
     dataset = read_dataset(tmp_path)
     (sample,) = dataset.splits["train"]
     assert (sample.width, sample.height) == (40, 60)
-    assert tuple(sample.boxes_xyxy[0]) == load_image(file).getbbox()
+    assert tuple(sample.objects.boxes_xyxy[0]) == load_image(file).getbbox()
     assert warned(dataset, "x.png", "sideways")
 
 
@@ -263,7 +262,9 @@ def test_a_box_that_cvat_rotated_stands_for_the_box_around_it(tmp_path, format):
     replace_in(label_file(tmp_path, format, "train", photo), mark, rotation + mark)
     corners = 30 + 20j + np.array([10 + 5j, 10 - 5j, -10 + 5j, -10 - 5j]) * np.exp(1j * np.radians(300))
     around = [corners.real.min(), corners.imag.min(), corners.real.max(), corners.imag.max()]
-    np.testing.assert_allclose(read_dataset(tmp_path).splits["train"][0].boxes_xyxy, [around], atol=1e-4)
+    np.testing.assert_allclose(
+        read_dataset(tmp_path).splits["train"][0].objects.boxes_xyxy, [around], atol=1e-4
+    )
 
 
 @every_format
@@ -286,7 +287,7 @@ def test_what_is_no_dataset_is_refused_with_advice(tmp_path):
 
 def test_a_folder_with_too_many_files_is_refused(tmp_path, monkeypatch):
     build(tmp_path, "voc")
-    monkeypatch.setattr(paths, "MAX_FILES", 8)
+    monkeypatch.setattr("teamdetr.files.MAX_FILES", 8)
     with pytest.raises(InputError, match="more than 8 files"):
         read_dataset(tmp_path)
 
@@ -338,7 +339,7 @@ def test_damaged_files_give_a_sound_dataset_or_a_message(tmp_path_factory, forma
         assert str(root) in str(error)
         return
     for sample in (sample for samples in dataset.splits.values() for sample in samples):
-        low, high = sample.boxes_xyxy[:, :2], sample.boxes_xyxy[:, 2:]
+        low, high = sample.objects.boxes_xyxy[:, :2], sample.objects.boxes_xyxy[:, 2:]
         assert load_image(sample.path).size == (sample.width, sample.height)
         assert ((low >= 0) & (low < high) & (high <= (sample.width, sample.height))).all()
 
@@ -359,4 +360,4 @@ def test_reading_does_not_import_torch():
 )
 def test_real_datasets_have_their_known_counts(shared, name, counts):
     splits = read_dataset(shared / "data" / name).splits
-    assert {key: (len(split), sum(len(s.labels) for s in split)) for key, split in splits.items()} == counts
+    assert {key: (len(split), sum(len(s.objects) for s in split)) for key, split in splits.items()} == counts

@@ -35,7 +35,7 @@ def names(samples):
 
 
 def labels_of(samples):
-    return {label for sample in samples for label in sample.labels.tolist()}
+    return {label for sample in samples for label in sample.objects.labels.tolist()}
 
 
 @pytest.mark.parametrize("only", ["train", "val"])

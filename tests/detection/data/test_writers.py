@@ -49,8 +49,10 @@ def test_any_dataset_reads_back_the_same_in_every_format(tmp_path_factory, class
             assert len(by_content) == len(written)
             for sample in written:
                 read = by_content[sample.path.read_bytes()]
-                assert [dataset.classes[k] for k in read.labels] == [classes[k] for k in sample.labels]
-                np.testing.assert_allclose(read.boxes_xyxy, sample.boxes_xyxy, atol=2e-3)
+                assert [dataset.classes[k] for k in read.objects.labels] == [
+                    classes[k] for k in sample.objects.labels
+                ]
+                np.testing.assert_allclose(read.objects.boxes_xyxy, sample.objects.boxes_xyxy, atol=2e-3)
 
 
 def test_pycocotools_reads_what_is_written_with_its_crowds(tmp_path):

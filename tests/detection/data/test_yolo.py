@@ -105,7 +105,7 @@ def test_images_in_subfolders_may_share_a_name(tmp_path):
     photos = [Photo("day/1.jpg", [("fig", 1, 2, 9, 9)]), Photo("night/1.jpg", [("pear", 5, 5, 30, 20)])]
     build(tmp_path, "yolo", {"train": photos})
     samples = read_dataset(tmp_path).splits["train"]
-    assert [(sample.path.parent.name, sample.labels.tolist()) for sample in samples] == [
+    assert [(sample.path.parent.name, sample.objects.labels.tolist()) for sample in samples] == [
         ("day", [2]),
         ("night", [0]),
     ]

@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
+from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.data.synthetic import SceneConfig
-from teamdetr.detection.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.models.presets import create_model
-from teamdetr.detection.store import save_model
+from teamdetr.detection.storage.model_folder import save_model
 from tests.detection.tiny import shaken, tiny_model
 
 CLASSES = (*SceneConfig().classes[:3], None, 'a "b" <c> & 猫')

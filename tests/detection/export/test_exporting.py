@@ -11,7 +11,7 @@ from PIL import Image
 from teamdetr import Detector
 from teamdetr.detection.export import checking, tracing
 from teamdetr.detection.export.exporting import export_model
-from teamdetr.detection.export.libraries import load
+from teamdetr.detection.inference.exported.libraries import load
 from teamdetr.detection.models.presets import PRESETS
 from teamdetr.errors import InputError, TeamDetrError
 from tests.detection.export.models import CLASSES, assert_same_detections, shrunk

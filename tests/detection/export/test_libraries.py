@@ -5,7 +5,8 @@ import pytest
 
 SCRIPT = """
 import gc, signal, threading
-from teamdetr.detection.export.libraries import load, openvino_core
+from teamdetr.detection.inference.exported.libraries import load
+from teamdetr.detection.inference.exported.libraries import openvino_core
 
 openvino, operations = load("openvino"), load("openvino.opset13")
 given = operations.parameter([1], openvino.Type.f32)

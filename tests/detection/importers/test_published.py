@@ -8,10 +8,10 @@ import torch
 from torch import nn
 from torchvision.models import resnet18
 
-from teamdetr.detection.importers import open_model
-from teamdetr.detection.importers.class_names import COCO_CLASSES
-from teamdetr.detection.importers.published import _team_settings
-from teamdetr.detection.store import save_model
+from teamdetr.detection.storage.importers import open_model
+from teamdetr.detection.storage.importers.class_names import COCO_CLASSES
+from teamdetr.detection.storage.importers.published import _team_settings
+from teamdetr.detection.storage.model_folder import save_model
 from teamdetr.errors import InputError
 from tests.detection.tiny import info_for, tiny_model
 

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from teamdetr.detection.importers import transfer_weights
 from teamdetr.detection.models.presets import create_model
+from teamdetr.detection.storage.importers import transfer_weights
 from teamdetr.errors import InputError
 from tests.detection.tiny import info_for, shaken, tiny_model
 

@@ -9,12 +9,12 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from teamdetr.detection.importers import open_model
-from teamdetr.detection.importers.class_names import COCO_CLASSES
-from teamdetr.detection.importers.transformers_format import own_key
-from teamdetr.detection.model_info import Preprocessing
-from teamdetr.detection.weight_files import DownloadError
+from teamdetr.detection.core.model_info import Preprocessing
+from teamdetr.detection.storage.importers import open_model
+from teamdetr.detection.storage.importers.class_names import COCO_CLASSES
+from teamdetr.detection.storage.importers.transformers_format import own_key
 from teamdetr.errors import InputError
+from teamdetr.pretrained.weights import DownloadError
 from tests.detection.reference import Vector
 
 transformers = pytest.importorskip("transformers")

@@ -4,9 +4,9 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from teamdetr.detection.models.backbone import Backbone, BackboneConfig
-from teamdetr.detection.weight_files import DownloadError
+from teamdetr.detection.models.backbones.backbone import Backbone, BackboneConfig
 from teamdetr.errors import InputError
+from teamdetr.pretrained.weights import DownloadError
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_convnext"])

@@ -7,12 +7,12 @@ import pytest
 import torch
 from torchvision.ops import box_iou
 
-from teamdetr.detection.boxes import to_xyxy
-from teamdetr.detection.models.config import DetrConfig
-from teamdetr.detection.models.denoising import DenoisingConfig, corrupt
+from teamdetr.detection.core.boxes import to_xyxy
 from teamdetr.detection.models.outline import outline
+from teamdetr.detection.models.paper.config import DetrConfig
+from teamdetr.detection.models.paper.denoising import DenoisingConfig, corrupt
 from teamdetr.detection.models.presets import PRESETS, create_model, preset
-from teamdetr.detection.structures import Targets
+from teamdetr.detection.models.structures import Targets
 from teamdetr.errors import InputError
 from tests.detection.tiny import random_targets, shaken, tiny_model
 

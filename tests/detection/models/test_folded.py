@@ -11,8 +11,8 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
-from teamdetr.detection.models import convolutions, folded, winograd
-from teamdetr.detection.models.backbone import Backbone, BackboneConfig
+from teamdetr.detection.models.backbones import convolutions, folded, winograd
+from teamdetr.detection.models.backbones.backbone import Backbone, BackboneConfig
 
 
 def assert_same(found, wanted, tolerance=2e-5):

@@ -3,9 +3,9 @@ import torch
 from safetensors.torch import save_file
 from torchvision.ops import nms
 
-from teamdetr.detection.boxes import to_xyxy
-from teamdetr.detection.models.backbone import BackboneConfig
-from teamdetr.detection.models.nano.dinov2 import Dinov2
+from teamdetr.detection.core.boxes import to_xyxy
+from teamdetr.detection.models.backbones.backbone import BackboneConfig
+from teamdetr.detection.models.backbones.dinov2 import Dinov2
 from teamdetr.detection.models.nano.proposals import Proposals, choose_distinct
 from teamdetr.detection.models.presets import create_model
 from teamdetr.errors import InputError

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from teamdetr.detection.importers import open_model
+from teamdetr.detection.storage.importers import open_model
 from tests.detection.models import literal
 from tests.detection.reference import Vector
 

@@ -7,10 +7,10 @@ import pytest
 import torch
 from torch import nn
 
-from teamdetr.detection.importers import open_model
-from teamdetr.detection.importers.published import own_keys
-from teamdetr.detection.models import criterion, denoising
+from teamdetr.detection.models.paper import criterion, denoising
 from teamdetr.detection.models.presets import preset
+from teamdetr.detection.storage.importers import open_model
+from teamdetr.detection.storage.importers.published import own_keys
 from tests.detection.reference import NAMES, Vector, matched_queries
 
 

@@ -8,9 +8,9 @@ import torch
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from teamdetr.detection.detections import Detections
-from teamdetr.detection.model_info import Preprocessing
-from teamdetr.detection.store import save_model
+from teamdetr.detection.core.model_info import Preprocessing
+from teamdetr.detection.inference.detections import Detections
+from teamdetr.detection.storage.model_folder import save_model
 from tests.detection.tiny import info_for, shaken, tiny_model
 
 COLOURS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255)}

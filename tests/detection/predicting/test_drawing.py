@@ -4,8 +4,8 @@ from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from PIL import Image, ImageColor
 
-from teamdetr.detection import lettering
-from teamdetr.detection.drawing import PALETTE, draw
+from teamdetr.detection.inference import lettering
+from teamdetr.detection.inference.drawing import PALETTE, draw
 from tests.detection.predicting.stand_ins import detections
 
 GREY = (128, 128, 128)

@@ -6,8 +6,8 @@ import pytest
 from PIL import ExifTags, Image
 
 from teamdetr import Detector, InputError
-from teamdetr.detection.batch_prediction import predict_files
 from teamdetr.detection.data.reading import read_dataset
+from teamdetr.detection.inference.batches import predict_files
 from tests.detection.predicting.stand_ins import (
     assert_refused,
     json_lines,
@@ -197,7 +197,9 @@ def test_predictions_load_again_as_a_dataset(run_cli, finder, format):
     read = {
         sample.path.name: sorted(
             (dataset.classes[label], *box)
-            for label, box in zip(sample.labels, sample.boxes_xyxy.round(2).tolist(), strict=True)
+            for label, box in zip(
+                sample.objects.labels, sample.objects.boxes_xyxy.round(2).tolist(), strict=True
+            )
         )
         for sample in dataset.splits["train"]
     }
@@ -208,7 +210,7 @@ def test_predictions_load_again_as_a_dataset(run_cli, finder, format):
 
 def test_prelabelling_from_python(finder, messages):
     path = save(painted(ROWS), "a.png")
-    assert len(read_dataset(finder.prelabel([path], "data", "yolo")).splits["train"][0].labels) == 2
+    assert len(read_dataset(finder.prelabel([path], "data", "yolo")).splits["train"][0].objects) == 2
     finder.prelabel(path, "strict", threshold=1)
     assert "lower threshold" in messages.text
     with pytest.raises(InputError, match="not an empty folder"):

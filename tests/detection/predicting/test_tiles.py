@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from teamdetr import Detector
+from teamdetr.detection.core.windows import always_whole_below, windows
 from teamdetr.detection.data.dataset import new_sample
-from teamdetr.detection.data.images import load_image
+from teamdetr.detection.data.tiles import cut_samples
 from teamdetr.detection.data.writers import write_dataset
-from teamdetr.detection.tiles.crops import cut_samples
-from teamdetr.detection.tiles.merging import merge
-from teamdetr.detection.tiles.windows import always_whole_below, windows
+from teamdetr.detection.inference.merging import merge
+from teamdetr.imaging.images import load_image
 from tests.detection.predicting.stand_ins import (
     COLOURS,
     ColourFinder,
@@ -145,7 +145,7 @@ def test_the_boxes_of_crops_frame_their_pixels(tmp_path):
         image = load_image(crop.path)
         assert image.size == (crop.width, crop.height) and max(image.size) <= TILE
         (seen,) = ColourFinder().detect([image])
-        for box, label in zip(crop.boxes_xyxy, crop.labels, strict=True):
+        for box, label in zip(crop.objects.boxes_xyxy, crop.objects.labels, strict=True):
             if (box[2:] - box[:2]).min() >= 5:
                 alike = seen.boxes_xyxy[seen.labels == list(COLOURS)[label]]
                 assert abs(alike - box).max(axis=1).min() <= 1.01
@@ -154,8 +154,8 @@ def test_the_boxes_of_crops_frame_their_pixels(tmp_path):
 def test_crops_hold_a_large_object_whole_and_a_bounded_share_of_background(tmp_path):
     sample = sample_of([("red", 20, 20, 220, 120)], tmp_path / "a.png")
     crops = cut_samples([sample], TILE, folder=tmp_path)
-    assert crops[-1].boxes_xyxy.tolist() == [[4, 4, 44, 24]]
-    assert 0.1 < np.mean([len(crop.labels) == 0 for crop in crops]) < 0.3
+    assert crops[-1].objects.boxes_xyxy.tolist() == [[4, 4, 44, 24]]
+    assert 0.1 < np.mean([len(crop.objects) == 0 for crop in crops]) < 0.3
     assert len(cut_samples([sample], TILE, empty_share=1, folder=tmp_path)) > 35
 
 

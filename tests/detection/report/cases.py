@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from teamdetr.detection.data.dataset import new_sample
-from teamdetr.detection.detections import Detections
+from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.report.numbers.records import QueryLog
 
 CLASSES = ("cat", "dog")

@@ -7,12 +7,12 @@ from dataclasses import replace
 import pytest
 import torch
 
+from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.data.dataset import new_sample
 from teamdetr.detection.data.synthetic import SceneConfig, draw_scene
 from teamdetr.detection.data.writers import write_dataset
-from teamdetr.detection.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.models.presets import create_model
-from teamdetr.detection.store import save_model
+from teamdetr.detection.storage.model_folder import save_model
 from tests.detection.tiny import shaken, tiny_model
 
 _NANO = {"backbone.name": "test_resnet", "backbone.weights": "random", "width": 16, "num_queries": 12}

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from teamdetr.detection.boxes import to_xyxy
+from teamdetr.detection.core.boxes import to_xyxy
 from teamdetr.detection.data.dataset import new_sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.detector import Detector
-from teamdetr.detection.evaluation import evaluate
+from teamdetr.detection.evaluation.metrics import evaluate
 from teamdetr.detection.report.observing import Subject, observe
 from tests.detection.tiny import FAMILIES
 

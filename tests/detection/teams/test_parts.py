@@ -90,8 +90,8 @@ def test_a_query_with_no_finite_candidate_keeps_its_anchor():
 def test_processes_pool_their_preferences_and_their_object_counts(tmp_path):
     script = """
         import sys, torch
-        from teamdetr.detection.losses import normaliser
-        from teamdetr.detection.structures import Targets
+        from teamdetr.detection.models.losses import normaliser
+        from teamdetr.detection.models.structures import Targets
         from teamdetr.detection.teams import PreferenceTracker
 
         rank = int(sys.argv[1])

@@ -1,13 +1,13 @@
 import pytest
 import torch
 
-from teamdetr.detection.data.augment import AugmentConfig
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.models.presets import create_model
-from teamdetr.detection.training import replay
+from teamdetr.detection.training import feature_cache as replay
+from teamdetr.detection.training.augment import AugmentConfig
 from teamdetr.detection.training.choosing import describe
-from teamdetr.detection.training.views import Views
-from teamdetr.engine.task import Draw
+from teamdetr.detection.training.views import AugmentedImages
+from teamdetr.engine.task import BatchRequest
 from tests.detection.quick import scenes
 
 SIZE, LANES, REUSE = (32, 32), 2, 3
@@ -18,16 +18,16 @@ def parts(tmp_path_factory):
     dataset = read_dataset(scenes(tmp_path_factory.mktemp("scenes")))
     info = describe("team-nano", dataset, SIZE)
     model = create_model("team-nano", 2, {"backbone.name": "test_resnet"}, pretrained=False)
-    return model, Views(dataset.splits["train"], dataset.classes, info, AugmentConfig(), seed=0)
+    return model, AugmentedImages(dataset.splits["train"], dataset.classes, info, AugmentConfig(), seed=0)
 
 
 def draw(step):
-    return Draw(seed=0, step=step, samples=range(step * LANES, (step + 1) * LANES), progress=0)
+    return BatchRequest(seed=0, step=step, samples=range(step * LANES, (step + 1) * LANES), progress=0)
 
 
 def test_replayed_features_are_those_of_the_view_whose_boxes_come_with_them(parts):
     model, views = parts
-    maps, targets = replay.Replay(model, views, SIZE, LANES, REUSE).batch(draw(7)).unpack()
+    maps, targets = replay.FeatureCache(model, views, SIZE, LANES, REUSE).batch(draw(7)).unpack()
     fresh = views.batch(range(16))
     features = model.features(fresh.pixels)
     for lane, target in enumerate(targets):
@@ -43,7 +43,7 @@ def test_a_step_does_not_depend_on_the_steps_before_and_the_store_stays_small(
     model, views = parts
     monkeypatch.setattr(replay, "_CHUNK_PIXELS", chunk_pixels)
     monkeypatch.setattr(replay, "_MAX_VIEWS", 24)
-    unbroken, computed = replay.Replay(model, views, SIZE, LANES, REUSE), []
+    unbroken, computed = replay.FeatureCache(model, views, SIZE, LANES, REUSE), []
     monkeypatch.setattr(
         views, "batch", lambda numbers, load=views.batch: computed.extend(numbers) or load(numbers)
     )
@@ -51,5 +51,5 @@ def test_a_step_does_not_depend_on_the_steps_before_and_the_store_stays_small(
         maps, _ = unbroken.batch(draw(step)).unpack()
         assert sum(len(targets) for _, targets in unbroken._chunks.values()) <= 24
     assert len(set(computed)) == len(computed) == pytest.approx(120 * LANES / REUSE, rel=0.15)
-    resumed, _ = replay.Replay(model, views, SIZE, LANES, REUSE).batch(draw(119)).unpack()
+    resumed, _ = replay.FeatureCache(model, views, SIZE, LANES, REUSE).batch(draw(119)).unpack()
     torch.testing.assert_close(resumed, maps, rtol=0, atol=0)

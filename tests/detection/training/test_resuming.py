@@ -11,9 +11,9 @@ import pytest
 import torch
 
 from teamdetr.cli import training as cli
-from teamdetr.detection.training.replay import Replay
+from teamdetr.detection.training.feature_cache import FeatureCache
 from teamdetr.detection.training.task import DetectionTask
-from teamdetr.detection.training.views import Views
+from teamdetr.detection.training.views import AugmentedImages
 from teamdetr.engine.checkpoints import load_checkpoint
 from teamdetr.engine.folder import RunFolder, read_history
 from tests.detection.training import commands
@@ -132,12 +132,12 @@ def test_a_full_disk_and_then_a_damaged_checkpoint_lose_nothing(
 
 @pytest.mark.parametrize("model", [NANO | {"reuse": 1, "thaw": 0}, DAB], ids=["nano", "dab"])
 def test_non_finite_steps_are_skipped_and_a_streak_stops_the_run(data, tmp_path, run_cli, monkeypatch, model):
-    def batch(views, numbers, original=Views.batch):
+    def batch(views, numbers, original=AugmentedImages.batch):
         loaded = original(views, numbers)
         is_bad = len(numbers) == 1 and (numbers[0] == 1 or numbers[0] >= 3)
         return replace(loaded, pixels=loaded.pixels * torch.nan) if is_bad else loaded
 
-    monkeypatch.setattr(Views, "batch", batch)
+    monkeypatch.setattr(AugmentedImages, "batch", batch)
     settings = model | {"train.batch_size": 1, "train.epochs": 2}
     status, _, said = run_cli(*words(data, "--out", tmp_path, settings=settings))
     assert status == 1 and "not finite for 20 steps in a row" in said and "--set train.lr=" in said
@@ -156,7 +156,7 @@ def test_a_run_that_is_not_learning_says_so_early(data, tmp_path, run_cli, chang
 
 def test_a_second_thread_computes_the_features_and_changes_no_result(data, tmp_path, run_cli, monkeypatch):
     frozen, before = THAWING | {"thaw": 1, "train.validations": 1}, torch.get_num_threads()
-    workers, features, counts = set(), Replay._compute, set()
+    workers, features, counts = set(), FeatureCache._compute, set()
 
     def watched(*arguments):
         workers.add((threading.current_thread().name, torch.get_num_threads()))
@@ -166,7 +166,7 @@ def test_a_second_thread_computes_the_features_and_changes_no_result(data, tmp_p
         torch.set_num_threads(1)
         alone = train(data, "--out", tmp_path / "alone", settings=frozen)
         torch.set_num_threads(2)
-        monkeypatch.setattr(Replay, "_compute", watched)
+        monkeypatch.setattr(FeatureCache, "_compute", watched)
         with during_steps(lambda _: counts.add(torch.get_num_threads())):
             shared = train(data, "--out", tmp_path / "shared", settings=frozen)
         assert (workers, counts, torch.get_num_threads()) == ({("loader_0", 1)}, {1}, 2)

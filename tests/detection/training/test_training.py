@@ -8,7 +8,7 @@ import yaml
 from safetensors.torch import load_file
 
 import teamdetr
-from teamdetr.detection.models.detr import Detr
+from teamdetr.detection.models.paper.detr import Detr
 from teamdetr.engine.folder import read_history
 from tests.detection.quick import DAB, NANO, as_flags, scenes
 

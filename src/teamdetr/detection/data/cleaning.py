@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from teamdetr.detection.core.instances import Instances
 from teamdetr.detection.data.dataset import Sample, Truth
 from teamdetr.detection.data.image_checks import ImageFacts
-from teamdetr.detection.data.images import SIDEWAYS
-from teamdetr.detection.data.listing import Box, Entry, Listing, count_of
+from teamdetr.detection.data.listing import Box, Entry, RawDataset, count_of
 from teamdetr.detection.data.paths import Match
 from teamdetr.errors import InputError
+from teamdetr.imaging.images import SIDEWAYS
 
 # Rounding and counting from 1 put many boxes this far over the border; they are clipped without remark.
 _SLACK_PIXELS = 1.0
@@ -29,7 +30,7 @@ def turn_box(box: Box, orientation: int, width: float, height: float, *, back: b
     return box._replace(x=x, y=y, width=box.height, height=box.width)
 
 
-def release_borrowed_images(listing: Listing) -> None:
+def release_borrowed_images(listing: RawDataset) -> None:
     """When different paths lead to one file, it belongs to the closest. The others' images are missing."""
     claims = defaultdict(list)
     for entries in listing.splits.values():
@@ -47,7 +48,7 @@ def release_borrowed_images(listing: Listing) -> None:
 
 
 def clean_split(
-    listing: Listing, split: str, checked: Mapping[Path, ImageFacts | InputError]
+    listing: RawDataset, split: str, checked: Mapping[Path, ImageFacts | InputError]
 ) -> list[Sample]:
     """The split's usable images. What is wrong with the others is added to the listing's warnings."""
     class_index = {name: index for index, name in enumerate(listing.classes)}
@@ -72,10 +73,12 @@ def clean_split(
                 Sample(
                     path=image.path,
                     image_id=position if entry.image_id is None else entry.image_id,
-                    width=facts.width,
-                    height=facts.height,
-                    boxes_xyxy=np.array(corners, np.float32).reshape(-1, 4),
-                    labels=np.array([class_index[box.label] for box in objects], np.int64),
+                    objects=Instances(
+                        boxes_xyxy=np.array(corners, np.float32).reshape(-1, 4),
+                        labels=np.array([class_index[box.label] for box in objects], np.int64),
+                        width=facts.width,
+                        height=facts.height,
+                    ),
                     truth=_truth(scored, class_index, entry.category_ids or listing.classes, turned_by),
                     digest=facts.digest,
                 )

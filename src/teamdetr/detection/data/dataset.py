@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from teamdetr.detection.core.instances import Instances
+
 
 @dataclass(frozen=True, kw_only=True, slots=True, eq=False)
 class Truth:
@@ -27,12 +29,17 @@ class Sample:
 
     path: Path
     image_id: int | str  # the dataset's own id if it has one; unique within a split
-    width: int
-    height: int
-    boxes_xyxy: NDArray[np.float32]  # (N, 4) cleaned for training
-    labels: NDArray[np.int64]  # (N,) indices into Dataset.classes
+    objects: Instances  # cleaned for training; the labels index Dataset.classes
     truth: Truth
     digest: str = ""  # of the file's bytes; it identifies the image wherever it is moved
+
+    @property
+    def width(self) -> int:
+        return self.objects.width
+
+    @property
+    def height(self) -> int:
+        return self.objects.height
 
 
 def new_sample(
@@ -48,15 +55,8 @@ def new_sample(
         areas=sizes.prod(axis=1),
         is_crowd=np.zeros(len(indices), np.bool_),
     )
-    return Sample(
-        path=path,
-        image_id=image_id,
-        width=size[0],
-        height=size[1],
-        boxes_xyxy=corners.astype(np.float32),
-        labels=indices,
-        truth=truth,
-    )
+    objects = Instances(boxes_xyxy=corners.astype(np.float32), labels=indices, width=size[0], height=size[1])
+    return Sample(path=path, image_id=image_id, objects=objects, truth=truth)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from teamdetr.detection.data.images import measure_image
 from teamdetr.errors import InputError, TeamDetrError
 from teamdetr.files import read_json, write_json
+from teamdetr.imaging.images import measure_image
 from teamdetr.progress import track
 
 _FORMAT_VERSION = 1

@@ -36,7 +36,7 @@ class Entry:
 
 
 @dataclass(kw_only=True)
-class Listing:
+class RawDataset:
     format: str
     root: Path
     classes: dict[str, int]  # the id of each name, in the dataset's order

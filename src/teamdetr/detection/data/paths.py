@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from teamdetr.detection.data.limits import MAX_FILES
-from teamdetr.errors import InputError
+from teamdetr.files import walk
 
 SPLITS = ("train", "val", "test")
 SPLIT_WORDS = {
@@ -91,47 +90,6 @@ def unlabelled_split_folder(
         ):
             return Path(*parts)
     return None
-
-
-def list_folder(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The files and the subfolders of a folder, sorted. Hidden files and ``__MACOSX`` are not data."""
-    try:
-        with os.scandir(folder) as found:
-            entries = [
-                entry for entry in found if not entry.name.startswith(".") and entry.name != "__MACOSX"
-            ]
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be read ({error.strerror}).") from error
-    files, folders = [], []
-    for entry in sorted(entries, key=lambda entry: entry.name):
-        try:
-            if entry.is_file():
-                files.append(folder / entry.name)
-            elif entry.is_dir():
-                folders.append(folder / entry.name)
-        except OSError:  # a link that leads to itself is as absent as one that leads nowhere
-            continue
-    return files, folders
-
-
-def walk(root: Path) -> list[Path]:
-    """Every file under a folder. Links to folders are followed, unless they lead back up."""
-    found: list[Path] = []
-    pending: list[tuple[Path, tuple[Path, ...]]] = [(root, ())]
-    visited = 0
-    while pending:
-        folder, ancestors = pending.pop()
-        real = folder.resolve()
-        is_foreign = folder.name in ("lost+found", "System Volume Information") and ancestors
-        if is_foreign or any(ancestor.is_relative_to(real) for ancestor in ancestors):
-            continue
-        files, folders = list_folder(folder)
-        found += files
-        pending += [(child, (*ancestors, real)) for child in reversed(folders)]
-        visited += 1
-        if len(found) + visited > MAX_FILES:
-            raise InputError(f"{root}: holds more than {MAX_FILES:,} files. Pass the dataset's own folder.")
-    return found
 
 
 class Tree:

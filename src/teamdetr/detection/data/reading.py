@@ -11,7 +11,7 @@ from pathlib import Path
 from teamdetr.detection.data.cleaning import clean_split, release_borrowed_images
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.image_checks import check_images
-from teamdetr.detection.data.listing import Listing, count_of, some_of
+from teamdetr.detection.data.listing import RawDataset, count_of, some_of
 from teamdetr.detection.data.paths import SPLITS, fold, relative_name
 from teamdetr.detection.data.recognition import read_listing
 from teamdetr.errors import InputError
@@ -58,7 +58,7 @@ def read_dataset(path: str | PathLike[str]) -> Dataset:
     )
 
 
-def _usable_splits(listing: Listing, given: Path) -> dict[str, list[Sample]]:
+def _usable_splits(listing: RawDataset, given: Path) -> dict[str, list[Sample]]:
     release_borrowed_images(listing)
     entries = [entry for split in listing.splits.values() for entry in split]
     images = list(dict.fromkeys(entry.image.path for entry in entries if entry.image.path))
@@ -82,7 +82,7 @@ def _usable_splits(listing: Listing, given: Path) -> dict[str, list[Sample]]:
             raise InputError(
                 f"{given}: the {split} split has no usable image. {cause} Mend or remove the split."
             )
-    if not any(len(sample.labels) for samples in splits.values() for sample in samples):
+    if not any(len(sample.objects) for samples in splits.values() for sample in samples):
         cause = f" {warnings[0]}" if warnings else ""
         raise InputError(
             f"{given}: the dataset has no labelled objects. Check that boxes were exported.{cause}"
@@ -105,7 +105,10 @@ def _doubts(
     root: Path,
 ) -> list[str]:
     doubts = []
-    labels = {name: {k for sample in split for k in sample.labels.tolist()} for name, split in splits.items()}
+    labels = {
+        name: {k for sample in split for k in sample.objects.labels.tolist()}
+        for name, split in splits.items()
+    }
     doubts += [f"The {name} split has no objects." for name, present in labels.items() if not present]
     if "train" in labels and (unseen := set().union(*labels.values()) - labels["train"]):
         names = some_of([classes[index] for index in sorted(unseen)], 20)

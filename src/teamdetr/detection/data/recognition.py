@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from teamdetr.detection.data import coco, voc, yolo
-from teamdetr.detection.data.images import is_image
-from teamdetr.detection.data.listing import Listing, count_of, some_of
+from teamdetr.detection.data.formats import coco, voc, yolo
+from teamdetr.detection.data.formats.yolo_config import find_names_file, find_yaml, is_names_file
+from teamdetr.detection.data.formats.yolo_pairs import is_label_file
+from teamdetr.detection.data.listing import RawDataset, count_of, some_of
 from teamdetr.detection.data.paths import Tree, absolute, fold, relative_name, split_of_folders
-from teamdetr.detection.data.yolo_config import find_names_file, find_yaml, is_names_file
-from teamdetr.detection.data.yolo_pairs import is_label_file
 from teamdetr.errors import InputError
+from teamdetr.imaging.images import is_image
 
 _FORMATS = "a COCO JSON file, YOLO label files with data.yaml or classes.txt, or Pascal VOC XML files"
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 
 
-def read_listing(given: Path) -> Listing:
+def read_listing(given: Path) -> RawDataset:
     """The annotations at a path: a dataset's folder, or its annotation or YAML file."""
     path = absolute(given.expanduser())
     if path.is_dir():
@@ -36,9 +36,9 @@ def read_listing(given: Path) -> Listing:
     raise InputError(f"{given}: is not a dataset's folder, annotation file or YAML file. {advice}")
 
 
-def _read_folder(tree: Tree, given: Path) -> Listing:
+def _read_folder(tree: Tree, given: Path) -> RawDataset:
     """Each format is recognised by a file of its own; if there are several, the first listed here wins."""
-    found: dict[Path, Callable[[], Listing]] = {}
+    found: dict[Path, Callable[[], RawDataset]] = {}
     has_labels = _has_yolo_labels(tree)
     yaml_file = find_yaml(tree)
     yolo_file = yaml_file or find_names_file(tree)

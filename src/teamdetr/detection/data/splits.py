@@ -101,7 +101,7 @@ def _read_record(file: Path) -> dict[str, str]:
 
 
 def _has_objects(samples: Sequence[Sample]) -> bool:
-    return any(len(sample.labels) for sample in samples)
+    return any(len(sample.objects) for sample in samples)
 
 
 def _has_own_validation(dataset: Dataset) -> bool:
@@ -130,7 +130,7 @@ def _choose(pool: Sequence[Sample], seed: int) -> set[Sample]:
         copies[sample.digest or sample.path].append(sample)
     groups = list(copies.values())
     groups = [groups[index] for index in np.random.default_rng(seed % 2**64).permutation(len(groups))]
-    classes = [{label for sample in group for label in sample.labels.tolist()} for group in groups]
+    classes = [{label for sample in group for label in sample.objects.labels.tolist()} for group in groups]
     holders = defaultdict(list)
     for index, present in enumerate(classes):
         for label in present:

@@ -22,7 +22,8 @@ _FORMAT_NAMES = {"coco": "COCO", "yolo": "YOLO", "voc": "Pascal VOC"}
 def short_summary(dataset: Dataset) -> str:
     """One line: the format, the classes and the size of each split."""
     sizes = "; ".join(
-        f"{name} {count_of(len(samples), 'image')}, {count_of(sum(len(s.labels) for s in samples), 'object')}"
+        f"{name} {count_of(len(samples), 'image')}, "
+        f"{count_of(sum(len(s.objects) for s in samples), 'object')}"
         for name, samples in dataset.splits.items()
     )
     classes = f"{count_of(len(dataset.classes), 'class')} ({some_of(dataset.classes)})"
@@ -57,12 +58,14 @@ def describe(dataset: Dataset, *, with_boxes: bool = False) -> dict[str, Any]:
 
 
 def _describe_split(dataset: Dataset, samples: Sequence[Sample], with_boxes: bool) -> dict[str, Any]:
-    counts = [len(sample.labels) for sample in samples]
-    boxes = np.concatenate([sample.boxes_xyxy for sample in samples]).astype(np.float64)
+    counts = [len(sample.objects) for sample in samples]
+    boxes = np.concatenate([sample.objects.boxes_xyxy for sample in samples]).astype(np.float64)
     image_areas = np.repeat([sample.width * sample.height for sample in samples], counts)
     scales = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) / image_areas)
     per_team = np.bincount(np.searchsorted(TEAM_CUTS, scales), minlength=len(SCALES))
-    per_class = np.bincount(np.concatenate([s.labels for s in samples]), minlength=len(dataset.classes))
+    per_class = np.bincount(
+        np.concatenate([s.objects.labels for s in samples]), minlength=len(dataset.classes)
+    )
     facts = {
         "images": len(samples),
         "objects": sum(counts),
@@ -77,8 +80,8 @@ def _describe_split(dataset: Dataset, samples: Sequence[Sample], with_boxes: boo
                 "file": relative_name(sample.path, dataset.root),
                 "width": sample.width,
                 "height": sample.height,
-                "boxes": sample.boxes_xyxy.astype(np.float64).round(3).tolist(),
-                "labels": [dataset.classes[label] for label in sample.labels],
+                "boxes": sample.objects.boxes_xyxy.astype(np.float64).round(3).tolist(),
+                "labels": [dataset.classes[label] for label in sample.objects.labels],
             }
             for sample in samples
         ]

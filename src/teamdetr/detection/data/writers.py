@@ -74,7 +74,7 @@ def _name_files(splits: Mapping[str, Sequence[Sample]]) -> _Named:
 def _boxes(sample: Sample, classes: Sequence[str]) -> list[Box]:
     """The objects, then the regions to ignore."""
     truth = sample.truth
-    objects = zip(sample.boxes_xyxy.tolist(), sample.labels, strict=True)
+    objects = zip(sample.objects.boxes_xyxy.tolist(), sample.objects.labels, strict=True)
     crowds = zip(truth.boxes_xywh[truth.is_crowd].tolist(), truth.labels[truth.is_crowd], strict=True)
     return [
         *(Box(classes[label], x1, y1, x2 - x1, y2 - y1) for (x1, y1, x2, y2), label in objects),

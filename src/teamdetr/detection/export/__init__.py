@@ -4,21 +4,15 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from teamdetr.detection.export.layout import exported_file
+from teamdetr.detection.storage.export_layout import is_exported
 
 if TYPE_CHECKING:
-    from teamdetr.detection.export.predictor import ExportedPredictor
+    from teamdetr.detection.inference.exported.predictor import ExportedPredictor
 
 __all__ = ["is_exported", "open_exported"]
 
 
-def is_exported(model: str | os.PathLike[str]) -> bool:
-    """Whether this names an exported model, or a folder that holds one."""
-    return exported_file(Path(model)) is not None
-
-
 def open_exported(model: str | os.PathLike[str], device: str = "auto") -> "ExportedPredictor":
-    # Imported here, since the predictor builds on ``prediction``, which imports this package.
-    from teamdetr.detection.export.predictor import ExportedPredictor
+    from teamdetr.detection.inference.exported.predictor import ExportedPredictor
 
     return ExportedPredictor.open(Path(model), device)

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from teamdetr.console import log
+from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
+from teamdetr.detection.core.windows import windows
 from teamdetr.detection.data.dataset import Sample
-from teamdetr.detection.data.images import load_image
-from teamdetr.detection.evaluation import evaluate
-from teamdetr.detection.export.predictor import prepare
-from teamdetr.detection.export.runtimes import Floats
-from teamdetr.detection.model_info import ModelInfo, Preprocessing
-from teamdetr.detection.scoring import detect_samples, open_split
-from teamdetr.detection.tiles.windows import windows
+from teamdetr.detection.evaluation.metrics import evaluate
+from teamdetr.detection.evaluation.scoring import detect_samples, open_split
+from teamdetr.detection.inference.exported.predictor import prepare
+from teamdetr.detection.inference.exported.runtimes import Floats
 from teamdetr.errors import InputError
+from teamdetr.imaging.images import load_image
 
 _MOST_SCORED = 500
 _MOST_CALIBRATED = 64
@@ -56,7 +56,7 @@ def open_trial(data: Path, info: ModelInfo, run: Path | None) -> Trial:
     scored = spread(samples, _MOST_SCORED)
     if len(scored) < len(samples):
         log.info(f"{len(scored)} of them are enough to compare an export with its model.")
-    if not any(len(sample.labels) for sample in scored):
+    if not any(len(sample.objects) for sample in scored):
         raise InputError(f"{data}: its {split} images have no objects, so AP cannot be compared on them.")
     training = dataset.splits.get("train") or samples
     return Trial(classes=dataset.classes, split=split, scored=scored, training=training)

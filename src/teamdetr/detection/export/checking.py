@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from teamdetr.detection.export.predictor import ExportedModule
-from teamdetr.detection.export.runtimes import Runtime
 from teamdetr.detection.export.tracing import GraphError, LastLayer
+from teamdetr.detection.inference.exported.predictor import ExportedModule
+from teamdetr.detection.inference.exported.runtimes import Runtime
 from teamdetr.errors import TeamDetrError
 
 TOLERANCE = 2e-3  # of a score, and of a box as a share of the image

@@ -11,19 +11,20 @@ from torch import nn
 
 from teamdetr import __version__, files
 from teamdetr.console import log
-from teamdetr.detection.export import layout, tracing
+from teamdetr.detection.core.model_info import ModelInfo
+from teamdetr.detection.evaluation.scoring import run_folder_of
+from teamdetr.detection.export import tracing
 from teamdetr.detection.export.accuracy import Trial, open_trial
 from teamdetr.detection.export.checking import check
-from teamdetr.detection.export.description import KEY, Description, describe, to_text
-from teamdetr.detection.export.libraries import load, openvino_core
-from teamdetr.detection.export.predictor import ExportedPredictor
 from teamdetr.detection.export.quantising import quantise, scopes
-from teamdetr.detection.export.runtimes import OpenVino, open_runtime
-from teamdetr.detection.importers import open_model
-from teamdetr.detection.model_info import ModelInfo
+from teamdetr.detection.inference.exported.description import KEY, Description, describe, to_text
+from teamdetr.detection.inference.exported.libraries import load, openvino_core
+from teamdetr.detection.inference.exported.predictor import ExportedPredictor
+from teamdetr.detection.inference.exported.runtimes import OpenVino, open_runtime
+from teamdetr.detection.inference.pytorch import ModelPredictor
 from teamdetr.detection.models.base import DetectionModel
-from teamdetr.detection.prediction import Predictor
-from teamdetr.detection.scoring import run_folder_of
+from teamdetr.detection.storage import export_layout as layout
+from teamdetr.detection.storage.importers import open_model
 from teamdetr.errors import InputError, TeamDetrError
 
 _LIBRARIES = {"onnx": ("onnx", "onnxruntime"), "openvino": ("onnx", "openvino")}
@@ -70,7 +71,7 @@ def export_model(
         difference = _write_checked(network, describe(module, info), draft)
         export = Export(path=target, format=format, difference=difference)
         if trial is not None:
-            before = trial.score(Predictor(network.model, info, torch.device("cpu")))
+            before = trial.score(ModelPredictor(network.model, info, torch.device("cpu")))
             export = replace(export, split=trial.split, ap_before=before)
             if int8:
                 draft, scope, after = _write_int8(draft, trial, before, max_drop)

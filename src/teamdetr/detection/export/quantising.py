@@ -10,8 +10,8 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
-from teamdetr.detection.export.libraries import load
-from teamdetr.detection.export.runtimes import Floats
+from teamdetr.detection.inference.exported.libraries import load
+from teamdetr.detection.inference.exported.runtimes import Floats
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from teamdetr.detection.export.libraries import load
-from teamdetr.detection.model_info import Preprocessing
+from teamdetr.detection.core.model_info import Preprocessing
+from teamdetr.detection.inference.exported.libraries import load
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.errors import TeamDetrError
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from teamdetr.detection.postprocess import Ranked, rank
-from teamdetr.detection.structures import Outputs, Targets
+from teamdetr.detection.models.postprocess import Ranked, rank
+from teamdetr.detection.models.structures import Outputs, Targets
 from teamdetr.detection.teams import Teams
 
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from teamdetr import settings
-from teamdetr.detection.matching import TermWeights
-from teamdetr.detection.models.backbone import BackboneConfig
+from teamdetr.detection.models.backbones.backbone import BackboneConfig
 from teamdetr.detection.models.base import DetectionModel
-from teamdetr.detection.models.config import DetrConfig
-from teamdetr.detection.models.denoising import DenoisingConfig
-from teamdetr.detection.models.detr import Detr
+from teamdetr.detection.models.matching import TermWeights
 from teamdetr.detection.models.nano import Nano, NanoConfig
+from teamdetr.detection.models.paper.config import DetrConfig
+from teamdetr.detection.models.paper.denoising import DenoisingConfig
+from teamdetr.detection.models.paper.detr import Detr
 from teamdetr.detection.teams import TeamConfig
 from teamdetr.errors import InputError, suggest
 

@@ -6,26 +6,28 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from teamdetr.detection.boxes import iou, to_xyxy
+from teamdetr.detection.core.boxes import iou, to_xyxy
 from teamdetr.detection.data.dataset import Sample
-from teamdetr.detection.data.images import load_image
-from teamdetr.detection.detections import Detections
-from teamdetr.detection.evaluation import detection_cap, match_detections
+from teamdetr.detection.data.tiles import cut_samples
+from teamdetr.detection.evaluation.metrics import detection_cap, match_detections
+from teamdetr.detection.evaluation.scoring import run_folder_of
+from teamdetr.detection.inference.detections import Detections
+from teamdetr.detection.inference.opening import open_predictor
+from teamdetr.detection.inference.pytorch import ModelPredictor, batched, to_detections
+from teamdetr.detection.inference.tiles import detect, tile_of
 from teamdetr.detection.models.base import DetectionModel
-from teamdetr.detection.prediction import Predictor, batched, open_predictor, to_detections
+from teamdetr.detection.models.structures import Outputs
 from teamdetr.detection.report.numbers.records import Glance, Integers, Observations, QueryLog, Trace
-from teamdetr.detection.scoring import run_folder_of
-from teamdetr.detection.structures import Outputs
-from teamdetr.detection.tiles.crops import cut_samples
-from teamdetr.detection.tiles.detecting import detect, tile_of
-from teamdetr.engine.cpu import fast_cpu
+from teamdetr.imaging.images import load_image
 from teamdetr.progress import track
+from teamdetr.runtime.cpu import fast_cpu
 
 _TRACED_IMAGES = 6  # the first that have objects; their detections are followed layer by layer
 _TRACES_PER_IMAGE = 24
@@ -36,7 +38,7 @@ _MOST_TILED_IMAGES = 20
 class Subject:
     """A model to report on."""
 
-    predictor: Predictor
+    predictor: Any  # a ModelPredictor or an ExportedPredictor
     run: Path | None = None  # the folder that holds its learning curves and its split
     name: str = ""  # by default the run's or the architecture's
 
@@ -62,7 +64,7 @@ class Subject:
 
 
 def observe(
-    predictor: Predictor, samples: Sequence[Sample], classes: Sequence[str], seconds: float = math.inf
+    predictor: ModelPredictor, samples: Sequence[Sample], classes: Sequence[str], seconds: float = math.inf
 ) -> Observations:
     """Run the model on the samples in order, until ``seconds`` are spent; on the first in any case.
 
@@ -82,9 +84,9 @@ def observe(
 
 
 def _watch(
-    predictor: Predictor, samples: Sequence[Sample], classes: Sequence[str], seconds: float
+    predictor: ModelPredictor, samples: Sequence[Sample], classes: Sequence[str], seconds: float
 ) -> Observations:
-    with_objects = [number for number, sample in enumerate(samples) if len(sample.labels)]
+    with_objects = [number for number, sample in enumerate(samples) if len(sample.objects)]
     watcher = _Watcher(predictor, samples, classes, {0, *with_objects[:_TRACED_IMAGES]})
     for pixels, sizes in batched(_within(samples, seconds), predictor.info.preprocessing, predictor.device):
         with fast_cpu():
@@ -110,7 +112,11 @@ class _Watcher:
     """Keeps 21 bytes per query and image, and the attention of only the detections that it follows."""
 
     def __init__(
-        self, predictor: Predictor, samples: Sequence[Sample], classes: Sequence[str], traced: Collection[int]
+        self,
+        predictor: ModelPredictor,
+        samples: Sequence[Sample],
+        classes: Sequence[str],
+        traced: Collection[int],
     ) -> None:
         self._model: DetectionModel = predictor.module
         self._info, self._samples, self._classes, self._traced = predictor.info, samples, classes, traced

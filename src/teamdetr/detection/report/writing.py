@@ -14,12 +14,12 @@ from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.listing import some_of
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import SPLIT_FILE, honour_split, select_split
+from teamdetr.detection.evaluation.scoring import open_split
 from teamdetr.detection.report.folder import check_folder, write_folder
 from teamdetr.detection.report.numbers.analysis import Analysis, analyse
 from teamdetr.detection.report.numbers.history import load_history
 from teamdetr.detection.report.observing import Subject, observe
 from teamdetr.detection.report.page.document import Scope, build_document
-from teamdetr.detection.scoring import open_split
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
 

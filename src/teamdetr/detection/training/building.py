@@ -8,24 +8,24 @@ import numpy as np
 import torch
 
 from teamdetr.console import log
-from teamdetr.detection.boxes import to_cxcywh
+from teamdetr.detection.core.boxes import to_cxcywh
+from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import honour_split, save_split, with_validation
 from teamdetr.detection.data.summary import short_summary, short_warnings
-from teamdetr.detection.importers import open_model, transfer_weights
-from teamdetr.detection.model_info import ModelInfo, Preprocessing
+from teamdetr.detection.data.tiles import cut_samples
+from teamdetr.detection.evaluation.scoring import note_cap, run_folder_of
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.nano import Nano
 from teamdetr.detection.models.presets import PRESETS, build_model
-from teamdetr.detection.scoring import note_cap, run_folder_of
-from teamdetr.detection.tiles.crops import cut_samples
+from teamdetr.detection.storage.importers import open_model, transfer_weights
 from teamdetr.detection.training import choosing
 from teamdetr.detection.training.recipes import DataFacts, default_recipe, fit_model, paper_recipe
 from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.detection.training.task import DetectionTask
 from teamdetr.detection.training.validation import ValidationPass
-from teamdetr.detection.training.views import Views
+from teamdetr.detection.training.views import AugmentedImages
 from teamdetr.engine.launch import Setup
 from teamdetr.errors import InputError
 from teamdetr.settings import override, to_dict
@@ -65,7 +65,7 @@ def build_task(setup: Setup[DetectionSettings]) -> tuple[DetectionTask, Detectio
     settings = replace(settings, model=name, team=architecture.pop("team"), architecture=architecture)
 
     group_size = settings.train.batch_size if settings.group_by_aspect else 1
-    views = Views(train, dataset.classes, info, settings.augment, settings.train.seed, group_size)
+    views = AugmentedImages(train, dataset.classes, info, settings.augment, settings.train.seed, group_size)
     model = build_model(config)
     if not setup.restored:
         _initialise(model, info, source, views)
@@ -106,11 +106,11 @@ def _read(setup: Setup[DetectionSettings]) -> Dataset:
     if earlier := setup.folder if setup.resuming else asked.weights and run_folder_of(Path(asked.weights)):
         dataset = honour_split(dataset, earlier)
     dataset = with_validation(dataset, asked.train.seed)
-    if not any(len(sample.labels) for sample in dataset.splits["train"]):
+    if not any(len(sample.objects) for sample in dataset.splits["train"]):
         raise InputError(
             f"{dataset.path}: the training images have no objects, so there is nothing to learn."
         )
-    if not any(len(sample.labels) for sample in dataset.splits["val"]):
+    if not any(len(sample.objects) for sample in dataset.splits["val"]):
         log.warning("The validation images have no objects, so AP cannot be measured during training.")
     return dataset
 
@@ -121,7 +121,9 @@ def _carrying_on(asked: DetectionSettings, known: Preprocessing) -> DetectionSet
     return replace(asked, image_size=size, tile=asked.tile or known.tile)
 
 
-def _initialise(model: DetectionModel, info: ModelInfo, source: choosing.Source | None, views: Views) -> None:
+def _initialise(
+    model: DetectionModel, info: ModelInfo, source: choosing.Source | None, views: AugmentedImages
+) -> None:
     if not (source and transfer_weights(*source, model, info.classes).has_backbone):
         model.backbone.load_pretrained()
     if isinstance(model, Nano):
@@ -137,8 +139,8 @@ def _advise(
     seen = f"{size[1]} × {size[0]}" if size else f"short side {info.preprocessing.short_side}"
     teams = f" in teams of {', '.join(map(str, model.teams.sizes))}" if model.teams.cuts else ""
     log.info(f"{info.name}: {config.num_queries} queries{teams}; images at {seen}.")
-    if crowded := sum(len(sample.labels) > config.num_queries for sample in train):
-        most = max(len(sample.labels) for sample in train)
+    if crowded := sum(len(sample.objects) > config.num_queries for sample in train):
+        most = max(len(sample.objects) for sample in train)
         log.warning(
             f"{crowded} training images have more objects (up to {most}) than the model has queries, "
             "and a query finds one object. Raise --set architecture.num_queries, or use --tile."
@@ -152,9 +154,11 @@ def _advise(
 
 def _fills_a_team(model: DetectionModel, info: ModelInfo, sample: Sample) -> bool:
     sizes = model.teams.sizes
-    if len(sample.labels) <= min(sizes):
+    if len(sample.objects) <= min(sizes):
         return False
-    boxes = to_cxcywh(torch.from_numpy(sample.boxes_xyxy / np.array([sample.width, sample.height] * 2)))
+    boxes = to_cxcywh(
+        torch.from_numpy(sample.objects.boxes_xyxy / np.array([sample.width, sample.height] * 2))
+    )
     teams = model.teams.of_objects(boxes, info.preprocessing.size_for(sample.height, sample.width))
     return bool((teams.bincount(minlength=len(sizes)) > torch.tensor(sizes)).any())
 

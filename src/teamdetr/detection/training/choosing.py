@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.data.dataset import Dataset
-from teamdetr.detection.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.presets import PRESETS, preset
 from teamdetr.detection.training.settings import DEFAULT_MODEL, DetectionSettings

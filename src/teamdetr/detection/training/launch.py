@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from teamdetr.detection.training.settings import DetectionSettings
-from teamdetr.engine.clock import Clock
 from teamdetr.engine.launch import Finished, Job, Setup, run
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
+from teamdetr.runtime.clock import Clock
 from teamdetr.settings import collect
 
 if TYPE_CHECKING:

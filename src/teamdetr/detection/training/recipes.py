@@ -10,7 +10,8 @@ import torch
 from numpy.typing import NDArray
 
 from teamdetr.detection.data.dataset import Sample
-from teamdetr.detection.models.nano import NanoConfig, dinov2
+from teamdetr.detection.models.backbones import dinov2
+from teamdetr.detection.models.nano import NanoConfig
 from teamdetr.detection.teams.fitting import fit_teams
 from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.engine import processes
@@ -56,9 +57,9 @@ class DataFacts:
     @classmethod
     def of(cls, train: Sequence[Sample], validation_images: int) -> "DataFacts":
         sizes = np.array([(sample.width, sample.height) for sample in train], np.float64)
-        counts = [len(sample.labels) for sample in train]
-        boxes = np.concatenate([sample.boxes_xyxy for sample in train])
-        labels = np.concatenate([sample.labels for sample in train])
+        counts = [len(sample.objects) for sample in train]
+        boxes = np.concatenate([sample.objects.boxes_xyxy for sample in train])
+        labels = np.concatenate([sample.objects.labels for sample in train])
         scales = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) / np.repeat(sizes.prod(axis=1), counts))
         order = np.argsort(scales)
         weights = np.cumsum(1 / np.bincount(labels)[labels[order]])

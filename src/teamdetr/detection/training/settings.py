@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from teamdetr.detection.data.augment import AugmentConfig
-from teamdetr.detection.tiles.windows import check_tile
+from teamdetr.detection.core.windows import check_tile
+from teamdetr.detection.training.augment import AugmentConfig
 from teamdetr.engine.config import TrainConfig
 from teamdetr.errors import InputError
 

@@ -9,29 +9,29 @@ import torch
 from torch import Tensor, nn
 
 from teamdetr.console import log
+from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.data.dataset import Dataset
-from teamdetr.detection.evaluation import best_threshold, evaluate
-from teamdetr.detection.model_info import ModelInfo
+from teamdetr.detection.evaluation.metrics import best_threshold, evaluate
+from teamdetr.detection.evaluation.scoring import summary_line
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.nano import Nano
-from teamdetr.detection.scoring import summary_line
-from teamdetr.detection.store import save_model
+from teamdetr.detection.storage.model_folder import save_model
 from teamdetr.detection.teams import PreferenceTracker
-from teamdetr.detection.training.replay import Replay, Replayed
+from teamdetr.detection.training.feature_cache import CachedBatch, FeatureCache
 from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.detection.training.validation import ValidationPass
-from teamdetr.detection.training.views import Batch, Views
-from teamdetr.engine.cpu import trim_memory
-from teamdetr.engine.devices import to_device
-from teamdetr.engine.task import Draw, ParameterGroup, Task, Validation
+from teamdetr.detection.training.views import AugmentedImages, Batch
+from teamdetr.engine.task import BatchRequest, ParameterGroup, Task, Validation
 from teamdetr.errors import TeamDetrError
+from teamdetr.runtime.cpu import trim_memory
+from teamdetr.runtime.devices import to_device
 
 _QUICK_REPORT_SECONDS = 6.0
 _CHANCE_AP = 0.01
 _BACKBONE_SHARE = 0.5  # of the work, while its features are replayed
 
 
-class DetectionTask(Task[Batch | Replayed | Draw]):
+class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
     model: DetectionModel
 
     def __init__(
@@ -41,7 +41,7 @@ class DetectionTask(Task[Batch | Replayed | Draw]):
         settings: DetectionSettings,
         *,
         dataset: Dataset,
-        views: Views,
+        views: AugmentedImages,
         validation: ValidationPass,
         preference: ValidationPass,
         device: torch.device,
@@ -53,7 +53,7 @@ class DetectionTask(Task[Batch | Replayed | Draw]):
         self.validation_cost = 0.5 * len(validation.samples)
         self.reserve_seconds = _QUICK_REPORT_SECONDS if settings.report else 0.0
         # The compact models' loss can stay level while AP climbs, since their targets rise with the IoU.
-        if isinstance(model, Nano) and any(len(sample.labels) for sample in validation.samples):
+        if isinstance(model, Nano) and any(len(sample.objects) for sample in validation.samples):
             self.chance_score = _CHANCE_AP
         self._dataset = dataset
         self._thawing = [p for p in model.backbone.parameters() if p.requires_grad]
@@ -62,7 +62,7 @@ class DetectionTask(Task[Batch | Replayed | Draw]):
         self._replay = None
         if isinstance(model, Nano) and info.preprocessing.size and settings.reuse > 1:
             size, lanes = info.preprocessing.size, settings.train.batch_size
-            self._replay = Replay(model, views, size, lanes, settings.reuse)
+            self._replay = FeatureCache(model, views, size, lanes, settings.reuse)
         # Batch norms that train would be changed by the loader, at times that no resumed run could repeat.
         is_constant = isinstance(model, Nano) and model.has_constant_features
         self._loader_replays = is_constant and device.type == "cpu" and torch.get_num_threads() > 1
@@ -104,20 +104,22 @@ class DetectionTask(Task[Batch | Replayed | Draw]):
     def _freezes_at(self, progress: float) -> bool:
         return progress < self._settings.thaw or self._settings.thaw == 1
 
-    def batch(self, draw: Draw) -> Batch | Replayed | Draw:
+    def batch(self, draw: BatchRequest) -> Batch | CachedBatch | BatchRequest:
         """A draw is returned as it is where the step must run the backbone itself."""
         if self._replay and self._freezes_at(draw.progress):
             return self._replay.batch(draw) if self._loader_replays else draw
         return self._views.batch(draw.samples)
 
-    def loss(self, model: nn.Module, batch: Batch | Replayed | Draw) -> dict[str, Tensor]:
+    def loss(self, model: nn.Module, batch: Batch | CachedBatch | BatchRequest) -> dict[str, Tensor]:
         self._passes += 1
         if not isinstance(batch, Batch):
             if self._replay and self._is_frozen:
-                maps, targets = (self._replay.batch(batch) if isinstance(batch, Draw) else batch).unpack()
+                maps, targets = (
+                    self._replay.batch(batch) if isinstance(batch, BatchRequest) else batch
+                ).unpack()
                 return self.model.loss(model(maps), targets)
             # The clock reached the thaw sooner than the loader expected.
-            draw = batch if isinstance(batch, Draw) else batch.draw
+            draw = batch if isinstance(batch, BatchRequest) else batch.draw
             batch = to_device(self._views.batch(draw.samples), next(model.parameters()).device)
         return self.model.loss(model(batch.pixels, batch.padding, batch.targets), batch.targets)
 

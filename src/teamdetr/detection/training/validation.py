@@ -6,16 +6,16 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.data.dataset import Sample
-from teamdetr.detection.data.images import load_image
-from teamdetr.detection.detections import Detections
-from teamdetr.detection.evaluation import detection_cap
-from teamdetr.detection.model_info import ModelInfo
+from teamdetr.detection.evaluation.metrics import detection_cap
+from teamdetr.detection.inference.detections import Detections
+from teamdetr.detection.inference.pytorch import batched, to_detections
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.nano import Nano
-from teamdetr.detection.prediction import batched, to_detections
 from teamdetr.detection.teams import PreferenceTracker
 from teamdetr.engine import processes
+from teamdetr.imaging.images import load_image
 
 _MAX_BYTES = 300e6  # of stored features
 

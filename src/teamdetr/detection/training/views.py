@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from teamdetr.detection.boxes import to_cxcywh
-from teamdetr.detection.data import paper_augment
-from teamdetr.detection.data.augment import AugmentConfig, Scene, augment
+from teamdetr.detection.core.boxes import to_cxcywh
+from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.data.dataset import Sample
-from teamdetr.detection.data.images import load_image
-from teamdetr.detection.model_info import ModelInfo
-from teamdetr.detection.prediction import to_pixels
-from teamdetr.detection.structures import Targets
+from teamdetr.detection.inference.pytorch import to_pixels
+from teamdetr.detection.models.structures import Targets
+from teamdetr.detection.training import paper_augment
+from teamdetr.detection.training.augment import AugmentConfig, Scene, augment
 from teamdetr.detection.training.ordering import group_by_aspect
+from teamdetr.imaging.images import load_image
 
 _CACHE_BYTES = 320e6  # of decoded images
 _VIEW_STREAM, _ORDER_STREAM = 1, 2  # keep the random numbers of different purposes apart
@@ -31,7 +31,7 @@ class Batch:
     targets: list[Targets]
 
 
-class Views:
+class AugmentedImages:
     """Consecutive views pass over the training images, which are shuffled anew for each pass."""
 
     def __init__(
@@ -81,7 +81,11 @@ class Views:
             return augment(self._scene(index), another, size, self._config, rng)
         sample = self._samples[index]
         image, boxes, labels = paper_augment.augment(
-            load_image(sample.path), sample.boxes_xyxy, sample.labels, rng, self._preprocessing.short_side
+            load_image(sample.path),
+            sample.objects.boxes_xyxy,
+            sample.objects.labels,
+            rng,
+            self._preprocessing.short_side,
         )
         return Scene(image, np.divide(boxes, image.size * 2, dtype=np.float32), labels)
 
@@ -97,5 +101,5 @@ class Views:
         sample = self._samples[index]
         image = load_image(sample.path, at_least=self._largest)
         size = min(image.width, self._largest[0]), min(image.height, self._largest[1])
-        boxes = np.divide(sample.boxes_xyxy, [sample.width, sample.height] * 2, dtype=np.float32)
-        return Scene(image.resize(size, Image.Resampling.BILINEAR), boxes, sample.labels)
+        boxes = np.divide(sample.objects.boxes_xyxy, [sample.width, sample.height] * 2, dtype=np.float32)
+        return Scene(image.resize(size, Image.Resampling.BILINEAR), boxes, sample.objects.labels)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from teamdetr.detection.models.backbone import BackboneConfig
+from teamdetr.detection.models.backbones.backbone import BackboneConfig
 from teamdetr.detection.teams import TeamConfig
 from teamdetr.errors import InputError
 

@@ -11,7 +11,7 @@ from teamdetr.detection.models.layers import MLP
 from teamdetr.detection.models.nano.config import NanoConfig
 from teamdetr.detection.models.nano.geometry import move, take
 from teamdetr.detection.models.nano.pyramid import Memory
-from teamdetr.detection.structures import Look
+from teamdetr.detection.models.structures import AttentionTrace
 
 _STEP_SCALE = 0.5  # corrections are finer than the proposals' steps
 _DUPLICATE_PENALTY = 4.0  # off the logits of a query that repeats a better one
@@ -68,14 +68,14 @@ class DecoderLayer(nn.Module):
         memory: Memory,
         mask: Tensor | None,
         trace: bool,
-    ) -> tuple[Tensor, Tensor, Tensor, Look | None]:
+    ) -> tuple[Tensor, Tensor, Tensor, AttentionTrace | None]:
         """The new content, the corrections to logits and boxes, and with ``trace`` where the layer looked."""
         values = self.norms[0](content)
         content = content + self.self_attention(values + position, values + position, values, mask=mask)[0]
         placed, reference, look = self.norms[1](content) + position, (boxes * memory.filled)[:, :, None], None
         if trace:
             points, weights = self.cross_attention.locate(placed, reference, memory.shapes)
-            look = Look(points=points.flatten(2, 4), weights=weights.flatten(2) / weights.shape[2])
+            look = AttentionTrace(points=points.flatten(2, 4), weights=weights.flatten(2) / weights.shape[2])
         content = content + self.cross_attention(placed, reference, memory.cells, memory.shapes)
         content = content + self.feed_forward(self.norms[2](content + position))
         hidden = self.norms[3](content)
@@ -91,7 +91,7 @@ class Decoder(nn.Module):
 
     def forward(
         self, queries: Queries, memory: Memory, mask: Tensor | None, trace: bool
-    ) -> tuple[Tensor, Tensor, tuple[Look, ...]]:
+    ) -> tuple[Tensor, Tensor, tuple[AttentionTrace, ...]]:
         """Each layer's logits (L, B, Q, C) and boxes (L, B, Q, 4), and with ``trace`` where it looked."""
         standing = 2 * torch.cat(
             [queries.rivalry, queries.logits.amax(dim=-1, keepdim=True).sigmoid()], dim=-1

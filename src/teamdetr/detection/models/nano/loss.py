@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from teamdetr.detection.boxes import giou, iou, to_xyxy
-from teamdetr.detection.losses import normaliser
-from teamdetr.detection.matching import TermWeights, match, matching_cost
+from teamdetr.detection.core.boxes import giou, iou, to_xyxy
+from teamdetr.detection.models.losses import normaliser
+from teamdetr.detection.models.matching import TermWeights, match, matching_cost
 from teamdetr.detection.models.nano.config import NanoConfig
 from teamdetr.detection.models.nano.proposals import PRIOR_CELLS, Proposals
-from teamdetr.detection.structures import Outputs, Targets, join_targets
+from teamdetr.detection.models.structures import Outputs, Targets, join_targets
 from teamdetr.detection.teams import Teams, position_loss
 
 _EPS = 1e-9  # a box of ten pixels in a thousand has an area of only 1e-4

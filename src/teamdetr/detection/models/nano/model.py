@@ -6,9 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from teamdetr.detection.models.backbone import Backbone
+from teamdetr.detection.models.backbones import dinov2
+from teamdetr.detection.models.backbones.backbone import Backbone
 from teamdetr.detection.models.base import DetectionModel
-from teamdetr.detection.models.nano import dinov2
 from teamdetr.detection.models.nano.config import NanoConfig
 from teamdetr.detection.models.nano.decoder import Decoder, Queries, centred
 from teamdetr.detection.models.nano.features import Standardise, fold_finest
@@ -16,7 +16,7 @@ from teamdetr.detection.models.nano.geometry import MIN_SIDE, take
 from teamdetr.detection.models.nano.loss import NanoOutputs, nano_loss
 from teamdetr.detection.models.nano.proposals import ProposalHead, choose_distinct
 from teamdetr.detection.models.nano.pyramid import Memory, Pyramid
-from teamdetr.detection.structures import Outputs, Targets
+from teamdetr.detection.models.structures import Outputs, Targets
 from teamdetr.detection.teams.territories import claim, territory_distance
 
 

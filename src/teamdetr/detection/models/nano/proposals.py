@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from teamdetr.detection.boxes import iou, to_xyxy
+from teamdetr.detection.core.boxes import iou, to_xyxy
 from teamdetr.detection.models.nano.geometry import move, take
 from teamdetr.detection.models.nano.pyramid import Memory
 

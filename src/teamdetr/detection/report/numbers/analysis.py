@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from teamdetr.detection.evaluation import evaluate
+from teamdetr.detection.evaluation.metrics import evaluate
 from teamdetr.detection.report.numbers import mistakes, roles
 from teamdetr.detection.report.numbers.curves import precision_curves
 from teamdetr.detection.report.numbers.history import History

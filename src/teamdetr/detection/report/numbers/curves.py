@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from teamdetr.detection.data.dataset import Truth
-from teamdetr.detection.detections import Detections
-from teamdetr.detection.evaluation import match_detections
+from teamdetr.detection.evaluation.metrics import match_detections
+from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.report.numbers.records import Floats
 
 RECALLS = np.linspace(0, 1, 101)

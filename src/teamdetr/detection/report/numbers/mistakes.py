@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from teamdetr.detection.data.dataset import Truth
-from teamdetr.detection.detections import Detections
-from teamdetr.detection.evaluation import match_detections
+from teamdetr.detection.evaluation.metrics import match_detections
+from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.report.numbers.records import Integers, Mask
 
 KINDS = ("missed", "wrong class", "badly placed", "duplicate", "background")

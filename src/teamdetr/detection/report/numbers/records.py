@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from teamdetr.detection.data.dataset import Sample
-from teamdetr.detection.detections import Detections
+from teamdetr.detection.inference.detections import Detections
 
 Floats = NDArray[np.floating]
 Integers = NDArray[np.integer]

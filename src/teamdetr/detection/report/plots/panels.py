@@ -11,10 +11,10 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from teamdetr.detection.data.dataset import Sample
-from teamdetr.detection.data.images import load_image
 from teamdetr.detection.report.numbers.records import Floats
 from teamdetr.detection.report.plots.style import INK, MUTED, YELLOW, Drawing, label, text_width
 from teamdetr.detection.report.rendering import data_url, render
+from teamdetr.imaging.images import load_image
 
 _GAP, _HEADING, _FOOTING = 8, 19, 18
 _TAG_HEIGHT, _MOST_TAGS = 13, 6

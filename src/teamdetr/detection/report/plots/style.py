@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.colors import LinearSegmentedColormap, to_hex
 from matplotlib.figure import Figure
 
-from teamdetr.detection.drawing import PALETTE
+from teamdetr.detection.inference.drawing import PALETTE
 from teamdetr.detection.report.rendering import printable
 
 P = ParamSpec("P")

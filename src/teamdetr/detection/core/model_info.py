@@ -1,0 +1,70 @@
+"""What a trained model needs besides its weights: how images are prepared, and what its classes mean."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from PIL import Image
+
+from teamdetr.detection.core.windows import check_tile
+from teamdetr.errors import InputError
+
+_LONGEST_SIDE = 32768  # pixels; more is a damaged setting, and would exhaust memory
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing:
+    """Resize with Pillow's bilinear filter, scale RGB to [0, 1], subtract ``mean``, divide by ``std``."""
+
+    mode: Literal["resize", "stretch"] = "resize"
+    short_side: int = 800  # "resize" keeps the aspect ratio, as in the paper
+    cap: int = 1333  # on the long side; rounding may exceed it slightly
+    size: tuple[int, int] | None = None  # "stretch": the height and width that every image gets
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+    tile: int | None = None  # larger images are seen through tiles of this many pixels a side
+
+    def __post_init__(self) -> None:
+        if (self.mode == "stretch") != (self.size is not None):
+            raise InputError("size, a height and a width, is set if and only if mode is 'stretch'.")
+        if not all(1 <= side <= _LONGEST_SIDE for side in (self.short_side, self.cap, *(self.size or ()))):
+            raise InputError(f"Image sides must be from 1 to {_LONGEST_SIDE} pixels.")
+        if min(self.std) <= 0:
+            raise InputError(f"std must be positive; got {list(self.std)}.")
+        if self.tile is not None:
+            check_tile(self.tile)
+
+    def size_for(self, height: int, width: int) -> tuple[int, int]:
+        """The height and width at which the model sees an image."""
+        return self.size or resized_size(height, width, self.short_side, self.cap)
+
+    def resize(self, image: Image.Image) -> Image.Image:
+        height, width = self.size_for(image.height, image.width)
+        return image.resize((width, height), Image.Resampling.BILINEAR)
+
+
+def resized_size(height: int, width: int, short_side: int, cap: int | None = None) -> tuple[int, int]:
+    """The paper's rule. Its rounding matters: one pixel more can move a trained model's AP."""
+    short, long = sorted((height, width))
+    if cap is not None and short_side * long > cap * short:
+        short_side = round(cap * short / long)
+        if short_side == 0:  # a sliver, which the rule would leave with no pixels
+            return (1, cap) if height <= width else (cap, 1)
+    long_side = short_side * long // short
+    return (short_side, long_side) if height <= width else (long_side, short_side)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInfo:
+    name: str  # of the preset that the model started from
+    classes: tuple[str | None, ...]  # per class slot; None where a slot is unused, as 11 of COCO's 91 are
+    category_ids: tuple[int | None, ...]  # per class slot, the dataset's own id
+    preprocessing: Preprocessing = Preprocessing()
+    threshold: float = 0.5  # the score from which detections are shown
+
+    def __post_init__(self) -> None:
+        if len(self.category_ids) != len(self.classes):
+            raise InputError(
+                f"category_ids has {len(self.category_ids)} entries for {len(self.classes)} class slots."
+            )
+        if not 0 <= self.threshold <= 1:
+            raise InputError(f"threshold must be from 0 to 1; got {self.threshold}.")

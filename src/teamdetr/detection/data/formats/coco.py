@@ -1,0 +1,291 @@
+"""COCO JSON, as COCO 2017, Roboflow, CVAT and Label Studio lay it out."""
+
+import json
+import re
+import reprlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from teamdetr.detection.data.limits import MAX_COCO_BYTES
+from teamdetr.detection.data.listing import (
+    Box,
+    Entry,
+    RawDataset,
+    around_rotated,
+    class_name,
+    count_of,
+    number_classes,
+    some_of,
+    to_flag,
+    to_number,
+)
+from teamdetr.detection.data.paths import (
+    SPLIT_WORDS,
+    SPLITS,
+    Finder,
+    Tree,
+    opening_of,
+    relative_name,
+    split_of,
+    split_of_folders,
+    unlabelled_split_folder,
+)
+from teamdetr.errors import InputError
+from teamdetr.files import read_text
+from teamdetr.imaging.images import is_image
+
+_USUAL_NAME = re.compile(rf"instances_.*|_annotations\.coco|({'|'.join(SPLIT_WORDS)})")
+_OTHER_TASKS = ("captions_", "image_info_", "panoptic_")
+_SECOND_CHOICE = ("person_keypoints_", "stuff_")
+_OPENING = re.compile(rb'[^\[{]*\{.*?"(images|annotations)"\s*:\s*\[', re.DOTALL)
+_POLYGONS = re.compile(r'"segmentation": ?\[[][0-9., ]*\]')
+
+
+class _Annotation(NamedTuple):
+    image_id: Any
+    category_id: Any
+    bbox: Any
+    area: Any
+    iscrowd: Any
+    rotation: Any
+
+
+class _Category(NamedTuple):
+    own_id: int | str
+    name: str
+    parent: str
+
+
+@dataclass
+class _Document:
+    entries: list[Entry]
+    categories: dict[int | str, _Category]  # by ascending id
+    used: set[tuple[int | str, str]]  # the id and name of each category that has objects
+    category_ids: dict[str, int | str]  # shared by the entries; filled once the classes are known
+
+
+def find_coco_files(tree: Tree) -> list[Path]:
+    """The JSON files that open like COCO annotations. A usual name counts too, so that damage is reported."""
+    files = [file for file in tree.with_suffix(".json") if not file.name.startswith(_OTHER_TASKS)]
+    files = [file for file in files if _seems_coco(file)]
+    return [file for file in files if not file.name.startswith(_SECOND_CHOICE)] or files
+
+
+def _seems_coco(file: Path) -> bool:
+    opening = opening_of(file)
+    is_results_list = re.match(rb"[^{]*?\[", opening)
+    return not is_results_list and bool(_USUAL_NAME.fullmatch(file.stem.lower()) or _OPENING.match(opening))
+
+
+def read_coco_folder(tree: Tree, files: Sequence[Path]) -> RawDataset:
+    by_split: dict[str | None, list[Path]] = defaultdict(list)
+    for file in files:
+        by_split[_split_in_name(file) or split_of(file, tree.root)].append(file)
+    if "train" not in by_split and None in by_split:
+        by_split["train"] = by_split.pop(None)
+    chosen = {split: _plainest(by_split[split], tree.root) for split in SPLITS if split in by_split}
+    listing = _read(tree, chosen)
+    if unused := [relative_name(file, tree.root) for file in files if file not in chosen.values()]:
+        listing.warnings.append(f"{some_of(unused)}: not used. To use such a file, pass it as the dataset.")
+    used = (entry.image.path for entries in listing.splits.values() for entry in entries)
+    if folder := unlabelled_split_folder(filter(is_image, tree.files), used, listing.splits, tree.root):
+        raise InputError(
+            f"{folder}: holds the images of a split, but no COCO file annotates them. Add that file, or pass "
+            "another split's annotation file as the dataset to use it alone."
+        )
+    return listing
+
+
+def read_coco_file(file: Path) -> RawDataset:
+    folder = file.parent
+    root = folder.parent if folder.name.lower().startswith(("annotation", "label")) else folder
+    return _read(Tree(root), {_split_in_name(file) or split_of_folders([root.name]) or "train": file})
+
+
+def _words(file: Path) -> list[str]:
+    return re.findall("[a-z]+", file.stem.lower())
+
+
+def _split_in_name(file: Path) -> str | None:
+    splits = {SPLIT_WORDS[word] for word in _words(file) if word in SPLIT_WORDS}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def _plainest(files: list[Path], root: Path) -> Path:
+    """train.json rather than train_small.json or old/train.json. Between equals it would be a guess."""
+
+    def plainness(file: Path) -> tuple[int, int]:
+        return len(file.parts), len(_words(file))
+
+    best = min(files, key=plainness)
+    if sum(plainness(file) == plainness(best) for file in files) > 1:
+        names = some_of([relative_name(file, root) for file in files])
+        raise InputError(
+            f"{root}: several COCO files stand for the same split: {names}. Pass one of them as the dataset, "
+            "or keep one each with 'train', 'val' and 'test' in its name."
+        )
+    return best
+
+
+def _read(tree: Tree, files: dict[str, Path]) -> RawDataset:
+    warnings: list[str] = []
+    finder = Finder(tree.root, lambda: tree.files)
+    documents = {split: _read_file(file, tree.root, finder, warnings) for split, file in files.items()}
+    used = set().union(*(document.used for document in documents.values()))
+    named_ids = []
+    for document in documents.values():
+        categories = document.categories
+        children = defaultdict(set)
+        for key, category in categories.items():
+            children[category.parent].add(key)
+        for key, category in categories.items():
+            # Roboflow lists the project itself, as a category that is only the parent of the others.
+            if (key, category.name) in used or not children[category.name] - {key}:
+                named_ids.append((category.name, key))
+                document.category_ids.setdefault(category.name, category.own_id)
+    return RawDataset(
+        format="coco",
+        root=tree.root,
+        classes=number_classes(named_ids),
+        splits={split: document.entries for split, document in documents.items()},
+        warnings=warnings,
+        is_scored_as_given=True,
+    )
+
+
+def _compact(record: dict[str, Any]) -> Any:
+    """Called on each JSON object as it is parsed. It keeps only the fields in use, to save memory."""
+    if "bbox" in record or ("image_id" in record and "file_name" not in record):
+        get = record.get
+        rotation = attributes.get("rotation") if isinstance(attributes := get("attributes"), dict) else None
+        return _Annotation(
+            get("image_id"), get("category_id"), get("bbox"), get("area"), get("iscrowd"), rotation
+        )
+    return record
+
+
+def _parse(file: Path) -> tuple[list[Any], list[Any], list[Any]]:
+    # Polygons are most of a large file, and cutting them out is several times faster than parsing them.
+    text = _POLYGONS.sub('"segmentation":0', read_text(file, MAX_COCO_BYTES))
+    try:
+        document = json.loads(text, object_hook=_compact)
+    except RecursionError as error:
+        raise InputError(f"{file}: the JSON is nested too deeply.") from error
+    except ValueError as error:
+        cause = f"{error.msg}, line {error.lineno}" if isinstance(error, json.JSONDecodeError) else error
+        raise InputError(f"{file}: is not valid JSON ({cause}). Export or copy it again.") from error
+    if not isinstance(document, dict):
+        document = {}
+    lists = document.get("images"), document.get("annotations") or [], document.get("categories")
+    for key, value in zip(("images", "annotations", "categories"), lists, strict=True):
+        if not isinstance(value, list):
+            raise InputError(f"{file}: has no '{key}' list, so it is not in COCO format. Export it as COCO.")
+    return lists  # type: ignore[return-value]
+
+
+def _id_key(value: Any) -> int | str | None:
+    """1, 1.0 and "1" are one id. None stands for what cannot be an id."""
+    if isinstance(value, int):
+        return value
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else str(value)
+    if isinstance(value, str):
+        whole = re.fullmatch(r"(-?(?:0|[1-9][0-9]{0,99}))(\.0+)?", value.strip())
+        return int(whole[1]) if whole else value.strip()
+    return None
+
+
+def _identify(file: Path, record: Any, kind: str, name_key: str) -> tuple[int | str, int | str, str]:
+    """A record's id for comparing, its id as written, and its name."""
+    fields = record if isinstance(record, dict) else {}
+    key, name = _id_key(fields.get("id")), fields.get(name_key)
+    if name is None and "coco_url" in fields:  # as in LVIS
+        name = fields["coco_url"]
+    if key is None or not isinstance(name, str | int | float) or not class_name(str(name)):
+        raise InputError(
+            f"{file}: every {kind} needs an 'id' and a '{name_key}'; found {reprlib.repr(record)}."
+        )
+    return key, fields["id"] if isinstance(fields["id"], str) else key, str(name)
+
+
+def _read_categories(file: Path, records: list[Any]) -> dict[int | str, _Category]:
+    categories: dict[int | str, _Category] = {}
+    for record in records:
+        key, own_id, name = _identify(file, record, "category", "name")
+        parent = record.get("supercategory")
+        category = _Category(own_id, class_name(name), class_name(parent) if isinstance(parent, str) else "")
+        if (first := categories.setdefault(key, category)).name != category.name:
+            raise InputError(
+                f"{file}: category id {key} stands for both '{first.name}' and '{category.name}'. "
+                "Give each category an id of its own."
+            )
+    return {key: categories[key] for key in sorted(categories, key=lambda key: (isinstance(key, str), key))}
+
+
+def _image_homes(file: Path, split: str | None, root: Path) -> list[Path]:
+    """The folders that ``file_name`` may be written from."""
+    name = file.stem.removeprefix("instances_")
+    base = file.parent.parent if file.parent.name.lower().startswith("annotation") else file.parent
+    base = base if base.is_relative_to(root) else root
+    homes = [folder / child for folder in (base, base / "images") for child in (name, split or name)]
+    homes += [file.parent, base / "images", base / "data", base, root]
+    return [home for home in dict.fromkeys(homes) if home.is_dir()]
+
+
+def _read_file(file: Path, root: Path, finder: Finder, warnings: list[str]) -> _Document:
+    images, annotations, category_records = _parse(file)
+    document = _Document([], _read_categories(file, category_records), set(), {})
+    split = _split_in_name(file) or split_of(file, root)
+    homes = _image_homes(file, split, root)
+    entries: dict[int | str | None, Entry] = {}
+    for record in images:
+        key, own_id, name = _identify(file, record, "image", "file_name")
+        if key in entries:
+            raise InputError(
+                f"{file}: image id {key} is used for both {entries[key].image.written} and {name}, so their "
+                "objects cannot be told apart. Give each image an id of its own."
+            )
+        entries[key] = Entry(
+            image=finder.find(name, homes, split),
+            source=file,
+            image_id=own_id,
+            recorded_size=(to_number(record.get("width")), to_number(record.get("height"))),
+            category_ids=document.category_ids,
+        )
+    orphans = []
+    for annotation in annotations:
+        if not isinstance(annotation, _Annotation):
+            orphans.append("none")
+            continue
+        category_key = _id_key(annotation.category_id)
+        if category_key is None or category_key not in document.categories:
+            raise InputError(
+                f"{file}: an annotation of image {reprlib.repr(annotation.image_id)} has category id "
+                f"{reprlib.repr(annotation.category_id)}, which 'categories' does not list "
+                f"(it has {some_of(list(document.categories)) or 'none'}). Add it, or correct the id."
+            )
+        name = document.categories[category_key].name
+        document.used.add((category_key, name))
+        if entry := entries.get(_id_key(annotation.image_id)):
+            entry.boxes.append(_to_box(annotation, name))
+        else:
+            orphans.append(reprlib.repr(annotation.image_id))
+    if orphans:
+        warnings.append(
+            f"{file}: dropped {count_of(len(orphans), 'annotation')} whose image id is not among the images: "
+            f"{some_of(list(dict.fromkeys(orphans)), 20)}."
+        )
+    document.entries = list(entries.values())
+    return document
+
+
+def _to_box(annotation: _Annotation, name: str) -> Box:
+    bbox = annotation.bbox
+    if not isinstance(bbox, list) or len(bbox) != 4:
+        return Box(name)
+    x, y, width, height = map(to_number, bbox)
+    box = Box(name, x, y, width, height, to_number(annotation.area), to_flag(annotation.iscrowd))
+    return around_rotated(box, to_number(annotation.rotation)) if annotation.rotation else box

@@ -1,6 +1,0 @@
-"""Opening a model wherever it comes from, and carrying its weights into another."""
-
-from teamdetr.detection.importers.opening import open_model
-from teamdetr.detection.importers.transfer import transfer_weights
-
-__all__ = ["open_model", "transfer_weights"]

@@ -1,0 +1,1 @@
+"""From images to detections, by a PyTorch model or an exported one."""

@@ -1,0 +1,78 @@
+"""From pictures to a model's input, and from its output to ``Detections``."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, islice
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
+from teamdetr.detection.inference.detections import Detections
+from teamdetr.detection.models.base import DetectionModel
+from teamdetr.detection.models.postprocess import Ranked
+from teamdetr.runtime.cpu import fast_cpu
+
+_ACCELERATOR_BATCH = 16
+
+
+def to_pixels(images: Sequence[Image.Image], preprocessing: Preprocessing) -> tuple[Tensor, Tensor | None]:
+    """Images that are resized already, as normalised pixels (B, 3, H, W) and padding (B, H, W), if any."""
+    height, width = max(image.height for image in images), max(image.width for image in images)
+    # A row of an image is one axis here: arithmetic that broadcasts over an axis of three is slow.
+    mean, std = (torch.tensor(values).repeat(width) for values in (preprocessing.mean, preprocessing.std))
+    rows = torch.zeros(len(images), height, 3 * width)
+    padding = torch.ones(len(images), height, width, dtype=torch.bool)
+    for index, image in enumerate(images):
+        length = 3 * image.width
+        filled = rows[index, : image.height, :length].copy_(torch.from_numpy(np.array(image)).flatten(1))
+        filled.div_(255).sub_(mean[:length]).div_(std[:length])
+        padding[index, : image.height, : image.width] = False
+    is_uniform = all(image.size == (width, height) for image in images)
+    return rows.unflatten(2, (width, 3)).permute(0, 3, 1, 2), None if is_uniform else padding
+
+
+def to_detections(ranked: Ranked, sizes: Sequence[tuple[int, int]], info: ModelInfo) -> list[Detections]:
+    """In pixels of images of these (width, height). Class slots that have no name are left out.
+
+    A model with the paper's preprocessing is scored as in the paper, with boxes that may cross the border.
+    """
+    names = np.array([name or "" for name in info.classes])
+    columns = (tensor.cpu().numpy() for tensor in (ranked.boxes_xyxy, ranked.scores, ranked.labels))
+    results = []
+    for (width, height), boxes, scores, slots in zip(sizes, *columns, strict=True):
+        boxes = boxes * np.array([width, height] * 2, np.float32)
+        found = Detections(boxes_xyxy=boxes, scores=scores, labels=names[slots], width=width, height=height)
+        found = found[found.labels != ""]
+        results.append(found if info.preprocessing.mode == "resize" else found.clipped())
+    return results
+
+
+def batched(
+    images: Iterable[Image.Image], preprocessing: Preprocessing, device: torch.device
+) -> Iterator[tuple[Tensor, list[tuple[int, int]]]]:
+    """Pixels on the device, with the images' own sizes. Nothing is padded, since padding changes the result.
+
+    A CPU gains nothing from batches, so it takes one image at a time.
+    """
+    resized = ((preprocessing.resize(image), image.size) for image in images)
+    for _, alike in groupby(resized, key=lambda pair: pair[0].size):
+        while batch := list(islice(alike, 1 if device.type == "cpu" else _ACCELERATOR_BATCH)):
+            pixels, _ = to_pixels([image for image, _ in batch], preprocessing)
+            yield pixels.to(device), [size for _, size in batch]
+
+
+class ModelPredictor:
+    """A model on a device. It applies no threshold."""
+
+    def __init__(self, module: DetectionModel, info: ModelInfo, device: torch.device) -> None:
+        self.module, self.info, self.device = module.to(device).eval(), info, device
+
+    def detect(self, images: Iterable[Image.Image], at_least: int = 0) -> Iterator[Detections]:
+        """The best detections of each upright RGB image: as many as the model keeps, or ``at_least``."""
+        keep = max(at_least, self.module.config.detections)
+        for pixels, sizes in batched(images, self.info.preprocessing, self.device):
+            with torch.inference_mode(), fast_cpu():
+                ranked = self.module.postprocess(self.module(pixels), keep)
+            yield from to_detections(ranked, sizes, self.info)

@@ -1,0 +1,34 @@
+"""Running a model on whole images or through tiles."""
+
+from collections.abc import Iterable, Iterator
+
+from PIL import Image
+
+from teamdetr.detection.core.windows import check_tile, windows
+from teamdetr.detection.inference.detections import Detections
+from teamdetr.detection.inference.merging import merge
+from teamdetr.detection.inference.predictor import Predictor
+
+
+def tile_of(predictor: Predictor, asked: int | None) -> int:
+    """The side of the tiles, or 0 for none. Unless asked otherwise, a model predicts as it was trained."""
+    tile = (predictor.info.preprocessing.tile or 0) if asked is None else asked
+    if tile != 0:
+        check_tile(tile)
+    return int(tile)
+
+
+def detect(
+    predictor: Predictor, images: Iterable[Image.Image], at_least: int = 0, tile: int | None = None
+) -> Iterator[Detections]:
+    """As ``Predictor.detect``; with tiles, every window adds its detections to those of the image."""
+    if not (tile := tile_of(predictor, tile)):
+        yield from predictor.detect(images, at_least=at_least)
+        return
+    for image in images:
+        every = windows(image.size, tile)
+        if len(every) == 1:
+            yield from predictor.detect([image], at_least=at_least)
+        else:
+            crops = (image.crop(window.box) for window in every)
+            yield merge(every, list(predictor.detect(crops)), tile)

@@ -1,0 +1,1 @@
+"""Making and checking labels with a model's help."""

@@ -1,0 +1,89 @@
+"""What goes into a detection model and what comes out.
+
+B: images, L: decoder layers, Q: queries, C: class slots, N: objects, S: denoising slots, P: matched pairs.
+Boxes are (cx, cy, w, h) as shares of their own image's width and height, padding excluded.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Targets:
+    """The objects of one image, after augmentation."""
+
+    boxes: Tensor  # (N, 4)
+    labels: Tensor  # (N,) class slots
+    size: tuple[int, int]  # the image's height and width in pixels, for absolute scales
+
+
+def join_targets(targets: Sequence[Targets]) -> tuple[Tensor, Tensor]:
+    """The boxes (N, 4) and labels (N,) of a whole batch, image after image."""
+    return torch.cat([t.boxes for t in targets]).float(), torch.cat([t.labels for t in targets])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
+    """Pairs of a query and the object that it must predict. Every layer has equally many."""
+
+    index: tuple[Tensor, Tensor, Tensor]  # layer, image, query: ``layer_boxes[index]`` is (L, P, 4)
+    objects: Tensor  # (L, P) positions among the batch's joined objects
+    boxes: Tensor  # (L, P, 4) of those objects
+    labels: Tensor  # (L, P)
+    surplus: int = 0  # objects for which no query was left
+
+    @classmethod
+    def of(cls, pairs: Tensor, targets: Sequence[Targets]) -> "Assignment":
+        """From pairs (3, L, P): the image, the query and the position among the joined objects."""
+        boxes, labels = join_targets(targets)
+        images, queries, objects = pairs.to(boxes.device)
+        layers = torch.arange(len(objects), device=boxes.device)[:, None].expand_as(objects)
+        return cls(
+            index=(layers, images, queries),
+            objects=objects,
+            boxes=boxes[objects],
+            labels=labels[objects],
+            surplus=max(0, len(labels) - objects.shape[1]),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Denoised:
+    """Predictions of the training-only denoising queries."""
+
+    layer_logits: Tensor  # (L, B, S, C)
+    layer_boxes: Tensor  # (L, B, S, 4)
+    matches: Assignment  # each positive slot with the object that it must restore
+    is_used: Tensor  # (B, S) False on the slots that only pad an image with fewer objects
+    groups: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionTrace:
+    """Where the queries of one decoder layer looked: K places each, the heads pooled."""
+
+    points: Tensor  # (B, Q, K, 2) x and y, as shares of the padded batch's width and height
+    weights: Tensor  # (B, Q, K), summing to 1 for each query
+    grid: tuple[int, int] | None = None  # set if the places are all the cells of a map this high and wide
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outputs:
+    layer_logits: Tensor  # (L, B, Q, C)
+    layer_boxes: Tensor  # (L, B, Q, 4)
+    anchors: Tensor | None = None  # (Q, 4), of models whose queries are anchor boxes
+    denoised: Denoised | None = None
+    looks: tuple[AttentionTrace, ...] = ()  # one per layer, if the model was called with ``trace=True``
+
+    @property
+    def logits(self) -> Tensor:
+        """(B, Q, C), of the last layer."""
+        return self.layer_logits[-1]
+
+    @property
+    def boxes(self) -> Tensor:
+        """(B, Q, 4), of the last layer."""
+        return self.layer_boxes[-1]

@@ -1,0 +1,49 @@
+"""Putting a model on the Hugging Face hub. ``open_model`` loads it from there by the same name."""
+
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from teamdetr.detection.storage import model_folder as store
+from teamdetr.detection.storage.export_layout import is_exported
+from teamdetr.detection.storage.importers import open_model
+from teamdetr.detection.storage.model_card import CARD_FILE, write_card
+from teamdetr.errors import InputError, TeamDetrError
+
+
+def publish(model: str, name: str, *, public: bool = False, replace: bool = False) -> str:
+    """Upload the weights, their description and the card, and nothing else. Returns the model's address."""
+    import huggingface_hub
+
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII):
+        raise InputError(f"'{name}' is not a name on the hub. Give one like my-account/my-detector.")
+    if is_exported(model):
+        raise InputError(f"{model}: is an exported model. Publish its run or model folder.")
+    with tempfile.TemporaryDirectory() as folder:
+        _assemble(model, Path(folder))
+        try:
+            client = huggingface_hub.HfApi()
+            if not replace and client.repo_exists(name):
+                raise InputError(f"'{name}' is on the hub already. Choose another name, or add --replace.")
+            address = client.create_repo(name, private=not public, exist_ok=replace)
+            client.upload_folder(repo_id=name, folder_path=folder, commit_message="Upload the detector")
+        except InputError:
+            raise
+        except Exception as error:  # the client's errors share no base: HTTP, sockets, names
+            raise TeamDetrError(
+                f"'{name}' could not be put on the Hugging Face hub ({type(error).__name__}). Check the "
+                "network, and log in with 'hf auth login' and a token that may write there."
+            ) from error
+    return str(address)
+
+
+def _assemble(model: str, folder: Path) -> None:
+    """A model folder. A card that its owner may have edited is preferred to a new one."""
+    module, info = open_model(model)
+    source = Path(model).expanduser()
+    for home in (source / "model", source):
+        if (home / store.CONFIG_FILE).is_file() and (home / CARD_FILE).is_file():
+            shutil.copyfile(home / CARD_FILE, folder / CARD_FILE)
+    store.save_model(folder, module, info)
+    write_card(folder, module, info)

@@ -1,0 +1,247 @@
+"""One process's part in one sitting of a run: from taking the folder to the end of the loop."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from teamdetr import __version__
+from teamdetr.console import log
+from teamdetr.engine import processes
+from teamdetr.engine.checkpoints import load_checkpoint
+from teamdetr.engine.config import TrainConfig
+from teamdetr.engine.display import duration
+from teamdetr.engine.folder import RunFolder
+from teamdetr.engine.interrupts import StopRequest
+from teamdetr.engine.job import Finished, Job, Setup
+from teamdetr.engine.loop import Loop, Record
+from teamdetr.engine.stepping import trial_step
+from teamdetr.engine.task import Task
+from teamdetr.errors import InputError, TeamDetrError
+from teamdetr.extras import require
+from teamdetr.runtime.clock import Clock
+from teamdetr.runtime.cpu import fast_cpu, release_memory
+from teamdetr.runtime.devices import choose_device, fall_back, is_out_of_memory
+from teamdetr.settings import build, merge, to_dict
+
+
+class TrainingSession:
+    """Only the first process reads or writes the run's files, so machines need not share a disk."""
+
+    def __init__(
+        self, job: Job[Any], given: dict[str, Any], path: Path | None, resumes: bool, clock: Clock
+    ) -> None:
+        self._job, self._given, self._path, self._resumes, self._clock = job, given, path, resumes, clock
+        self._can_resume = resumes
+
+    def run(self, rendezvous: str = "env://", stop: StopRequest | None = None) -> Finished:
+        """``stop`` is given by a caller that listens for signals itself."""
+        try:
+            with processes.joined(rendezvous), _only_the_first_speaks(), ExitStack() as held:
+                opened = self._open(held) if processes.is_first() else None
+                self._path, overrides, resuming, state = processes.broadcast(opened)  # type: ignore[misc]
+                folder = RunFolder(self._path)
+                overrides = merge(overrides, self._job.only_movable(self._given))  # each machine's own paths
+                if state and state["record"]["is_finished"]:
+                    log.info(f"The run in {folder.path} has finished already.")
+                    record = Record(**state["record"])
+                else:
+                    held.callback(release_memory)
+                    held.enter_context(fast_cpu())
+                    request = stop or StopRequest()
+                    loop = self._prepare(folder, overrides, resuming, state, request)
+                    del opened, state
+                    with nullcontext() if stop else request.listening():
+                        record = loop.run()
+                return Finished(folder=folder.path, best=record.best(), is_first=processes.is_first())
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise TeamDetrError(
+                    "Out of memory. Split each batch into more passes with --set train.accumulation=2 (or 4, "
+                    f"8), which keeps the batch size, or lower --batch-size.{self._how_to_resume()}"
+                ) from error
+            if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
+                reason = str(error).strip().partition("\n")[0]
+                raise TeamDetrError(
+                    f"torch.compile failed ({reason}). Add --set train.compile=false.{self._how_to_resume()}"
+                ) from error
+            if isinstance(error, TeamDetrError) and not isinstance(error, InputError):
+                error.args = (f"{error}{self._how_to_resume()}",)
+            raise
+
+    def _how_to_resume(self) -> str:
+        if not (self._can_resume and self._path):
+            return ""
+        launcher = ", under the same torchrun" if "TORCHELASTIC_RUN_ID" in os.environ else ""
+        return f"\nTo continue{launcher}: {self._job.resume_command(self._path)}"
+
+    def _open(self, held: ExitStack) -> tuple[Path, dict[str, Any], bool, dict[str, Any] | None]:
+        """Take the folder. Returns it, the overrides, whether they are resolved already, and a checkpoint."""
+        if not (self._resumes and self._path):
+            return held.enter_context(self._new_run()).path, self._given, False, None
+        folder = RunFolder(self._path)
+        overrides = self._job.resumed_overrides(folder, self._given)
+        held.enter_context(folder.locked())
+        state = load_checkpoint(folder.checkpoint)
+        if state is None and folder.model.exists():
+            raise InputError(
+                f"{folder.checkpoint}: holds no checkpoint, so the run cannot continue. Its model can still "
+                "be used. To train again, start a new run."
+            )
+        record = Record(**state["record"]) if state else Record()
+        folder.publish(record.history, record.best_step)
+        return folder.path, overrides, folder.config.exists(), state
+
+    @contextmanager
+    def _new_run(self) -> Iterator[RunFolder]:
+        folder = RunFolder(self._path) if self._path else RunFolder.new()
+        existing = folder.existing_folders() - (set() if self._path else {folder.path})
+        existing.update(filter(os.path.exists, [folder.path / "split.json"]))
+        is_ours = False
+        try:
+            with folder.locked():
+                if folder.holds_run():
+                    raise InputError(
+                        f"{folder.path}: holds a run already, and runs are never overwritten. Choose another "
+                        f"--out, or continue this one: {self._job.resume_command(folder.path)}"
+                    )
+                is_ours = True
+                folder.write_request(self._given)
+                yield folder
+        except BaseException as error:
+            is_useless = not self._can_resume or isinstance(error, InputError)
+            if is_ours and is_useless and not folder.checkpoint.exists():
+                folder.discard(existing)
+            raise
+
+    def _prepare(
+        self,
+        folder: RunFolder,
+        overrides: dict[str, Any],
+        resuming: bool,
+        state: dict[str, Any] | None,
+        stop: StopRequest,
+    ) -> Loop:
+        asked = build(self._job.settings, overrides).train
+        if asked.tensorboard:
+            require("torch.utils.tensorboard", "tensorboard")
+
+        def start_on(device: torch.device) -> tuple[Loop, Any]:
+            task, settings = self._build(folder, device, overrides, resuming, state is not None)
+            # A recipe looks at the cores and the clock, so it may have chosen differently elsewhere.
+            chosen = [self._job.without_movable(other) for other in processes.gather(to_dict(settings))]
+            if any(other != chosen[0] for other in chosen):
+                del task
+                agreed = merge(overrides, chosen[0])
+                task, settings = self._build(folder, device, agreed, resuming, state is not None)
+            config = processes.broadcast(settings.train)
+            _check_task(task, config)
+            loop = Loop(task, config, folder=folder, device=device, clock=self._clock, stop=stop, state=state)
+            if _may_fall_back(device):
+                trial_step(
+                    task, config, device
+                )  # once the weights are restored: a task may cache its results
+            return loop, settings
+
+        device = choose_device(asked.device)
+        _check_devices(device)
+        try:
+            loop, settings = start_on(device)
+        except (RuntimeError, TypeError) as error:  # MPS refuses float64 with the second
+            if not _may_fall_back(device) or is_out_of_memory(error):
+                raise
+            device = fall_back(device, error)
+            loop, settings = start_on(device)
+        config = settings.train
+        where = _describe(device)
+        if processes.is_first():
+            folder.write_config(to_dict(settings), f"teamdetr {__version__}, {self._job.command}, on {where}")
+        self._can_resume = True
+        length = f"{config.epochs:g} epochs" if config.epochs else f"{duration(config.minutes * 60)} minutes"
+        start = f"Resuming at step {state['position']['step']} of" if state else "Training for"
+        log.info(f"{start} {length} on {where}, in {folder.path}")
+        return loop
+
+    def _build(
+        self,
+        folder: RunFolder,
+        device: torch.device,
+        overrides: dict[str, Any],
+        resuming: bool,
+        restored: bool,
+    ) -> tuple[Task[Any], Any]:
+        asked = build(self._job.settings, overrides)
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        torch.manual_seed(asked.train.seed)
+        setup = Setup(
+            folder=folder.path,
+            device=device,
+            settings=asked,
+            overrides=overrides,
+            resuming=resuming,
+            restored=restored,
+            is_first=processes.is_first(),
+            clock=self._clock,
+        )
+        task, settings = self._job.build(setup)
+        task.model.to(device)
+        return task, settings
+
+
+def _may_fall_back(device: torch.device) -> bool:
+    return device.type != "cpu" and processes.world_size() == 1
+
+
+def _check_devices(device: torch.device) -> None:
+    if processes.world_size() == 1:
+        return
+    if device.type == "mps":
+        raise InputError("An MPS device takes one process. Leave out --processes, or add --device cpu.")
+    if device.type == "cuda" and int(os.environ.get("LOCAL_RANK", "0")) not in (0, device.index):
+        raise InputError(
+            f"Several processes cannot share {device}. Use --device cuda, and choose the GPUs with "
+            "CUDA_VISIBLE_DEVICES."
+        )
+    if len(set(kinds := processes.gather(device.type))) > 1:
+        raise InputError(
+            f"The processes have different devices ({', '.join(kinds)}). Name one with --device."
+        )
+
+
+def _check_task(task: Task[Any], config: TrainConfig) -> None:
+    if config.epochs is None and config.minutes is None:
+        raise InputError("The run has no length. Give --epochs or --minutes.")
+    if len(set(sizes := processes.gather(task.samples_per_epoch))) > 1:
+        raise InputError(f"The processes found {sizes} training samples. Give every machine the same data.")
+    if task.samples_per_epoch < 1:
+        raise InputError("There is nothing to train on: the training split is empty.")
+    if config.batch_size < (parts := processes.world_size() * config.accumulation):
+        raise InputError(
+            f"A batch of {config.batch_size} cannot be split into {parts} parts (processes × "
+            "train.accumulation). --batch-size is the total over all of them: raise it."
+        )
+
+
+def _describe(device: torch.device) -> str:
+    threads = torch.get_num_threads()
+    detail = {"cpu": f"the CPU with {threads} thread{'s' * (threads > 1)}", "mps": "MPS"}.get(device.type)
+    detail = detail or torch.cuda.get_device_name(device)
+    return (
+        detail if processes.world_size() == 1 else f"{detail} in each of {processes.world_size()} processes"
+    )
+
+
+@contextmanager
+def _only_the_first_speaks() -> Iterator[None]:
+    level = log.level
+    if not processes.is_first():
+        log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

@@ -1,0 +1,1 @@
+"""Decoding images, for every task."""

@@ -1,0 +1,1 @@
+"""Fetching and reading published weights, for every task."""

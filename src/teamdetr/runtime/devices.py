@@ -1,0 +1,129 @@
+"""Choosing a device and a precision, and moving batches there."""
+
+import copy
+import dataclasses
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from teamdetr.console import log
+from teamdetr.errors import InputError
+from teamdetr.runtime import DEVICE_NAME
+
+T = TypeVar("T")
+
+
+def choose_device(name: str | torch.device = "auto") -> torch.device:
+    """The named device, or the best one here. One that is present but does not work gives way to the CPU."""
+    device = _find(str(name))
+    if device.type == "cpu":
+        return device
+    try:
+        _compute_on(device)
+    except RuntimeError as error:
+        return fall_back(device, error)
+    return device
+
+
+def fall_back(device: torch.device, error: Exception) -> torch.device:
+    reason = str(error).strip().partition("\n")[0]
+    log.warning(f"{device} failed a trial step ({reason}). Using the CPU instead.")
+    return torch.device("cpu")
+
+
+def _find(name: str) -> torch.device:
+    if not DEVICE_NAME.fullmatch(name):
+        raise InputError(f"device must be auto, cpu, cuda, cuda:N or mps; got '{name}'.")
+    if name == "auto":
+        has_mps = torch.backends.mps.is_available() and os.environ.get("WORLD_SIZE", "1") == "1"
+        name = "cuda" if torch.cuda.is_available() else "mps" if has_mps else "cpu"
+    if name == "mps" and not torch.backends.mps.is_available():
+        raise InputError("This machine has no MPS device. Use --device cpu, or leave the choice to auto.")
+    if not name.startswith("cuda"):
+        return torch.device(name)
+    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
+    if index >= (count := torch.cuda.device_count()):
+        raise InputError(
+            f"There is no cuda:{index}: PyTorch finds {count} CUDA devices here, and each process needs its "
+            "own. Use --device cpu, or a device and a number of processes that this machine has."
+        )
+    return torch.device("cuda", index)
+
+
+def _compute_on(device: torch.device) -> float:
+    """Fails where the driver is too old or PyTorch has no kernels for the card."""
+    with torch.inference_mode(False), torch.enable_grad():
+        pixels = torch.ones(1, 4, 4, 4, device=device, requires_grad=True)
+        total = torch.conv2d(pixels, pixels).flatten(1) @ pixels[0, 0, :1, :1]
+        total.backward()
+        return total.item()
+
+
+def autocast_type(precision: str, device: torch.device) -> torch.dtype | None:
+    """The type that a forward pass computes in, or None for plain float32."""
+    if precision == "auto":
+        is_fast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        precision = "bfloat16" if is_fast else "float32"
+    return None if precision == "float32" else getattr(torch, precision)
+
+
+def seed_device(seed: int, device: torch.device) -> None:
+    """``torch.manual_seed`` for the CPU and one device only, which is cheap enough for every step."""
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    signs = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+    )
+
+
+def to_device(batch: T, device: torch.device) -> T:
+    """``batch`` with its tensors on ``device``."""
+    return map_tensors(batch, lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
+
+
+class Uploader:
+    """Moves pinned batches to a GPU on a stream of their own, while it is still busy with the step before."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+
+    def __call__(self, batch: T) -> T:
+        if self._stream is None:
+            return batch if self._device.type == "cpu" else to_device(batch, self._device)
+        computing = torch.cuda.current_stream(self._device)
+
+        def upload(tensor: Tensor) -> Tensor:
+            moved = tensor.to(self._device, non_blocking=True)
+            moved.record_stream(computing)  # or the next batch could take its memory too early
+            return moved
+
+        with torch.cuda.stream(self._stream):
+            batch = map_tensors(batch, upload)
+        computing.wait_stream(self._stream)
+        return batch
+
+
+def map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """Apply ``change`` to the tensors in tuples, lists, dicts and dataclasses."""
+    if isinstance(value, Tensor):
+        return change(value)
+    if isinstance(value, dict):
+        return {key: map_tensors(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        rebuild = getattr(value, "_make", type(value))  # a named tuple has _make
+        return rebuild(map_tensors(item, change) for item in value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        changed = copy.copy(value)  # not replace(): checks in __post_init__ would wait for the device
+        for field in dataclasses.fields(value):
+            object.__setattr__(changed, field.name, map_tensors(getattr(value, field.name), change))
+        return changed
+    return value
