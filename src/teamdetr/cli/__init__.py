@@ -8,7 +8,22 @@ from typing import Annotated
 import typer
 
 from teamdetr import __version__
-from teamdetr.cli import caption, data, detection, export, models, points, report, training, translate
+from teamdetr.cli import (
+    caption,
+    data,
+    detection,
+    export,
+    label,
+    models,
+    points,
+    predict,
+    report,
+    review,
+    serve,
+    track,
+    training,
+    translate,
+)
 from teamdetr.console import printable
 from teamdetr.errors import TeamDetrError
 
@@ -19,7 +34,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _group in (training, detection, report, export, data, models, translate, caption, points):
+_GROUPS = training, detection, predict, track, serve, report, export, label, review, data, models
+for _group in (*_GROUPS, translate, caption, points):
     _group.register(app)
 
 

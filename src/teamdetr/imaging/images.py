@@ -53,7 +53,9 @@ def find_images(folder: str | PathLike[str]) -> list[Path]:
     return [path for path in walk(Path(folder)) if is_image(path)]
 
 
-def load_image(source: ImageSource, *, at_least: tuple[int, int] | None = None) -> Image.Image:
+def load_image(
+    source: ImageSource, *, at_least: tuple[int, int] | None = None, decoding: int = 2
+) -> Image.Image:
     """An upright 8-bit RGB image from a file, a PIL image or an (H, W) or (H, W, C) array in RGB order.
 
     ``at_least`` is the upright (width, height) that the caller will shrink the image to. A JPEG file is then

@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from teamdetr.detection.core.masks import Masks
+
 T = TypeVar("T", bound="Instances")
 
-_COLUMNS = ("boxes_xyxy", "labels", "scores", "ids")
+_COLUMNS = ("boxes_xyxy", "labels", "scores", "masks", "ids")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -25,6 +27,7 @@ class Instances:
     width: int
     height: int
     scores: NDArray[np.float32] | None = None  # (N,) of what a model found
+    masks: Masks | None = None
     ids: NDArray[np.int64] | None = None  # (N,) of tracks
 
     def __len__(self) -> int:
@@ -53,7 +56,8 @@ class Instances:
         """In an image of this (width, height), each point p at p·scale + offset. A negative scale mirrors."""
         corners = np.sort(self.boxes_xyxy.reshape(-1, 2, 2) * np.asarray(scale, np.float64) + offset, axis=1)
         boxes = corners.reshape(-1, 4).astype(self.boxes_xyxy.dtype)
-        return replace(self, boxes_xyxy=boxes, width=int(size[0]), height=int(size[1]))
+        masks = None if self.masks is None else self.masks.moved(size, scale, offset)
+        return replace(self, boxes_xyxy=boxes, masks=masks, width=int(size[0]), height=int(size[1]))
 
     def resized(self: T, size: Sequence[int]) -> T:
         return self.moved(size, np.divide(size, (self.width, self.height)))
@@ -66,7 +70,8 @@ class Instances:
         """Cut at the image's border, or at a window (x1, y1, x2, y2). No object is dropped."""
         low, high = np.reshape((0, 0, self.width, self.height) if window is None else window, (2, 2))
         boxes = self.boxes_xyxy.clip(np.tile(low, 2), np.tile(high, 2)).astype(self.boxes_xyxy.dtype)
-        return replace(self, boxes_xyxy=boxes)
+        masks = None if self.masks is None else self.masks.clipped((low, high))
+        return replace(self, boxes_xyxy=boxes, masks=masks)
 
     def cropped(self: T, window: Sequence[int]) -> T:
         """As seen in the part (x1, y1, x2, y2) of the image. Objects outside it are left with no area."""
@@ -80,5 +85,11 @@ class Instances:
 def concatenate(parts: Sequence[T]) -> T:
     """The objects of all the parts, which lie in one image and have the same columns."""
     columns = [part._columns() for part in parts]
-    joined: dict[str, Any] = {name: np.concatenate([c[name] for c in columns]) for name in columns[0]}
+    joined: dict[str, Any] = {name: _join([c[name] for c in columns]) for name in columns[0]}
     return replace(parts[0], **joined)
+
+
+def _join(columns: Sequence[Any]) -> Any:
+    if isinstance(columns[0], Masks):
+        return replace(columns[0], items=tuple(mask for masks in columns for mask in masks.items))
+    return np.concatenate(columns)

@@ -22,6 +22,7 @@ class Preprocessing:
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
     tile: int | None = None  # larger images are seen through tiles of this many pixels a side
+    decoding: Literal[1, 2] = 1  # the version of the rules by which ``load_image`` reads unusual files
 
     def __post_init__(self) -> None:
         if (self.mode == "stretch") != (self.size is not None):
@@ -60,6 +61,8 @@ class ModelInfo:
     category_ids: tuple[int | None, ...]  # per class slot, the dataset's own id
     preprocessing: Preprocessing = Preprocessing()
     threshold: float = 0.5  # the score from which detections are shown
+    iou: float | None = None  # a detection that overlaps a better one of its class by more is suppressed
+    masks: bool = False  # whether each detection comes with a mask
 
     def __post_init__(self) -> None:
         if len(self.category_ids) != len(self.classes):

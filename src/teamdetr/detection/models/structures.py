@@ -75,6 +75,7 @@ class Outputs:
     layer_logits: Tensor  # (L, B, Q, C)
     layer_boxes: Tensor  # (L, B, Q, 4)
     anchors: Tensor | None = None  # (Q, 4), of models whose queries are anchor boxes
+    masks: Tensor | None = None  # (B, Q, S, S) logits, on a grid that spans each query's box
     denoised: Denoised | None = None
     looks: tuple[AttentionTrace, ...] = ()  # one per layer, if the model was called with ``trace=True``
 

@@ -1,0 +1,7 @@
+"""``teamdetr label``."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

@@ -1,0 +1,7 @@
+"""``teamdetr review``."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

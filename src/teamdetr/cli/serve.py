@@ -1,0 +1,7 @@
+"""``teamdetr serve``."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

@@ -1,0 +1,7 @@
+"""``teamdetr track``."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

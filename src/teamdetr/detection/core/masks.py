@@ -1,0 +1,197 @@
+"""Objects' masks. Each stays in the small form that it came in, and is drawn only where it is needed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, overload
+
+import numpy as np
+from hotcoco import mask as coco_mask
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image
+
+Rle = dict[str, Any]  # COCO's compressed form: {"size": [height, width], "counts": str}
+Box = tuple[float, float, float, float]  # x1, y1, x2, y2
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Mask:
+    """One object's pixels. A point p of ``source`` lies at p·scale + offset in the image."""
+
+    source: tuple[NDArray[np.float64], ...] | Rle | NDArray[np.uint8]  # polygons, RLE, or levels 0 to 255
+    scale: tuple[float, ...] = (1.0, 1.0)
+    offset: tuple[float, ...] = (0.0, 0.0)
+    window: Box | None = None  # of the image; nothing outside it belongs to the mask
+
+    @classmethod
+    def from_polygons(cls, polygons: Sequence[ArrayLike]) -> "Mask":
+        """The union of polygons, each x1, y1, x2, y2, ... in pixels and of three points or more."""
+        return cls(tuple(np.asarray(polygon, np.float64).reshape(-1, 2) for polygon in polygons))
+
+    @classmethod
+    def from_rle(cls, rle: Rle) -> "Mask":
+        """From COCO's RLE, compressed or not."""
+        return cls(_compressed(rle))
+
+    @classmethod
+    def from_array(cls, values: NDArray[Any], box: Sequence[float] | None = None) -> "Mask":
+        """Booleans or probabilities (h, w), stretched over ``box``; by default, a value to a pixel."""
+        height, width = values.shape
+        x1, y1, x2, y2 = map(float, (0, 0, width, height) if box is None else box)
+        levels = np.rint(values * np.float32(255)).astype(np.uint8)
+        return cls(levels, ((x2 - x1) / width, (y2 - y1) / height), (x1, y1))
+
+    def moved(self, scale: ArrayLike, offset: ArrayLike) -> "Mask":
+        factor, shift = np.broadcast_to(scale, 2), np.broadcast_to(offset, 2)
+        window = self.window and _box(np.reshape(self.window, (2, 2)) * factor + shift)
+        return Mask(self.source, tuple(self.scale * factor), tuple(self.offset * factor + shift), window)
+
+    def clipped(self, window: ArrayLike) -> "Mask":
+        low, high = np.reshape(window, (2, 2))
+        return replace(self, window=_box(np.reshape(self.window or window, (2, 2)).clip(low, high)))
+
+    @property
+    def polygons(self) -> list[NDArray[np.float64]] | None:
+        """Each (K, 2) in the image's pixels, if the mask is made of polygons and its window cuts none."""
+        if not isinstance(self.source, tuple):
+            return None
+        placed = [polygon * self.scale + self.offset for polygon in self.source]
+        if (box := self.window) and any((p < box[:2]).any() or (p > box[2:]).any() for p in placed):
+            return None
+        return placed
+
+    @property
+    def bounds(self) -> Box:
+        """A box that holds the whole mask, perhaps loosely."""
+        if isinstance(self.source, tuple):
+            points = np.concatenate(self.source) if self.source else np.zeros((1, 2))
+            own = np.stack([points.min(axis=0), points.max(axis=0)])
+        elif isinstance(self.source, dict):
+            own = np.reshape(coco_mask.toBbox(self.source), (2, 2)).cumsum(axis=0)
+        else:
+            own = np.array([(0, 0), self.source.shape[::-1]])
+        corners = own * self.scale + self.offset
+        return _box(corners.clip(self.window[:2], self.window[2:]) if self.window else corners)
+
+    def render(self, box: Sequence[float], size: Sequence[int]) -> NDArray[np.bool_]:
+        """The part of the image in ``box``, as an array of this (width, height)."""
+        width, height = size
+        extent = np.subtract(box[2:], box[:2])
+        if min(*size, *extent, *np.abs(self.scale)) <= 0:
+            return np.zeros((height, width), np.bool_)
+        zoom = np.divide(size, extent)
+        seen = self.moved(zoom, -zoom * box[:2])
+        if not isinstance(seen.source, tuple):
+            inside = seen._resample(width, height)
+        else:
+            placed = [polygon * seen.scale + seen.offset for polygon in seen.source]
+            inside = np.array(coco_mask.decode(_fill(placed, width, height)), np.bool_)
+        if seen.window:
+            x1, y1, x2, y2 = np.ceil(np.subtract(seen.window, 0.5)).clip(0, 2**31).astype(int)
+            inside[:y1] = inside[y2:] = inside[:, :x1] = inside[:, x2:] = False
+        return inside
+
+    def crop(self, width: int, height: int) -> tuple[int, int, NDArray[np.bool_]]:
+        """The left, the top and the pixels of a part of the image that holds the whole mask."""
+        around = np.add(np.floor(self.bounds), (0, 0, 1, 1))
+        x1, y1, x2, y2 = around.clip(0, (width, height) * 2).astype(int).tolist()
+        return x1, y1, self.render((x1, y1, x2, y2), (x2 - x1, y2 - y1))
+
+    def rle(self, width: int, height: int) -> Rle:
+        """In an image of this size. Polygons give exactly the pixels that pycocotools gives."""
+        if (polygons := self.polygons) is not None:
+            return _compressed(_fill(polygons, width, height))
+        left, top, pixels = self.crop(width, height)
+        columns, rows = np.diff(pixels.T, prepend=False, append=False).nonzero()
+        # A run that ends a column and one that begins the next are one run.
+        changes, times = np.unique((left + columns) * height + top + rows, return_counts=True)
+        changes = changes[(times == 1) & (changes < width * height)]
+        counts = np.diff(changes, prepend=0, append=width * height).tolist()
+        return _compressed({"size": [height, width], "counts": counts})
+
+    def _resample(self, width: int, height: int) -> NDArray[np.bool_]:
+        source: Any = self.source
+        levels = 255 * coco_mask.decode(source) if isinstance(source, dict) else source
+        (x_scale, y_scale), (x, y) = self.scale, self.offset
+        backwards = (1 / x_scale, 0, -x / x_scale, 0, 1 / y_scale, -y / y_scale)
+        picture = Image.fromarray(np.ascontiguousarray(levels, np.uint8))
+        drawn = picture.transform(
+            (width, height), Image.Transform.AFFINE, backwards, Image.Resampling.BILINEAR
+        )
+        return np.asarray(drawn) > 127
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Masks:
+    """The masks of N objects. ``masks[i]`` is an array (height, width); ``np.asarray(masks)`` stacks all."""
+
+    items: tuple[Mask | None, ...]  # None for an object that has only a box
+    width: int
+    height: int
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @overload
+    def __getitem__(self, rows: int) -> NDArray[np.bool_]: ...
+    @overload
+    def __getitem__(self, rows: slice | NDArray[Any] | list[Any]) -> "Masks": ...
+
+    def __getitem__(self, rows: Any) -> "NDArray[np.bool_] | Masks":
+        chosen = np.arange(len(self))[rows]
+        if chosen.ndim:
+            return replace(self, items=tuple(self.items[row] for row in chosen))
+        rle = (self.items[int(chosen)] or Mask(())).rle(self.width, self.height)
+        return np.array(coco_mask.decode(rle), np.bool_, order="C")
+
+    def __iter__(self) -> Iterator[NDArray[np.bool_]]:
+        return (self[row] for row in range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        stack = np.zeros(self.shape, dtype or np.bool_)
+        for row, pixels in enumerate(self):
+            stack[row] = pixels
+        return stack
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self), self.height, self.width
+
+    @property
+    def areas(self) -> NDArray[np.int64]:
+        """(N,) in pixels."""
+        return np.array([coco_mask.area(rle) for rle in self.rles()], np.int64)
+
+    def crop(self, row: int) -> tuple[int, int, NDArray[np.bool_]]:
+        """The left, the top and the pixels of a part of the image that holds one whole mask."""
+        return (self.items[row] or Mask(())).crop(self.width, self.height)
+
+    def rles(self) -> list[Rle]:
+        """Each as COCO's compressed RLE."""
+        return [(mask or Mask(())).rle(self.width, self.height) for mask in self.items]
+
+    def moved(self, size: Sequence[int], scale: ArrayLike, offset: ArrayLike) -> "Masks":
+        return Masks(
+            tuple(mask and mask.moved(scale, offset) for mask in self.items), int(size[0]), int(size[1])
+        )
+
+    def clipped(self, window: ArrayLike) -> "Masks":
+        return replace(self, items=tuple(mask and mask.clipped(window) for mask in self.items))
+
+
+def _box(points: NDArray[Any]) -> Box:
+    x1, y1, x2, y2 = np.sort(points, axis=0).ravel().tolist()
+    return x1, y1, x2, y2
+
+
+def _fill(polygons: Sequence[NDArray[np.float64]], width: int, height: int) -> Rle:
+    if not polygons:
+        return _compressed({"size": [height, width], "counts": [width * height]})
+    return coco_mask.merge(coco_mask.frPyObjects([p.ravel().tolist() for p in polygons], height, width))
+
+
+def _compressed(rle: Rle) -> Rle:
+    height, width = rle["size"]
+    counts = rle["counts"]
+    if isinstance(counts, list):
+        counts = coco_mask.frPyObjects(rle, height, width)["counts"]
+    return {"size": [height, width], "counts": counts.decode() if isinstance(counts, bytes) else counts}
