@@ -1,13 +1,17 @@
 """The ``teamdetr`` command. Modules here import the library inside their commands, so --help is instant."""
 
 import atexit
+import errno
 import gc
+import io
+import signal
 import sys
-from typing import Annotated
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, NoReturn
 
 import typer
 
-from teamdetr import __version__
 from teamdetr.cli import (
     caption,
     data,
@@ -24,8 +28,11 @@ from teamdetr.cli import (
     training,
     translate,
 )
+from teamdetr.cli.task_options import output_failure
 from teamdetr.console import printable
+from teamdetr.engine.interrupts import handling
 from teamdetr.errors import TeamDetrError
+from teamdetr.version import __version__
 
 app = typer.Typer(
     help="Train, evaluate and run Team DETR detectors, and the attention models they descend from.",
@@ -58,9 +65,37 @@ def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # the process is ours, and collecting garbage costs a second of importing torch
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would give a file or a pipe its local code page
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
     try:
-        app(arguments, prog_name="teamdetr")
+        with _unwinding_on_sigterm():
+            app(arguments, prog_name="teamdetr")
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        _fail(output_failure(error))
     except TeamDetrError as error:
-        was_asked_to_stop = error.exit_status > 128  # by a signal
-        print(printable(str(error) if was_asked_to_stop else f"Error: {error}"), file=sys.stderr)
-        sys.exit(error.exit_status)
+        _fail(error)
+
+
+def _fail(error: TeamDetrError) -> NoReturn:
+    was_asked_to_stop = error.exit_status > 128  # by a signal
+    print(printable(str(error) if was_asked_to_stop else f"Error: {error}"), file=sys.stderr)
+    sys.exit(error.exit_status)
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """SIGTERM raises ``KeyboardInterrupt`` as Ctrl-C does, so that a command can put its files in order."""
+
+    def interrupt(number: int, _frame: object) -> None:
+        signal.signal(number, signal.SIG_IGN)  # a launcher may send it twice
+        raise KeyboardInterrupt
+
+    with handling([signal.SIGTERM], interrupt):
+        try:
+            yield
+        except SystemExit as stop:
+            if stop.code and signal.getsignal(signal.SIGTERM) is signal.SIG_IGN:
+                stop.code = 128 + signal.SIGTERM
+            raise

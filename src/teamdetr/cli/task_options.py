@@ -2,12 +2,16 @@
 
 import inspect
 import json
+import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
+
+from teamdetr.errors import TeamDetrError
 
 if TYPE_CHECKING:
     from teamdetr.engine.launch import Finished
@@ -57,7 +61,17 @@ def add_group(app: typer.Typer, name: str, summary: str, **commands: Callable[..
 
 def print_line(text: str) -> None:
     """In UTF-8 whatever the locale, as the files that these commands read are."""
-    typer.echo(text.encode(errors="backslashreplace"))
+    try:
+        typer.echo(text.encode(errors="backslashreplace"))
+    except OSError as error:
+        raise output_failure(error) from error
+
+
+def output_failure(error: OSError) -> TeamDetrError:
+    """For a full disk or a closed pipe. What is buffered is dropped, or leaving would fail on it again."""
+    if sys.stdout is sys.__stdout__:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return TeamDetrError(f"The output cannot be written ({error.strerror}), so it is incomplete.")
 
 
 def print_result(result: dict[str, Any], as_json: bool, lines: list[str]) -> None:

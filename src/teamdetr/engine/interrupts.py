@@ -3,8 +3,8 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 from teamdetr.errors import TeamDetrError
@@ -20,22 +20,25 @@ class Interrupted(TeamDetrError):
         self.exit_status = 128 + signal_number
 
 
+@contextmanager
+def handling(numbers: Iterable[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Give these signals to ``handler`` during the block, if this is the main thread: no other may."""
+    is_main = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handler) for number in numbers if is_main}
+    try:
+        yield
+    finally:
+        for number, before in previous.items():
+            signal.signal(number, signal.SIG_DFL if before is None else before)
+
+
 @dataclass
 class StopRequest:
     signal_number: int = 0  # 0 until someone asks
     _asked_at: float = 0.0
 
-    @contextmanager
-    def listening(self) -> Iterator[None]:
-        if threading.current_thread() is not threading.main_thread():  # only that one may handle signals
-            yield
-            return
-        previous = {number: signal.signal(number, self._handle) for number in SIGNALS}
-        try:
-            yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+    def listening(self) -> AbstractContextManager[None]:
+        return handling(SIGNALS, self._handle)
 
     def _handle(self, number: int, _frame: object) -> None:
         if not self.signal_number:
