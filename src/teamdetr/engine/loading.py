@@ -16,6 +16,7 @@ from teamdetr.engine import processes
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.schedule import Schedule
 from teamdetr.engine.task import BatchRequest, Task
+from teamdetr.runtime.cores import usable_cores
 from teamdetr.runtime.devices import map_tensors
 
 _BUSY_LOOKAHEAD = 16  # batches; the work of a loader with a share of the threads comes in bursts
@@ -102,7 +103,7 @@ def batches(
 def _thread_count(chosen: int | None, device: torch.device) -> int:
     if chosen is not None:
         return chosen
-    cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    cores = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     return 1 if device.type == "cpu" else max(2, min(8, cores - 1))
 
 

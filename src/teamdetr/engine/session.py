@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from teamdetr import __version__
 from teamdetr.console import log
 from teamdetr.engine import processes
 from teamdetr.engine.checkpoints import load_checkpoint
@@ -27,6 +26,7 @@ from teamdetr.runtime.clock import Clock
 from teamdetr.runtime.cpu import fast_cpu, release_memory
 from teamdetr.runtime.devices import choose_device, fall_back, is_out_of_memory
 from teamdetr.settings import build, merge, to_dict
+from teamdetr.version import __version__
 
 
 class TrainingSession:

@@ -125,8 +125,10 @@ def work(desk_name: str) -> None:
 
     from teamdetr.engine.processes import LostProcessError
     from teamdetr.engine.session import TrainingSession
+    from teamdetr.runtime.cpu import limit_threads
 
     gc.freeze()  # or leaving would take a second, spent looking for garbage among PyTorch's modules
+    limit_threads()
     torch.set_num_threads(max(1, torch.get_num_threads() // int(os.environ["WORLD_SIZE"])))
     job = Job(
         command=orders["job"]["command"],

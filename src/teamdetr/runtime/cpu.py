@@ -1,4 +1,4 @@
-"""Two settings of the process that make PyTorch faster on a CPU. Training and prediction both use them."""
+"""Settings of the process that make PyTorch faster on a CPU. Training and prediction both use them."""
 
 import ctypes
 import os
@@ -11,9 +11,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from teamdetr.runtime.cores import chosen_threads, usable_cores
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
 _MEGABYTE = 2**20
 _USERS_CHOICE = ("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_", "GLIBC_TUNABLES")
+
+
+@cache
+def limit_threads() -> None:
+    """PyTorch counts the host's cores, whatever a container's quota. Done once, so a later choice stands."""
+    if not chosen_threads() and torch.get_num_threads() > (cores := usable_cores()):
+        torch.set_num_threads(cores)
 
 
 @contextmanager

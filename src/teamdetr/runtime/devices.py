@@ -12,12 +12,14 @@ from torch import Tensor
 from teamdetr.console import log
 from teamdetr.errors import InputError
 from teamdetr.runtime import DEVICE_NAME
+from teamdetr.runtime.cpu import limit_threads
 
 T = TypeVar("T")
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
     """The named device, or the best one here. One that is present but does not work gives way to the CPU."""
+    limit_threads()
     device = _find(str(name))
     if device.type == "cpu":
         return device
