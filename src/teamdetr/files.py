@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -83,11 +84,37 @@ def unused(path: Path) -> Path:
     return next(free for free in numbered if not os.path.lexists(free)) if os.path.lexists(path) else path
 
 
+def check_writable(path: Path, *, is_folder: bool = False) -> None:
+    """Refuse a place where this file or folder could not be written, before the work. It leaves no trace."""
+    try:
+        nearest = next((place for place in (path, *path.absolute().parents) if _exists(place)), path)
+        if nearest == path and path.is_dir() != is_folder:
+            raise OSError(0, f"a {'file' if is_folder else 'folder'} has that name")
+        # Tried for real: permissions tell nothing of a full disk, a read-only share or what root may do.
+        with tempfile.TemporaryFile(
+            dir=path.parent if nearest == path and not is_folder else nearest
+        ) as probe:
+            probe.write(b"0")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from error
+
+
+def _exists(path: Path) -> bool:
+    """Raises if it never could: its name is too long, say, or a file stands above it."""
+    try:
+        path.lstat()
+    except FileNotFoundError:
+        return False
+    return True
+
+
 def new_folder(asked: Path | None, default: Path) -> Path:
     """The folder that the user named, which must be new or empty, or else an unused one like ``default``."""
-    if asked is not None and asked.exists() and (not asked.is_dir() or any(asked.iterdir())):
-        raise InputError(f"{asked}: is in use, and nothing is overwritten. Name a new or empty folder.")
-    return asked or unused(default)
+    folder = asked or unused(default)
+    if os.path.exists(folder) and (not folder.is_dir() or any(folder.iterdir())):  # noqa: PTH110 (never raises)
+        raise InputError(f"{folder}: is in use, and nothing is overwritten. Name a new or empty folder.")
+    check_writable(folder, is_folder=True)
+    return folder
 
 
 def list_folder(folder: Path) -> tuple[list[Path], list[Path]]:

@@ -2,6 +2,10 @@
 
 ``collect`` checks and merges what the user gave. ``build`` lays that over a class's defaults, and
 ``override`` over settings that exist already, such as defaults derived from the data.
+
+A field's ``metadata`` may hold ``alias``, its former name, which is accepted wherever settings are read;
+``aliases``, the same for the keys of a field that is a plain dict, as ``{former: present}``; and
+``excludes``, a neighbour that it clears.
 """
 
 import dataclasses
@@ -133,11 +137,11 @@ def _all_keys(kind: Any, prefix: str) -> Iterator[str]:
             yield from _all_keys(section, f"{prefix}{name}.")
 
 
-def _undotted(values: Mapping[Any, Any]) -> Overrides:
+def _undotted(values: Mapping[Any, Any], aliases: Mapping[str, str] | None = None) -> Overrides:
     layers = []
     for key, value in values.items():
         head, dot, rest = str(key).partition(".")
-        layers.append({head: {rest: value} if dot else value})
+        layers.append({(aliases or {}).get(head, head): {rest: value} if dot else value})
     return merge(*layers)
 
 
@@ -162,7 +166,11 @@ def _checked(kind: type, values: Any, source: str = "", prefix: str = "") -> Ove
                 f"Its keys are {', '.join(hints)}."
             )
         checked: Overrides = {}
-        for name, value in _undotted(given).items():
+        fields = {field.name: field for field in dataclasses.fields(section)}
+        aliases = {
+            field.metadata["alias"]: name for name, field in fields.items() if "alias" in field.metadata
+        }
+        for name, value in _undotted(given, aliases).items():
             if name not in hints:
                 raise unknown(path + name, [path + other for other in hints])
             inner = _section(hints[name])
@@ -171,11 +179,13 @@ def _checked(kind: type, values: Any, source: str = "", prefix: str = "") -> Ove
             if inner and value is not None:
                 checked[name] = check(inner, to_dict(value), f"{path}{name}.")
                 continue
+            if isinstance(value, Mapping) and "aliases" in fields[name].metadata:
+                value = _undotted(value, fields[name].metadata["aliases"])
             try:
                 checked[name] = _convert(hints[name], value, path + name)
             except _MismatchError:
                 raise InputError(source + _mismatch(hints[name], value, path + name)) from None
-        for field in dataclasses.fields(section):
+        for field in fields.values():
             # Of two settings that exclude each other, the one in the upper layer wins.
             if "excludes" in field.metadata and checked.get(field.name) is not None:
                 checked.setdefault(field.metadata["excludes"], None)
