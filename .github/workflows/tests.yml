@@ -28,6 +28,7 @@ jobs:
       - run: python -m pip install -e ".[all,dev]"
       - run: ruff check .
       - run: ruff format --check .
+      - run: lint-imports
       - run: mypy
         if: runner.os == 'Linux'
       - run: pytest -n auto --dist loadfile
