@@ -32,8 +32,7 @@ class Correction:
     size: tuple[int, int]  # the upright width and height
     is_accepted: bool
     objects: list[Json]
-    revision: int  # the number of its line in the journal
-    rejected: list[list[float]]  # the boxes of suggestions that were turned down
+    rejected: list[Json]  # deleted objects and suggestions, which are not to be suggested again
     settled: list[str]  # the audit's findings that were dealt with
 
 
@@ -87,7 +86,9 @@ class Corrections:
             case {"class": str(now), "was": str(was)}:
                 self.renames.append((was, now))
                 self.added = [now if name == was else name for name in self.added]
-                for found in (found for image in self.images.values() for found in image.objects):
+                for found in (
+                    found for image in self.images.values() for found in image.objects + image.rejected
+                ):
                     found["label"] = now if found["label"] == was else found["label"]
             case {"class": str(name)}:
                 self.added.append(name)
@@ -98,7 +99,6 @@ class Corrections:
                     size=(width, height),
                     is_accepted=record.get("accepted") is True,
                     objects=objects,
-                    revision=self.lines + 1,
                     rejected=record.get("rejected", []),
                     settled=record.get("settled", []),
                 )
