@@ -1,0 +1,65 @@
+"""Long work on many images: each result is saved as it comes, and the time left is told."""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from teamdetr.console import log
+from teamdetr.detection.data.listing import count_of
+from teamdetr.engine.display import duration
+from teamdetr.errors import TeamDetrError
+
+T = TypeVar("T")
+
+_FORMAT_VERSION = 1
+_SECONDS_BETWEEN_NEWS = 15
+
+
+def fingerprint(*parts: object) -> str:
+    """A file name for work with these settings, so that no other work takes its results."""
+    return hashlib.sha256(ascii((_FORMAT_VERSION, *parts)).encode()).hexdigest()[:32]
+
+
+class Journal:
+    """JSON values by key, each on a line of a file that only grows. A kill costs at most the last one."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self._values: dict[str, Any] = {}
+        for line in file.read_bytes().splitlines() if file.is_file() else ():
+            with suppress(ValueError, TypeError):  # cut short by a crash; that work is done again
+                key, value = json.loads(line)
+                self._values[key] = value
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._values
+
+    def __getitem__(self, key: str) -> Any:
+        return self._values[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        try:
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+            with self.file.open("a", encoding="utf-8") as file:
+                file.write("\n" + json.dumps([key, value]))  # the line feed ends what a crash left
+        except OSError as error:
+            raise TeamDetrError(f"{self.file}: cannot be written ({error.strerror}).") from error
+        self._values[key] = value
+
+
+def with_estimate(images: Sequence[T], doing: str, done: int = 0) -> Iterator[T]:
+    """The images that remain after ``done`` others. The time left is logged, so that files get it too."""
+    total = done + len(images)
+    if done:
+        log.info(f"Resuming: {done:,} of {count_of(total, 'image')} were done before.")
+    started, next_news = time.monotonic(), 0.0
+    for number, image in enumerate(images, 1):
+        yield image
+        if (spent := time.monotonic() - started) >= next_news and number < len(images):
+            next_news = spent + _SECONDS_BETWEEN_NEWS
+            left = duration(spent / number * (len(images) - number))
+            log.info(f"{doing}: {done + number:,} of {total:,} images, about {left} left.")
