@@ -8,10 +8,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from teamdetr.detection.report.numbers import mistakes, roles
-from teamdetr.detection.report.numbers.analysis import analyse, choose_traces
-from teamdetr.detection.report.numbers.curves import precision_curves
-from teamdetr.detection.report.numbers.history import load_history
-from teamdetr.detection.report.numbers.records import Observations, Trace
+from teamdetr.detection.report.numbers.analysis import analyse, choose_traces, precision_curves
+from teamdetr.detection.report.numbers.records import Observations, Trace, load_history
 from tests.detection.report.cases import CLASSES, found_of, one_of_each_error, sample_of, three_queries
 
 
@@ -40,7 +38,7 @@ def random_pairs(seed, count=12):
 def test_each_kind_of_error_is_recognised():
     model = analysis_of(one_of_each_error())
 
-    assert model.verdicts[0].kinds.tolist() == [
+    assert model.per_image[0].kinds.tolist() == [
         mistakes.CORRECT,
         mistakes.DUPLICATE,
         mistakes.WRONG_CLASS,
@@ -48,7 +46,7 @@ def test_each_kind_of_error_is_recognised():
         mistakes.BACKGROUND,
         mistakes.IGNORED,
     ]
-    assert model.verdicts[0].is_missed.tolist() == [False, False, False, True, False]
+    assert model.per_image[0].is_missed.tolist() == [False, False, False, True, False]
     assert model.to_json()["errors"] == dict.fromkeys(mistakes.KINDS, 1)
 
 
@@ -56,8 +54,8 @@ def test_the_confusion_matrix_and_the_tallies_of_a_known_case():
     model = analysis_of(one_of_each_error())
 
     assert model.confusion.tolist() == [[1, 1, 0], [0, 0, 2], [2, 1, 0]]
-    assert (model.tally().precision, model.tally().recall) == (1 / 5, 1 / 4)
-    assert (model.tally("cat").precision, model.tally("cat").recall) == (1 / 3, 1 / 2)
+    assert (model.counts().precision, model.counts().recall) == (1 / 5, 1 / 4)
+    assert (model.counts("cat").precision, model.counts("cat").recall) == (1 / 3, 1 / 2)
 
 
 def test_images_without_objects_or_without_detections():
@@ -68,7 +66,7 @@ def test_images_without_objects_or_without_detections():
     )
 
     assert model.errors.tolist() == [1, 0, 0, 0, 1]
-    assert (model.tally("dog").recall, model.tally("cat").precision) == (None, None)
+    assert (model.counts("dog").recall, model.counts("cat").precision) == (None, None)
     assert list(model.curves) == ["cat"]
     assert not model.curves["cat"].any()
 
@@ -81,10 +79,10 @@ def test_every_object_and_detection_is_counted_once(seed):
     for index, name in enumerate(CLASSES):
         objects = sum(((s.truth.labels == index) & ~s.truth.is_crowd).sum() for s, _ in pairs)
         shown = sum(((f.labels == name) & (f.scores >= 0.5)).sum() for _, f in pairs)
-        ignored = sum(((v.labels == index) & (v.kinds == mistakes.IGNORED)).sum() for v in model.verdicts)
+        ignored = sum(((v.labels == index) & (v.kinds == mistakes.IGNORED)).sum() for v in model.per_image)
         assert model.confusion[index].sum() == objects
         assert model.confusion[:, index].sum() == shown - ignored
-    assert model.errors[1:].sum() == model.tally().detections - model.tally().correct
+    assert model.errors[1:].sum() == model.counts().detections - model.counts().correct
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -138,16 +136,16 @@ def test_the_worst_images_and_the_doubtful_labels():
         (cat, found_of(("cat", 0.8, 50, 50, 70, 70))),
     )
 
-    assert mistakes.worst_images(model.verdicts, 10) == [3, 1, 2]
-    assert mistakes.doubtful_labels(model.verdicts, 10) == [(3, 0), (2, 0)]
+    assert mistakes.worst_images(model.per_image, 10) == [3, 1, 2]
+    assert mistakes.doubtful_labels(model.per_image, 10) == [(3, 0), (2, 0)]
 
 
 @pytest.mark.parametrize(("second_query", "within_and_across"), [(1, (1, 0)), (2, (0, 1))])
 def test_a_duplicate_is_across_teams_if_another_team_found_the_object(second_query, within_and_across):
-    verdicts = analysis_of(one_of_each_error()).verdicts
+    per_image = analysis_of(one_of_each_error()).per_image
     sources = [np.array([0, second_query, 2, 2, 2, 2, 2])]
 
-    assert mistakes.duplicates_by_team(verdicts, sources, np.array([0, 0, 1])) == within_and_across
+    assert mistakes.duplicates_by_team(per_image, sources, np.array([0, 0, 1])) == within_and_across
 
 
 def test_the_spread_of_each_query_and_team():
@@ -219,7 +217,7 @@ def test_two_models_are_followed_on_the_same_objects_from_small_to_large():
                 boxes=np.full((1, 4), side),
                 scores=np.array([score]),
                 ious=None,
-                glances=[],
+                attention=[],
             )
             for annotation, side, score in found
         ]

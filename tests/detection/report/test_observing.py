@@ -48,8 +48,8 @@ def test_a_trace_ends_in_the_detection_that_found_the_object(name, make_model, s
     assert trace.scores[-1] == pytest.approx(best.scores[0], abs=1e-5)
     if name != "team-nano":  # whose detections are cut at the border, unlike the boxes of its layers
         assert trace.ious[-1] == pytest.approx(0.8, abs=1e-2)
-    assert len(trace.glances) == len(trace.boxes) == 2
-    assert [glance.weights.sum() for glance in trace.glances] == pytest.approx([1, 1], abs=1e-4)
+    assert len(trace.attention) == len(trace.boxes) == 2
+    assert [layer.weights.sum() for layer in trace.attention] == pytest.approx([1, 1], abs=1e-4)
 
 
 def test_teams_in_pixels_go_by_the_size_at_which_the_model_sees(make_model, samples, names):

@@ -9,8 +9,7 @@ import pytest
 from PIL import Image
 
 from teamdetr.detection.report.numbers.analysis import analyse
-from teamdetr.detection.report.numbers.history import History
-from teamdetr.detection.report.numbers.records import Glance, Observations, Trace
+from teamdetr.detection.report.numbers.records import History, LayerAttention, Observations, Trace
 from teamdetr.detection.report.plots import pictures, queries, scores, style
 from tests.detection.report.cases import CLASSES, found_of, one_of_each_error, sample_of, three_queries
 
@@ -124,7 +123,7 @@ def test_the_gallery_puts_boxes_on_their_pixels(model):
 
 
 def test_a_close_view_moves_boxes_and_points_alike(model):
-    glance = Glance(points=np.array([[0.4, 0.4]]), weights=np.ones(1), grid=None)
+    layer = LayerAttention(points=np.array([[0.4, 0.4]]), weights=np.ones(1), grid=None)
     trace = Trace(
         image=0,
         annotation=-1,
@@ -134,7 +133,7 @@ def test_a_close_view_moves_boxes_and_points_alike(model):
         boxes=np.array([[0.5, 0.5, 0.2, 0.2]]),
         scores=np.array([0.9]),
         ious=None,
-        glances=[glance],
+        attention=[layer],
     )
     whole, close = panels_of(pictures.through_layers(model, trace))
 

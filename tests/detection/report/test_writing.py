@@ -15,10 +15,10 @@ from teamdetr.detection.data.splits import save_split, with_validation
 from teamdetr.detection.data.writers import write_dataset
 from teamdetr.detection.detector import Detector
 from teamdetr.detection.report import Subject, write_quick_report, write_report
-from teamdetr.detection.report.folder import write_folder
 from teamdetr.detection.report.numbers.analysis import analyse
 from teamdetr.detection.report.numbers.records import Observations
 from teamdetr.detection.report.page.document import Scope, build_document
+from teamdetr.detection.report.writing import write_folder
 from teamdetr.errors import InputError
 from tests.detection.report.cases import CLASSES, found_of, one_of_each_error, sample_of
 

@@ -6,7 +6,6 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,11 +19,12 @@ from teamdetr.detection.evaluation.metrics import detection_cap, match_detection
 from teamdetr.detection.evaluation.scoring import run_folder_of
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.opening import open_predictor
+from teamdetr.detection.inference.predictor import Predictor
 from teamdetr.detection.inference.pytorch import ModelPredictor, batched, to_detections
 from teamdetr.detection.inference.tiles import detect, tile_of
-from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.structures import Outputs
-from teamdetr.detection.report.numbers.records import Glance, Integers, Observations, QueryLog, Trace
+from teamdetr.detection.report.numbers.records import Integers, LayerAttention, Observations, QueryLog, Trace
+from teamdetr.files import PathLike
 from teamdetr.imaging.images import load_image
 from teamdetr.progress import track
 from teamdetr.runtime.cpu import fast_cpu
@@ -36,19 +36,33 @@ _MOST_TILED_IMAGES = 20
 
 @dataclass(frozen=True, kw_only=True)
 class Subject:
-    """A model to report on."""
+    """A model to report on.
 
-    predictor: Any  # a ModelPredictor or an ExportedPredictor
-    run: Path | None = None  # the folder that holds its learning curves and its split
-    name: str = ""  # by default the run's or the architecture's
+    ``predictor`` gives the detections; only a PyTorch model's queries can be shown too. ``run`` is the
+    folder that holds its learning curves and its split. ``name`` is by default the run's or the
+    architecture's.
+
+    >>> from dataclasses import replace
+    >>> replace(Subject.open("runs/first"), name="baseline").title
+    'baseline'
+    """
+
+    predictor: Predictor
+    run: Path | None = None
+    name: str = ""
 
     @classmethod
-    def open(cls, model: "Subject | str | os.PathLike[str]", device: str = "auto") -> "Subject":
+    def open(cls, model: "Subject | PathLike", device: str = "auto") -> "Subject":
+        """Load ``model``, which is anything that ``Detector.load`` opens, on ``device``.
+
+        >>> Subject.open("runs/first", "cpu").title
+        'first'
+        """
         if isinstance(model, Subject):
             return model
         predictor, path = open_predictor(model, device), Path(model)
         run = run_folder_of(path)
-        if run and isinstance(predictor.module, DetectionModel):
+        if run and isinstance(predictor, ModelPredictor):
             name = run.name
         else:
             name = path.resolve().name if path.exists() else os.fspath(model)
@@ -56,48 +70,52 @@ class Subject:
 
     @property
     def title(self) -> str:
+        """What the page calls the model."""
         return self.name or (self.run.name if self.run else self.predictor.info.name)
 
     @property
     def classes(self) -> list[str]:
+        """The names that the model knows."""
         return [name for name in self.predictor.info.classes if name is not None]
 
 
 def observe(
-    predictor: ModelPredictor, samples: Sequence[Sample], classes: Sequence[str], seconds: float = math.inf
+    predictor: Predictor, samples: Sequence[Sample], classes: Sequence[str], seconds: float = math.inf
 ) -> Observations:
     """Run the model on the samples in order, until ``seconds`` are spent; on the first in any case.
 
     ``classes`` are the dataset's.
     """
-    if isinstance(predictor.module, DetectionModel) and not tile_of(predictor, None):
-        return _watch(predictor, samples, classes, seconds)
+    if isinstance(predictor, ModelPredictor) and not tile_of(predictor, None):
+        return _record(predictor, samples, classes, seconds)
     cap = detection_cap(samples)
-    found = [each[_scored(each, classes, cap)] for each in detect(predictor, _within(samples, seconds), cap)]
+    images = _images(predictor, samples, seconds)
+    found = [each[_scored(each, classes, cap)] for each in detect(predictor, images, cap)]
     seen = Observations(samples=samples[: len(found)], detections=found)
-    if not isinstance(predictor.module, DetectionModel):
+    if not isinstance(predictor, ModelPredictor):
         return seen
     # A query's place and scale are relative to the tile that it sees, so queries are watched on tiles.
     sources = seen.samples[:: math.ceil(len(found) / _MOST_TILED_IMAGES)]
     tiles = cut_samples(sources, tile_of(predictor, None))
-    return replace(seen, tiles=_watch(predictor, tiles, classes, seconds / 2))
+    return replace(seen, tiles=_record(predictor, tiles, classes, seconds / 2))
 
 
-def _watch(
+def _record(
     predictor: ModelPredictor, samples: Sequence[Sample], classes: Sequence[str], seconds: float
 ) -> Observations:
     with_objects = [number for number, sample in enumerate(samples) if len(sample.objects)]
-    watcher = _Watcher(predictor, samples, classes, {0, *with_objects[:_TRACED_IMAGES]})
-    for pixels, sizes in batched(_within(samples, seconds), predictor.info.preprocessing, predictor.device):
+    recorder = _Recorder(predictor, samples, classes, {0, *with_objects[:_TRACED_IMAGES]})
+    images = _images(predictor, samples, seconds)
+    for pixels, sizes in batched(images, predictor.info.preprocessing, predictor.device):
         with fast_cpu():
-            watcher.watch(pixels, sizes)
-    return watcher.observations()
+            recorder.record(pixels, sizes)
+    return recorder.observations()
 
 
-def _within(samples: Sequence[Sample], seconds: float) -> Iterator[Image.Image]:
+def _images(predictor: Predictor, samples: Sequence[Sample], seconds: float) -> Iterator[Image.Image]:
     deadline = time.monotonic() + seconds
     for sample in track(samples, "Detecting"):
-        yield load_image(sample.path)
+        yield load_image(sample.path, decoding=predictor.info.preprocessing.decoding)
         if time.monotonic() >= deadline:
             return
 
@@ -108,7 +126,7 @@ def _scored(found: Detections, classes: Sequence[str], cap: int) -> Integers:
     return np.flatnonzero(np.isin(found.labels, classes) & is_finite)[:cap]
 
 
-class _Watcher:
+class _Recorder:
     """Keeps 21 bytes per query and image, and the attention of only the detections that it follows."""
 
     def __init__(
@@ -118,7 +136,7 @@ class _Watcher:
         classes: Sequence[str],
         traced: Collection[int],
     ) -> None:
-        self._model: DetectionModel = predictor.module
+        self._model = predictor.module
         self._info, self._samples, self._classes, self._traced = predictor.info, samples, classes, traced
         self._cap = detection_cap(samples)
         self._is_named = np.array([name is not None for name in self._info.classes])
@@ -131,7 +149,7 @@ class _Watcher:
         self._picks_per_image = False
 
     @torch.inference_mode()
-    def watch(self, pixels: Tensor, sizes: list[tuple[int, int]]) -> None:
+    def record(self, pixels: Tensor, sizes: list[tuple[int, int]]) -> None:
         model, first = self._model, len(self._found)
         numbers = range(first, first + len(sizes))
         outputs = model(pixels, trace=any(number in self._traced for number in numbers))
@@ -193,8 +211,8 @@ class _Watcher:
                 boxes=_array(boxes),
                 scores=_array(scores[:, self._info.classes.index(label)]),
                 ious=_array(iou(to_xyxy(boxes), _corners(sample, annotation))) if hits else None,
-                glances=[
-                    Glance(
+                attention=[
+                    LayerAttention(
                         points=_array(look.points[row, query].float()),
                         weights=_array(look.weights[row, query].float()),
                         grid=look.grid,

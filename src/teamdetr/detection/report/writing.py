@@ -1,4 +1,4 @@
-"""From models and data to a report's folder."""
+"""From models and data to a report's folder. An earlier report is replaced; nothing else is."""
 
 import math
 import os
@@ -8,22 +8,25 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from teamdetr import files
 from teamdetr.console import log
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.listing import some_of
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import SPLIT_FILE, honour_split, select_split
 from teamdetr.detection.evaluation.scoring import open_split
-from teamdetr.detection.report.folder import check_folder, write_folder
 from teamdetr.detection.report.numbers.analysis import Analysis, analyse
-from teamdetr.detection.report.numbers.history import load_history
+from teamdetr.detection.report.numbers.records import load_history
 from teamdetr.detection.report.observing import Subject, observe
 from teamdetr.detection.report.page.document import Scope, build_document
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
 
 _MOST_QUICK_IMAGES = 200
+PAGE, NUMBERS, FIGURES = "index.html", "numbers.json", "figures"
+_FORMAT, _FORMAT_VERSION = "teamdetr report", 1
 
 
 def write_report(
@@ -35,10 +38,14 @@ def write_report(
     against: Subject | PathLike | None = None,
     device: str = "auto",
 ) -> Path:
-    """Report on every image of a split, by default the validation one. Returns ``out/index.html``.
+    """Write the page of ``teamdetr report`` on ``model`` and the dataset ``data``; return its path.
 
-    With ``against``, two models stand side by side, on the same images. An earlier report in ``out``
-    is replaced.
+    An earlier report in the folder ``out`` is replaced. ``split`` is "val" (the default), "test" or
+    "train". ``against`` puts a second model beside the first, on the same images. Models that are given
+    by their paths are loaded on ``device``.
+
+    >>> write_report("runs/first", "scenes", "my-report").name
+    'index.html'
     """
     subjects = [Subject.open(each, device) for each in (model, against) if each is not None]
     runs = [subject.run for subject in subjects if subject.run]
@@ -50,7 +57,7 @@ def write_report(
         _check_classes(subjects[1], dataset)
         cautions = _compare_splits(runs) if dataset.is_validation_chosen else []
     check_folder(Path(out))
-    models = [_study(subject, samples, dataset.classes) for subject in subjects]
+    models = [_analyse(subject, samples, dataset.classes) for subject in subjects]
     scope = Scope(dataset=_name_of(dataset), split=name, split_size=len(samples), cautions=cautions)
     return _write(Path(out), models, scope)
 
@@ -58,20 +65,24 @@ def write_report(
 def write_quick_report(run: Path, data: Dataset | Path, *, device: str = "cpu", seconds: float = 1.5) -> Path:
     """Write ``run/report`` from the validation images that the model gets through in ``seconds``.
 
-    They are taken in a fixed random order. A ``Dataset`` must have the run's own splits.
+    They are taken in a fixed random order. ``data`` is the dataset's path, or a ``Dataset`` with the run's
+    own splits. The model runs on ``device``. Returns the page's path.
+
+    >>> write_quick_report(Path("runs/first"), Path("scenes"), seconds=0.1).as_posix()
+    'runs/first/report/index.html'
     """
     dataset = data if isinstance(data, Dataset) else honour_split(read_dataset(data), run)
     name, samples = select_split(dataset)
     check_folder(out := run / "report")
     chosen = random.Random(0).sample(samples, min(len(samples), _MOST_QUICK_IMAGES))
-    model = _study(Subject.open(run, device), chosen, dataset.classes, seconds)
+    model = _analyse(Subject.open(run, device), chosen, dataset.classes, seconds)
     words = ["teamdetr", "report", str(run), str(dataset.path), "--out", str(out)]
     command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
     scope = Scope(dataset=_name_of(dataset), split=name, split_size=len(samples), quick_of=command)
     return _write(out, [model], scope)
 
 
-def _study(
+def _analyse(
     subject: Subject, samples: Sequence[Sample], classes: Sequence[str], seconds: float = math.inf
 ) -> Analysis:
     info, seen = subject.predictor.info, observe(subject.predictor, samples, classes, seconds)
@@ -123,3 +134,36 @@ def _compare_splits(runs: Sequence[Path]) -> list[str]:
     )
     log.warning(caution)
     return [caution]
+
+
+def check_folder(folder: Path) -> list[str]:
+    """The figures of the report that is there, if any. Refuses a folder where other files would be lost."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be made a folder ({error.strerror}). Name another.") from error
+    taken = [name for name in (PAGE, NUMBERS, FIGURES) if os.path.lexists(folder / name)]
+    try:
+        earlier = files.read_json(folder / NUMBERS) if NUMBERS in taken else None
+    except InputError:
+        earlier = None
+    match earlier:
+        case {"format": str(format), "figures": list(names)} if format == _FORMAT:
+            return [name for name in names if isinstance(name, str)]
+    if taken:
+        raise InputError(f"{folder / taken[0]}: is not part of a report, so it is kept. Name another folder.")
+    return []
+
+
+def write_folder(folder: Path, html: str, figures: dict[str, bytes], numbers: dict[str, Any]) -> Path:
+    """Returns the page. The numbers go first: they mark the folder as a report's, even if writing stops."""
+    stale = set(check_folder(folder)) - set(figures)
+    for path in (folder / FIGURES).glob("*"):
+        if path.name in stale and path.is_file():
+            path.unlink()
+    header = {"format": _FORMAT, "format_version": _FORMAT_VERSION, "figures": list(figures)}
+    files.write_json(folder / NUMBERS, header | numbers, indent=None)
+    for name, data in figures.items():
+        files.write_bytes(folder / FIGURES / name, data)
+    files.write_text(folder / PAGE, html)
+    return folder / PAGE

@@ -6,40 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from teamdetr.detection.evaluation.metrics import evaluate
+from teamdetr.detection.data.dataset import Truth
+from teamdetr.detection.evaluation.metrics import evaluate, match_detections
+from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.report.numbers import mistakes, roles
-from teamdetr.detection.report.numbers.curves import precision_curves
-from teamdetr.detection.report.numbers.history import History
-from teamdetr.detection.report.numbers.records import Floats, Integers, Mask, Observations, QueryLog, Trace
+from teamdetr.detection.report.numbers.records import (
+    Floats,
+    History,
+    Integers,
+    Observations,
+    Trace,
+)
 from teamdetr.engine.folder import plain_json
 
-
-@dataclass(frozen=True, kw_only=True)
-class Group:
-    """A team, or all the queries."""
-
-    team: int | None
-    queries: int
-    idle: int  # queries with no detection in any image
-    detections: int  # a query counts once an image
-    of_boxes: roles.Summary
-    of_detections: roles.Summary
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Queries:
-    log: QueryLog
-    is_detection: Mask  # (I, Q)
-    of_boxes: roles.Spread
-    of_detections: roles.Spread
-    whole: Group
-    teams: list[Group]  # none for a model without teams
-    duplicates_within: int
-    duplicates_across: int
+RECALLS = np.linspace(0, 1, 101)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tally:
+class Counts:
     """At the threshold."""
 
     objects: int
@@ -65,22 +49,22 @@ class Analysis:
     history: History | None
     scores: dict[str, Any]  # as ``teamdetr eval`` gives them
     curves: dict[str, Floats]
-    verdicts: list[mistakes.Verdict]
+    per_image: list[mistakes.ImageErrors]
     errors: Integers  # of each of ``mistakes.KINDS``
     confusion: Integers
-    queries: Queries | None
+    queries: roles.QueryStats | None
 
-    def tally(self, name: str | None = None) -> Tally:
+    def counts(self, name: str | None = None) -> Counts:
         """Of one class, or of all."""
         rows = slice(-1) if name is None else self.classes.index(name)
-        return Tally(
+        return Counts(
             objects=int(self.confusion[rows].sum()),
             detections=int(self.confusion[:, rows].sum()),
             correct=int(self.confusion.diagonal()[rows].sum()),
         )
 
     def to_json(self) -> dict[str, Any]:
-        whole, queries = self.tally(), self.queries
+        whole, queries = self.counts(), self.queries
         document = {
             "name": self.name,
             "architecture": self.architecture,
@@ -118,8 +102,8 @@ def analyse(
     history: History | None = None,
 ) -> Analysis:
     truths = [sample.truth for sample in seen.samples]
-    verdicts = _judge_all(seen, classes, threshold)
-    inner_verdicts = _judge_all(seen.tiles, classes, threshold) if seen.tiles else verdicts
+    per_image = _classify_all(seen, classes, threshold)
+    per_tile = _classify_all(seen.tiles, classes, threshold) if seen.tiles else per_image
     return Analysis(
         name=name,
         architecture=architecture,
@@ -129,44 +113,16 @@ def analyse(
         history=history,
         scores=evaluate(seen.samples, seen.detections, classes),
         curves=precision_curves(truths, seen.detections, classes),
-        verdicts=verdicts,
-        errors=np.sum([verdict.counts() for verdict in verdicts], axis=0),
-        confusion=mistakes.confusion(truths, verdicts, len(classes)),
-        queries=_analyse_queries(log, inner_verdicts, threshold) if (log := seen.inside.queries) else None,
+        per_image=per_image,
+        errors=np.sum([errors.counts() for errors in per_image], axis=0),
+        confusion=mistakes.confusion(truths, per_image, len(classes)),
+        queries=roles.analyse_queries(log, per_tile, threshold) if (log := seen.inside.queries) else None,
     )
 
 
-def _judge_all(seen: Observations, classes: Sequence[str], threshold: float) -> list[mistakes.Verdict]:
+def _classify_all(seen: Observations, classes: Sequence[str], threshold: float) -> list[mistakes.ImageErrors]:
     pairs = zip(seen.samples, seen.detections, strict=True)
-    return [mistakes.judge(sample.truth, found, classes, threshold) for sample, found in pairs]
-
-
-def _analyse_queries(log: QueryLog, verdicts: Sequence[mistakes.Verdict], threshold: float) -> Queries:
-    is_detection = log.confidence >= threshold
-    of_boxes, of_detections = roles.spread(log, np.ones_like(is_detection)), roles.spread(log, is_detection)
-
-    def group(team: int | None) -> Group:
-        members = np.ones(len(log.teams), np.bool_) if team is None else log.teams == team
-        return Group(
-            team=team,
-            queries=int(members.sum()),
-            idle=int((of_detections.count[members] == 0).sum()),
-            detections=int(of_detections.count[members].sum()),
-            of_boxes=roles.summarise(of_boxes, members, bool(log.cuts)),
-            of_detections=roles.summarise(of_detections, members, bool(log.cuts)),
-        )
-
-    within, across = mistakes.duplicates_by_team(verdicts, log.sources, log.teams)
-    return Queries(
-        log=log,
-        is_detection=is_detection,
-        of_boxes=of_boxes,
-        of_detections=of_detections,
-        whole=group(None),
-        teams=[group(team) for team in range(len(log.cuts) + 1)] if log.cuts else [],
-        duplicates_within=within,
-        duplicates_across=across,
-    )
+    return [mistakes.classify_errors(sample.truth, found, classes, threshold) for sample, found in pairs]
 
 
 def choose_traces(models: Sequence[Analysis], count: int) -> list[tuple[Trace, ...]]:
@@ -190,3 +146,30 @@ def choose_traces(models: Sequence[Analysis], count: int) -> list[tuple[Trace, .
     common.sort(key=lambda traces: float(roles.scales(traces[0].boxes[-1])))
     places = (np.linspace(0.1, 0.95, count) * len(common)).astype(int)  # the extremes show little
     return [common[place] for place in sorted(set(places.tolist()))]
+
+
+def precision_curves(
+    truths: Sequence[Truth], detections: Sequence[Detections], classes: Sequence[str]
+) -> dict[str, Floats]:
+    """For each class that has objects, the best precision at each of ``RECALLS`` or more, at IoU 0.5.
+
+    A curve's mean is the class's AP50.
+    """
+    rows = []
+    objects = np.zeros(len(classes), np.int64)
+    for truth, found in zip(truths, detections, strict=True):
+        matches = match_detections(truth, found, classes)
+        counts = ~matches.is_ignored
+        labels = np.array([classes.index(name) for name in found.labels[counts].tolist()], np.int32)
+        rows.append((found.scores[counts], labels, matches.is_hit[counts]))
+        objects += np.bincount(truth.labels[~truth.is_crowd], minlength=len(classes))
+    scores, labels, hits = map(np.concatenate, zip(*rows, strict=True))
+    order = np.argsort(-scores, kind="stable")
+    labels, hits = labels[order], hits[order]
+    curves = {}
+    for index in np.flatnonzero(objects).tolist():
+        found_so_far = hits[labels == index].cumsum()
+        precision = found_so_far / np.arange(1, len(found_so_far) + 1)
+        envelope = np.maximum.accumulate(np.append(precision, 0)[::-1])[::-1]
+        curves[classes[index]] = envelope[np.searchsorted(found_so_far / objects[index], RECALLS)]
+    return curves

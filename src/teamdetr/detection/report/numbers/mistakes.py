@@ -11,7 +11,7 @@ import numpy as np
 from teamdetr.detection.data.dataset import Truth
 from teamdetr.detection.evaluation.metrics import match_detections
 from teamdetr.detection.inference.detections import Detections
-from teamdetr.detection.report.numbers.records import Integers, Mask
+from teamdetr.detection.report.numbers.records import Booleans, Integers
 
 KINDS = ("missed", "wrong class", "badly placed", "duplicate", "background")
 MISSED, WRONG_CLASS, BADLY_PLACED, DUPLICATE, BACKGROUND, CORRECT, IGNORED = range(7)
@@ -20,15 +20,15 @@ NEAR_IOU = 0.1  # and from here up it is near one
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Verdict:
+class ImageErrors:
     """One image's detections, the most confident first, and what became of each."""
 
     found: Detections
     labels: Integers  # (N,) indices into the dataset's classes
     kinds: Integers  # (N,)
     targets: Integers  # (N,) the annotation that each found or was aimed at, or -1
-    is_unfound: Mask  # (M,) objects with no correct detection
-    is_missed: Mask  # (M,) those of them at which no wrong-class or badly placed detection was aimed
+    is_unfound: Booleans  # (M,) objects with no correct detection
+    is_missed: Booleans  # (M,) those of them at which no wrong-class or badly placed detection was aimed
 
     def counts(self) -> Integers:
         """Of each of ``KINDS``."""
@@ -41,7 +41,9 @@ class Verdict:
         return float(self.is_missed.sum() + self.found.scores[self.kinds < CORRECT].sum())
 
 
-def judge(truth: Truth, detections: Detections, classes: Sequence[str], threshold: float) -> Verdict:
+def classify_errors(
+    truth: Truth, detections: Detections, classes: Sequence[str], threshold: float
+) -> ImageErrors:
     """``detections`` are ordered by falling score, and all of ``classes``."""
     found = detections[detections.scores >= threshold]
     labels = np.array([classes.index(name) for name in found.labels.tolist()], np.int64)
@@ -59,7 +61,7 @@ def judge(truth: Truth, detections: Detections, classes: Sequence[str], threshol
         kinds[rows], targets[rows] = kind, overlaps[rows].argmax(axis=1)
     is_missed = matches.is_missed.copy()
     is_missed[targets[targets >= 0]] = False
-    return Verdict(
+    return ImageErrors(
         found=found,
         labels=labels,
         kinds=kinds,
@@ -69,15 +71,15 @@ def judge(truth: Truth, detections: Detections, classes: Sequence[str], threshol
     )
 
 
-def confusion(truths: Sequence[Truth], verdicts: Sequence[Verdict], class_count: int) -> Integers:
+def confusion(truths: Sequence[Truth], per_image: Sequence[ImageErrors], class_count: int) -> Integers:
     """(C + 1, C + 1): rows are true classes and columns predicted ones; the last of each is "nothing".
 
     Every object and every detection is counted once, so rows sum to objects and columns to detections.
     """
     matrix = np.zeros((class_count + 1, class_count + 1), np.int64)
-    for truth, verdict in zip(truths, verdicts, strict=True):
-        is_open = verdict.is_unfound.copy()
-        for label, kind, target in zip(verdict.labels, verdict.kinds, verdict.targets, strict=True):
+    for truth, errors in zip(truths, per_image, strict=True):
+        is_open = errors.is_unfound.copy()
+        for label, kind, target in zip(errors.labels, errors.kinds, errors.targets, strict=True):
             if kind == CORRECT or (kind == WRONG_CLASS and is_open[target]):
                 matrix[truth.labels[target], label] += 1
                 is_open[target] = False
@@ -102,35 +104,35 @@ def fold_confusion(matrix: Integers, most: int) -> tuple[list[int], Integers]:
     return sorted(shown), member @ matrix @ member.T
 
 
-def worst_images(verdicts: Sequence[Verdict], count: int) -> list[int]:
-    badness = np.array([verdict.badness() for verdict in verdicts])
+def worst_images(per_image: Sequence[ImageErrors], count: int) -> list[int]:
+    badness = np.array([errors.badness() for errors in per_image])
     return [index for index in np.argsort(-badness, kind="stable")[:count].tolist() if badness[index] > 0]
 
 
-def doubtful_labels(verdicts: Sequence[Verdict], count: int) -> list[tuple[int, int]]:
+def doubtful_labels(per_image: Sequence[ImageErrors], count: int) -> list[tuple[int, int]]:
     """(image, detection) of the most confident detections where the labels have nothing, or another class.
 
     A second guess at an object that was also found under its own class casts no doubt on the label.
     """
     doubts = [
-        (-float(verdict.found.scores[row]), image, row)
-        for image, verdict in enumerate(verdicts)
-        for row in np.flatnonzero(np.isin(verdict.kinds, (BACKGROUND, WRONG_CLASS))).tolist()
-        if verdict.kinds[row] == BACKGROUND or verdict.is_unfound[verdict.targets[row]]
+        (-float(errors.found.scores[row]), image, row)
+        for image, errors in enumerate(per_image)
+        for row in np.flatnonzero(np.isin(errors.kinds, (BACKGROUND, WRONG_CLASS))).tolist()
+        if errors.kinds[row] == BACKGROUND or errors.is_unfound[errors.targets[row]]
     ]
     return [(image, row) for _, image, row in sorted(doubts)[:count]]
 
 
 def duplicates_by_team(
-    verdicts: Sequence[Verdict], sources: Sequence[Integers], teams: Integers
+    per_image: Sequence[ImageErrors], sources: Sequence[Integers], teams: Integers
 ) -> tuple[int, int]:
     """How many duplicates come from the team that found the object, and how many from another."""
     within = across = 0
-    for verdict, queries in zip(verdicts, sources, strict=True):
-        team = teams[queries[: len(verdict.kinds)]]
-        is_correct = verdict.kinds == CORRECT
-        finder = dict(zip(verdict.targets[is_correct].tolist(), team[is_correct].tolist(), strict=True))
-        for row in np.flatnonzero(verdict.kinds == DUPLICATE):
-            is_within = finder[int(verdict.targets[row])] == int(team[row])
+    for errors, queries in zip(per_image, sources, strict=True):
+        team = teams[queries[: len(errors.kinds)]]
+        is_correct = errors.kinds == CORRECT
+        finder = dict(zip(errors.targets[is_correct].tolist(), team[is_correct].tolist(), strict=True))
+        for row in np.flatnonzero(errors.kinds == DUPLICATE):
+            is_within = finder[int(errors.targets[row])] == int(team[row])
             within, across = within + is_within, across + (not is_within)
     return within, across

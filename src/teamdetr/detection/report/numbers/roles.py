@@ -4,11 +4,13 @@ Each measure is taken twice: over all of a query's boxes, one an image, and over
 the boxes that reach the threshold.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from teamdetr.detection.report.numbers.records import Floats, Integers, Mask, QueryLog
+from teamdetr.detection.report.numbers import mistakes
+from teamdetr.detection.report.numbers.records import Booleans, Floats, Integers, QueryLog
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -31,11 +33,63 @@ class Summary:
     in_range: float | None  # a share of the group's boxes
 
 
+@dataclass(frozen=True, kw_only=True)
+class GroupStats:
+    """A team, or all the queries."""
+
+    team: int | None
+    queries: int
+    idle: int  # queries with no detection in any image
+    detections: int  # a query counts once an image
+    of_boxes: Summary
+    of_detections: Summary
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class QueryStats:
+    log: QueryLog
+    is_detection: Booleans  # (I, Q)
+    of_boxes: Spread
+    of_detections: Spread
+    whole: GroupStats
+    teams: list[GroupStats]  # none for a model without teams
+    duplicates_within: int
+    duplicates_across: int
+
+
+def analyse_queries(log: QueryLog, per_image: Sequence[mistakes.ImageErrors], threshold: float) -> QueryStats:
+    is_detection = log.confidence >= threshold
+    of_boxes, of_detections = spread(log, np.ones_like(is_detection)), spread(log, is_detection)
+
+    def group(team: int | None) -> GroupStats:
+        members = np.ones(len(log.teams), np.bool_) if team is None else log.teams == team
+        return GroupStats(
+            team=team,
+            queries=int(members.sum()),
+            idle=int((of_detections.count[members] == 0).sum()),
+            detections=int(of_detections.count[members].sum()),
+            of_boxes=summarise(of_boxes, members, bool(log.cuts)),
+            of_detections=summarise(of_detections, members, bool(log.cuts)),
+        )
+
+    within, across = mistakes.duplicates_by_team(per_image, log.sources, log.teams)
+    return QueryStats(
+        log=log,
+        is_detection=is_detection,
+        of_boxes=of_boxes,
+        of_detections=of_detections,
+        whole=group(None),
+        teams=[group(team) for team in range(len(log.cuts) + 1)] if log.cuts else [],
+        duplicates_within=within,
+        duplicates_across=across,
+    )
+
+
 def scales(boxes: Floats) -> Floats:
     return np.sqrt((boxes[..., 2] * boxes[..., 3]).clip(min=0))
 
 
-def spread(log: QueryLog, counted: Mask) -> Spread:
+def spread(log: QueryLog, counted: Booleans) -> Spread:
     """``counted`` (I, Q) says which boxes to measure."""
     count = counted.sum(axis=0)
 
@@ -53,7 +107,7 @@ def spread(log: QueryLog, counted: Mask) -> Spread:
     )
 
 
-def summarise(measured: Spread, members: Mask, has_ranges: bool) -> Summary:
+def summarise(measured: Spread, members: Booleans, has_ranges: bool) -> Summary:
     boxes = measured.count[members].sum()
     return Summary(
         scale_variance=_mean(measured.scale_variance[members]),
@@ -75,7 +129,7 @@ def binned_means(positions: Floats, values: Floats, edges: Floats, least: int = 
     return _ratio(sums, np.where(counts >= least, counts, 0))
 
 
-def representatives(log: QueryLog, detected: Spread, members: Mask, count: int) -> list[int]:
+def representatives(log: QueryLog, detected: Spread, members: Booleans, count: int) -> list[int]:
     """The group's busiest queries, ordered by the scale of their boxes."""
     order = np.lexsort((-log.confidence.mean(axis=0), -detected.count))
     busiest = order[members[order]][:count]
@@ -87,7 +141,7 @@ def typical_scales(log: QueryLog, detected: Spread) -> Floats:
     return np.where(detected.count > 0, detected.mean_scale, scales(log.boxes).mean(axis=0))
 
 
-def scale_quantiles(log: QueryLog, counted: Mask, levels: tuple[float, ...]) -> Floats:
+def scale_quantiles(log: QueryLog, counted: Booleans, levels: tuple[float, ...]) -> Floats:
     """(len(levels), Q); NaN for a query with no counted box."""
     columns = zip(scales(log.boxes).T, counted.T, strict=True)
     nothing = np.full(len(levels), np.nan)

@@ -61,14 +61,14 @@ def _class_table(models: Sequence[Analysis]) -> Table:
     measures: dict[str, Callable[[Analysis, str], str | Curve]] = {
         "AP": lambda model, name: points(model.scores["per_class"][name]),
         "AP50": lambda model, name: points(float(model.curves[name].mean())),
-        "Precision": lambda model, name: percent(model.tally(name).precision),
-        "Recall": lambda model, name: percent(model.tally(name).recall),
+        "Precision": lambda model, name: percent(model.counts(name).precision),
+        "Recall": lambda model, name: percent(model.counts(name).recall),
         "Curve": lambda model, name: Curve(model.curves[name][::2].tolist()),
     }
     rows = [
         (
             name,
-            f"{models[0].tally(name).objects:,}",
+            f"{models[0].counts(name).objects:,}",
             *(measure(model, name) for measure in measures.values() for model in models),
         )
         for name in models[0].curves
@@ -93,7 +93,7 @@ def mistakes_section(models: Sequence[Analysis], gallery: int) -> Section:
     )
     cards.append(Card("Confusion matrix", how, of_each(models, "confusion", scores.confusion_matrix)))
 
-    if worst := mistakes.worst_images(first.verdicts, gallery if len(models) == 1 else gallery // 2):
+    if worst := mistakes.worst_images(first.per_image, gallery if len(models) == 1 else gallery // 2):
         how = (
             "Thin blue boxes agree. Thick orange ones are labels that were not found, and wrong "
             "detections; point at one to see why. Where the model is right, mend the label."
@@ -105,7 +105,7 @@ def mistakes_section(models: Sequence[Analysis], gallery: int) -> Section:
             for rank, image in enumerate(worst, start=1)
         ]
         cards.append(Card("The worst images", how, shown, key=[(SKY, "agrees"), (ORANGE, "missed or wrong")]))
-    if doubted := mistakes.doubtful_labels(first.verdicts, 6 if gallery < 12 else 12):
+    if doubted := mistakes.doubtful_labels(first.per_image, 6 if gallery < 12 else 12):
         how = (
             "The most confident detections (orange) where the labels (blue) have nothing or another class. A "
             "real object here is a missing or wrong label, which lowers the scores and misleads training."
@@ -119,6 +119,6 @@ def mistakes_section(models: Sequence[Analysis], gallery: int) -> Section:
 
 
 def _image_note(model: Analysis, image: int) -> str:
-    counts = model.verdicts[image].counts()
+    counts = model.per_image[image].counts()
     listed = ", ".join(f"{count} {kind}" for kind, count in zip(mistakes.KINDS, counts, strict=True) if count)
     return f"{model.seen.samples[image].path.name} · {listed}"

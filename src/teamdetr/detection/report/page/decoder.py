@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from teamdetr.detection.report.numbers import roles
-from teamdetr.detection.report.numbers.analysis import Analysis, Group, Queries, choose_traces
+from teamdetr.detection.report.numbers.analysis import Analysis, choose_traces
 from teamdetr.detection.report.numbers.records import Floats
+from teamdetr.detection.report.numbers.roles import GroupStats, QueryStats
 from teamdetr.detection.report.page.accuracy import of_each
 from teamdetr.detection.report.page.parts import Card, Picture, Section, Table, number, percent
 from teamdetr.detection.report.plots import pictures
@@ -24,7 +25,7 @@ def queries_section(models: Sequence[Analysis]) -> Section:
     limits = plots.scale_limits(objects[models[0]], everyone)
     reach = max(0.3, *(float(np.quantile(roles.anchor_distances(own.log), 0.99)) for own in everyone))
 
-    def each(stem: str, draw: Callable[[Analysis, Queries], Drawing | None]) -> list[Picture]:
+    def each(stem: str, draw: Callable[[Analysis, QueryStats], Drawing | None]) -> list[Picture]:
         return of_each(models, stem, lambda model: draw(model, model.queries) if model.queries else None)
 
     has_anchors = any(own.log.anchors is not None for own in everyone)
@@ -107,7 +108,7 @@ def _has_anchor_paths(model: Analysis) -> bool:
     return model.history is not None and model.history.anchors is not None and len(model.history.epochs) > 1
 
 
-def _anchor_paths(model: Analysis, queries: Queries, is_wide: bool) -> Drawing | None:
+def _anchor_paths(model: Analysis, queries: QueryStats, is_wide: bool) -> Drawing | None:
     if model.history and _has_anchor_paths(model):
         return plots.anchor_paths(model.history, queries.log, is_wide)
     return None
@@ -126,7 +127,7 @@ def _group_table(models: Sequence[Analysis]) -> Table:
     return Table(["", *columns, "Duplicates across teams"], rows)
 
 
-def _group_cells(group: Group) -> list[str]:
+def _group_cells(group: GroupStats) -> list[str]:
     sure, every = group.of_detections, group.of_boxes
     return [
         *(f"{count:,}" for count in (group.queries, group.idle, group.detections)),
@@ -136,7 +137,7 @@ def _group_cells(group: Group) -> list[str]:
     ]
 
 
-def _query_table(name: str, queries: Queries, is_alone: bool) -> Table:
+def _query_table(name: str, queries: QueryStats, is_alone: bool) -> Table:
     log, sure, every = queries.log, queries.of_detections, queries.of_boxes
     rows = [
         [
@@ -169,7 +170,7 @@ def traces_section(models: Sequence[Analysis], count: int) -> Section | None:
             note = f"{model.name} · " * (len(models) > 1) + model.seen.inside.samples[trace.image].path.name
             stem = f"decoder-{rank}" + "-against" * (model is not models[0])
             shown.append(Picture(stem, pictures.through_layers(model, trace), note))
-    grids = {bool(glance.grid) for model in traced for glance in model.seen.inside.traces[0].glances}
+    grids = {bool(layer.grid) for model in traced for layer in model.seen.inside.traces[0].attention}
     how = "Orange is the query's box after each layer, and dashed blue the label."
     how += " The image glows yellow where the layer's attention, averaged over heads, was high." * (
         True in grids

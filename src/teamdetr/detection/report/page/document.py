@@ -1,17 +1,29 @@
-"""The whole page."""
+"""The whole page, and the findings at its top: what a reader would otherwise have to dig out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from teamdetr import __version__
 from teamdetr.detection.data.listing import count_of
 from teamdetr.detection.report.numbers.analysis import Analysis
+from teamdetr.detection.report.numbers.mistakes import KINDS
 from teamdetr.detection.report.page.accuracy import mistakes_section, scores_section
 from teamdetr.detection.report.page.decoder import queries_section, traces_section
-from teamdetr.detection.report.page.findings import findings
 from teamdetr.detection.report.page.parts import percent, points
 from teamdetr.detection.report.plots.style import MODEL_COLOURS
 from teamdetr.detection.report.rendering import render
+
+_LEARNT = 0.2  # the AP50 below which the kinds of error say little
+_HARDLY_LEARNT = "The model has learnt little of this data: train longer, and run teamdetr data check."
+_ADVICE = {
+    "missed": "A lower --threshold finds more; for small objects, try a larger --image-size or --tile.",
+    "wrong class": "See which classes are confused, and whether their labels agree.",
+    "badly placed": "Longer training or a larger --image-size tightens boxes; loose labels limit them.",
+    "duplicate": "Duplicates usually fade with longer training.",
+    "background": "Check whether these are real objects that have no label.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +59,7 @@ def build_document(models: Sequence[Analysis], scope: Scope) -> Document:
         colours=MODEL_COLOURS,
         scope=scope,
         images=count_of(images, "image"),
-        objects=count_of(models[0].tally().objects, "object"),
+        objects=count_of(models[0].counts().objects, "object"),
         part_note=_part_note(models[0], scope) if images < scope.split_size else "",
         headlines=_headlines(models),
         findings=findings(models),
@@ -70,8 +82,8 @@ def _headlines(models: Sequence[Analysis]) -> list[tuple[str, str, list[str]]]:
     }
     return [
         *((key, text, [points(model.scores[key]) for model in models]) for key, text in meanings.items()),
-        ("Precision", "detections right", [percent(model.tally().precision) for model in models]),
-        ("Recall", "objects found", [percent(model.tally().recall) for model in models]),
+        ("Precision", "detections right", [percent(model.counts().precision) for model in models]),
+        ("Recall", "objects found", [percent(model.counts().recall) for model in models]),
     ]
 
 
@@ -83,3 +95,67 @@ def _part_note(model: Analysis, scope: Scope) -> str:
         ap, ap50 = (points(float(values[history.best])) for values in (history.ap, history.ap50))
         note += f" The run's own validation gave AP {ap} and AP50 {ap50}."
     return note
+
+
+def findings(models: Sequence[Analysis]) -> list[tuple[str, str]]:
+    """Pairs of a sentence and the id of the section that shows more."""
+    return list(_of_one(models[0]) if len(models) == 1 else _of_two(*models))
+
+
+def _of_one(model: Analysis) -> Iterator[tuple[str, str]]:
+    whole = model.counts()
+    yield (
+        f"At its threshold it finds {whole.correct:,} of {count_of(whole.objects, 'object')}, "
+        f"with {count_of(whole.detections - whole.correct, 'false detection')}.",
+        "mistakes",
+    )
+    if total := model.errors.sum():
+        kind = KINDS[model.errors.argmax()]
+        advice = _ADVICE[kind] if (model.scores["AP50"] or 0) >= _LEARNT else _HARDLY_LEARNT
+        yield (
+            f"The commonest error is “{kind}”, {model.errors.max():,} of {total:,}. {advice}",
+            "mistakes",
+        )
+    scores = model.scores["per_class"]
+    if len(model.curves) > 1:
+        name = min(model.curves, key=lambda name: (scores[name], -model.counts(name).objects))
+        objects = count_of(model.counts(name).objects, "object")
+        yield f"The weakest class is “{name}”, with AP {points(scores[name])} on {objects}.", "scores"
+    between = model.confusion[:-1, :-1] * (1 - np.eye(len(model.classes), dtype=np.int64))
+    if between.max(initial=0) > 1:
+        labelled, predicted = (
+            model.classes[int(i)] for i in np.unravel_index(between.argmax(), between.shape)
+        )
+        yield f"“{labelled}” is taken for “{predicted}” {between.max():,} times.", "mistakes"
+    if model.queries and model.queries.whole.detections:
+        group = model.queries.whole
+        text = f"{group.queries - group.idle} of its {group.queries} queries make detections"
+        if (share := group.of_detections.in_range) is not None:
+            text += f", and {percent(share)} of those detections have a scale in their team's range"
+        yield f"{text}.", "queries"
+
+
+def _of_two(first: Analysis, second: Analysis) -> Iterator[tuple[str, str]]:
+    if first.curves:
+        ours, theirs = first.scores["per_class"], second.scores["per_class"]
+        ahead = sum(ours[name] > theirs[name] for name in first.curves)
+        yield (
+            f"AP is {points(first.scores['AP'])} for A and {points(second.scores['AP'])} for B, and A is "
+            f"ahead in {ahead} of {len(first.curves)} classes. Seeds alone "
+            "make runs differ; teamdetr ablate measures by how much.",
+            "scores",
+        )
+    if (gaps := np.abs(first.errors - second.errors)).any():
+        kind = int(gaps.argmax())
+        counts = f"{first.errors[kind]:,} against {second.errors[kind]:,}"
+        yield f"Their errors differ most in “{KINDS[kind]}”: {counts}.", "mistakes"
+    if first.queries and second.queries:
+        a, b = first.queries.whole.of_detections, second.queries.whole.of_detections
+        if a.scale_variance and b.scale_variance and a.position_variance and b.position_variance:
+            text = (
+                f"A query's detections have {a.scale_variance / b.scale_variance:.2f} times the variance in "
+                f"scale in A as in B, and {a.position_variance / b.position_variance:.2f} times in position."
+            )
+            if first.queries.log.picks_per_image or second.queries.log.picks_per_image:
+                text += " Where queries are picked per image, that is partly by design."
+            yield text, "queries"

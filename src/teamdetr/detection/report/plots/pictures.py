@@ -1,18 +1,165 @@
-"""The worst images, doubtful labels, and a detection's way through the decoder."""
+"""Photographs with boxes on them: the worst images, doubtful labels, and a detection in each layer.
 
+They are SVG, so that lines stay sharp and the viewer draws text in any script.
+"""
+
+import hashlib
+import io
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from PIL import Image, ImageColor
 
 from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.report.numbers import mistakes
 from teamdetr.detection.report.numbers.analysis import Analysis
-from teamdetr.detection.report.numbers.records import Floats, Glance, Trace
-from teamdetr.detection.report.plots.panels import Panel, Photo, compose, room_of_one, window_around
-from teamdetr.detection.report.plots.style import ORANGE, SKY, Drawing, label
+from teamdetr.detection.report.numbers.records import Floats, LayerAttention, Trace
+from teamdetr.detection.report.plots.style import INK, MUTED, ORANGE, SKY, YELLOW, Drawing, label, text_width
+from teamdetr.detection.report.rendering import data_url, render
+from teamdetr.imaging.images import load_image
 
+_GAP, _HEADING, _FOOTING = 8, 19, 18
+_TAG_HEIGHT, _MOST_TAGS = 13, 6
+_SHARPNESS = 1.6  # a photo's pixels for each of the page's
 _HALF, _FULL = 590, 1220  # the page's pixels
 _TRACE_COLUMNS = 4
+
+
+class Photo:
+    """A window of a sample's image, fitted into a box of the page. Windows and boxes are in its pixels."""
+
+    def __init__(
+        self, sample: Sample, room: tuple[float, float], window: Sequence[float] | None = None
+    ) -> None:
+        self.window = np.array((0, 0, sample.width, sample.height) if window is None else window, np.float64)
+        self.image_size = np.array([sample.width, sample.height])
+        extent = self.window[2:] - self.window[:2]
+        self.zoom = float(min(room / extent))
+        self.width, self.height = (extent * self.zoom).tolist()
+        detail = min(1, _SHARPNESS * self.zoom)
+        image = load_image(
+            sample.path, at_least=tuple(np.ceil(self.image_size * detail).astype(int).tolist())
+        )
+        source = (self.window * np.tile(image.size / self.image_size, 2)).clip(0, image.size * 2)
+        size = np.ceil(extent * detail).astype(int).clip(min=1)
+        file = io.BytesIO()
+        image.resize(tuple(size.tolist()), box=tuple(source.tolist())).save(file, "JPEG", quality=78)
+        self.url = data_url(file.getvalue(), "image/jpeg")
+        self.id = "photo-" + hashlib.sha256(f"{self.url}{self.width}{self.height}".encode()).hexdigest()[:12]
+
+    def place(self, points: Floats) -> Floats:
+        """Points (..., 2) of the image, on the page."""
+        return (points.astype(np.float64) - self.window[:2]) * self.zoom
+
+
+@dataclass(frozen=True)
+class Box:
+    """On the page."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+    colour: str
+    line: float = 1.4
+    is_dashed: bool = False
+    tip: str = ""  # appears under the pointer
+    tag: str = ""  # is written beside it, if there is room
+
+    def covers(self, other: "Box") -> bool:
+        across = min(self.x + self.width, other.x + other.width) - max(self.x, other.x)
+        down = min(self.y + self.height, other.y + other.height) - max(self.y, other.y)
+        return across > 1 and down > 1
+
+
+@dataclass
+class Panel:
+    photo: Photo
+    heading: str = ""
+    footing: str = ""
+    heat_map: dict[str, Any] | None = None
+    dots: list[tuple[float, float, float]] = field(default_factory=list)  # x, y and radius
+    boxes: list[Box] = field(default_factory=list)
+
+    def add_box(self, box_xyxy: Floats, colour: str, **look: Any) -> None:
+        """``look`` holds the optional fields of ``Box``."""
+        (left, top), (right, bottom) = self.photo.place(np.reshape(box_xyxy, (2, 2))).tolist()
+        self.boxes.append(Box(left, top, max(0.0, right - left), max(0.0, bottom - top), colour, **look))
+
+    def layered(self) -> list[Box]:
+        """Thick boxes on top, and small ones above large ones, so that the pointer reaches them."""
+        return sorted(self.boxes, key=lambda box: (box.line, -box.width * box.height))
+
+    def tags(self) -> list[Box]:
+        """Where the first few boxes' tags stand: above or below, hiding no other tag and no small box."""
+        tags: list[Box] = []
+        tagged = [box for box in self.boxes if box.tag]
+        small = [box for box in tagged if min(box.width, box.height) < 2 * _TAG_HEIGHT]
+        for box in tagged:
+            width = 5 + sum(3.2 if letter in " .,'ijlt" else 6.6 * text_width(letter) for letter in box.tag)
+            x = max(0.0, min(box.x, self.photo.width - width))
+            for y in (box.y - _TAG_HEIGHT, max(box.y, 0.0), box.y + box.height):
+                tag = Box(x, y, width, _TAG_HEIGHT, box.colour, tag=box.tag)
+                if 0 <= y <= self.photo.height - _TAG_HEIGHT and not any(map(tag.covers, tags + small)):
+                    tags.append(tag)
+                    break
+            if len(tags) == _MOST_TAGS:
+                break
+        return tags
+
+    def add_heat_map(self, weights: Floats) -> None:
+        """Dim the photo, and light it in yellow by weights (rows, columns) that cover the whole image."""
+        heat = np.sqrt(weights / max(weights.max(), 1e-12))[..., None]
+        dim, bright = np.array([0, 10, 30, 110]), np.array([*ImageColor.getrgb(YELLOW), 215])
+        file = io.BytesIO()
+        Image.fromarray((dim + heat * (bright - dim)).astype(np.uint8)).save(file, "PNG")
+        x, y = self.photo.place(np.zeros(2)).tolist()
+        width, height = (self.photo.image_size * self.photo.zoom).tolist()
+        self.heat_map = {
+            "x": x,
+            "y": y,
+            "width": width,
+            "height": height,
+            "url": data_url(file.getvalue(), "image/png"),
+        }
+
+
+def room_of_one(width: float, columns: int) -> float:
+    return (width - _GAP * (columns - 1)) / columns
+
+
+def compose(panels: Sequence[Panel], width: float, columns: int, *, is_wide: bool = False) -> Drawing:
+    """Panels in rows, in a picture ``width`` wide."""
+    room = room_of_one(width, columns)
+    has_footings = any(panel.footing for panel in panels)
+    pitch = _HEADING + max(panel.photo.height for panel in panels) + _FOOTING * has_footings + _GAP
+    placed = [
+        (panel, (room + _GAP) * (index % columns), pitch * (index // columns) + _HEADING)
+        for index, panel in enumerate(panels)
+    ]
+    text = render(
+        "picture.svg",
+        placed=placed,
+        photos={panel.photo.id: panel.photo for panel in panels}.values(),
+        width=width,
+        height=pitch * math.ceil(len(panels) / columns) - _GAP,
+        fitted=lambda words: label(words, int(room / 6.2)),
+        ink=INK,
+        muted=MUTED,
+        dot=YELLOW,
+    )
+    return Drawing(text.encode(), "svg", is_wide=is_wide, is_inline=True)
+
+
+def window_around(box_xyxy: Floats, sample: Sample, margin: float) -> list[float]:
+    """A square ``margin`` times as large as the box, moved and cut to lie inside the image."""
+    size = np.array([sample.width, sample.height])
+    side = np.minimum(max(margin * (box_xyxy[2:] - box_xyxy[:2]).max(), 32), size)
+    corner = ((box_xyxy[:2] + box_xyxy[2:] - side) / 2).clip(0, size - side)
+    return [*corner.tolist(), *(corner + side).tolist()]
 
 
 def labelled_and_found(models: Sequence[Analysis], image: int) -> Drawing:
@@ -22,12 +169,12 @@ def labelled_and_found(models: Sequence[Analysis], image: int) -> Drawing:
     room = room_of_one(width, columns)
     photo = Photo(sample, (room, 330))
     panels = [Panel(photo, "Labels")]
-    _add_labels(panels[0], sample, models[0].classes, models[0].verdicts[image].is_unfound)
+    _add_labels(panels[0], sample, models[0].classes, models[0].per_image[image].is_unfound)
     for model in models:
         panels.append(Panel(photo, model.name if is_wide else "Detections"))
-        verdict = model.verdicts[image]
-        for row in range(len(verdict.kinds)):
-            _add_detection(panels[-1], verdict, row)
+        errors = model.per_image[image]
+        for row in range(len(errors.kinds)):
+            _add_detection(panels[-1], errors, row)
     return compose(panels, width, columns, is_wide=is_wide)
 
 
@@ -36,13 +183,13 @@ def doubts(model: Analysis, chosen: Sequence[tuple[int, int]]) -> Drawing:
     columns, panels = 6, []
     room = room_of_one(_FULL, columns)
     for image, row in chosen:
-        sample, verdict = model.seen.samples[image], model.verdicts[image]
-        photo = Photo(sample, (room, room), window_around(verdict.found.boxes_xyxy[row], sample, 2.4))
-        target = verdict.targets[row]
+        sample, errors = model.seen.samples[image], model.per_image[image]
+        photo = Photo(sample, (room, room), window_around(errors.found.boxes_xyxy[row], sample, 2.4))
+        target = errors.targets[row]
         labelled = "no label" if target < 0 else f"labelled {model.classes[sample.truth.labels[target]]}"
         panels.append(Panel(photo, labelled, sample.path.name))
-        _add_labels(panels[-1], sample, model.classes, np.zeros_like(verdict.is_unfound))
-        _add_detection(panels[-1], verdict, row)
+        _add_labels(panels[-1], sample, model.classes, np.zeros_like(errors.is_unfound))
+        _add_detection(panels[-1], errors, row)
     return compose(panels, _FULL, columns, is_wide=True)
 
 
@@ -57,8 +204,8 @@ def through_layers(model: Analysis, trace: Trace) -> Drawing:
     final = corners(trace.boxes[-1])
     whole, close = Photo(sample, (room, room)), Photo(sample, (room, room), window_around(final, sample, 2.2))
     panels = [Panel(whole, f"Query {trace.query}", trace.label)]
-    if trace.glances:
-        _add_glance(panels[0], trace.glances[-1], largest=2)
+    if trace.attention:
+        _add_attention(panels[0], trace.attention[-1], largest=2)
     panels[0].add_box(final, ORANGE, line=1.6)
     if trace.start is not None:
         is_picked = model.queries is not None and model.queries.log.picks_per_image
@@ -67,8 +214,8 @@ def through_layers(model: Analysis, trace: Trace) -> Drawing:
     for layer, box in enumerate(trace.boxes):
         overlap = "" if trace.ious is None else f", IoU {trace.ious[layer]:.2f}"
         panels.append(Panel(close, f"Layer {layer + 1}", f"score {trace.scores[layer]:.2f}{overlap}"))
-        if trace.glances:
-            _add_glance(panels[-1], trace.glances[layer])
+        if trace.attention:
+            _add_attention(panels[-1], trace.attention[layer])
         if trace.annotation >= 0:
             panels[-1].add_box(_label_corners(sample)[trace.annotation], SKY, is_dashed=True, line=1.6)
         panels[-1].add_box(corners(box), ORANGE, line=2)
@@ -92,8 +239,8 @@ def _add_labels(panel: Panel, sample: Sample, classes: Sequence[str], is_unfound
             panel.add_box(boxes[index], SKY, is_dashed=is_crowd, tip=name + ": not scored" * is_crowd)
 
 
-def _add_detection(panel: Panel, verdict: mistakes.Verdict, row: int) -> None:
-    found, kind = verdict.found, int(verdict.kinds[row])
+def _add_detection(panel: Panel, errors: mistakes.ImageErrors, row: int) -> None:
+    found, kind = errors.found, int(errors.kinds[row])
     name, score = str(found.labels[row]), f"{found.scores[row]:.2f}"
     box = found.clipped().boxes_xyxy[row]
     if kind >= mistakes.CORRECT:
@@ -103,11 +250,11 @@ def _add_detection(panel: Panel, verdict: mistakes.Verdict, row: int) -> None:
         panel.add_box(box, ORANGE, line=2.2, tip=f"{name} {score}: {mistakes.KINDS[kind]}", tag=tag)
 
 
-def _add_glance(panel: Panel, glance: Glance, largest: float = 4.5) -> None:
-    weights = np.nan_to_num(glance.weights.astype(np.float64))
-    if glance.grid:
-        panel.add_veil(weights.reshape(glance.grid))
+def _add_attention(panel: Panel, layer: LayerAttention, largest: float = 4.5) -> None:
+    weights = np.nan_to_num(layer.weights.astype(np.float64))
+    if layer.grid:
+        panel.add_heat_map(weights.reshape(layer.grid))
         return
-    places = panel.photo.place(np.nan_to_num(glance.points) * panel.photo.image_size)
+    places = panel.photo.place(np.nan_to_num(layer.points) * panel.photo.image_size)
     radii = largest * np.sqrt(weights / max(weights.max(), 1e-12))
     panel.dots = [(x, y, radius) for (x, y), radius in zip(places.tolist(), radii.tolist(), strict=True)]

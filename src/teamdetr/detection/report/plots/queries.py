@@ -12,9 +12,8 @@ from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
 
 from teamdetr.detection.report.numbers import roles
-from teamdetr.detection.report.numbers.analysis import Queries
-from teamdetr.detection.report.numbers.history import History
-from teamdetr.detection.report.numbers.records import Floats, Mask, QueryLog
+from teamdetr.detection.report.numbers.records import Booleans, Floats, History, QueryLog
+from teamdetr.detection.report.numbers.roles import QueryStats
 from teamdetr.detection.report.plots.style import (
     FULL,
     HALF,
@@ -34,7 +33,7 @@ _HALO: Any = [withStroke(linewidth=2.8, foreground="white")]  # keeps an anchor 
 Limits = tuple[float, float]
 
 
-def scale_limits(object_scales: Floats, everyone: list[Queries]) -> Limits:
+def scale_limits(object_scales: Floats, everyone: list[QueryStats]) -> Limits:
     """One range for all figures and models, which holds nearly all objects and detections."""
     found = [roles.scales(queries.log.boxes[queries.is_detection]) for queries in everyone]
     sizes = np.concatenate([object_scales, *found])
@@ -54,7 +53,7 @@ def team_name(log: QueryLog, team: int) -> str:
 
 
 @plot("png")
-def query_map(queries: Queries, limits: Limits, is_wide: bool) -> Figure:
+def query_map(queries: QueryStats, limits: Limits, is_wide: bool) -> Figure:
     """A row for each team: the centres of all its boxes, then those of its busiest queries one by one."""
     log, norm = queries.log, LogNorm(*limits, clip=True)
     width, columns = (FULL, 7) if is_wide else (HALF, 4)
@@ -90,7 +89,7 @@ def query_map(queries: Queries, limits: Limits, is_wide: bool) -> Figure:
     return figure
 
 
-def _rows(queries: Queries, per_row: int) -> list[tuple[str, Mask, list[int]]]:
+def _rows(queries: QueryStats, per_row: int) -> list[tuple[str, Booleans, list[int]]]:
     """Each row's title, members and chosen queries. Without teams, queries are sorted by their scale."""
     log, detected = queries.log, queries.of_detections
     if log.cuts:
@@ -109,7 +108,7 @@ def _rows(queries: Queries, per_row: int) -> list[tuple[str, Mask, list[int]]]:
     ]
 
 
-def _centres(axes: Axes, queries: Queries, members: Mask, norm: LogNorm) -> None:
+def _centres(axes: Axes, queries: QueryStats, members: Booleans, norm: LogNorm) -> None:
     """Detections are solid, and the other boxes faint."""
     boxes, is_detection = queries.log.boxes[:, members], queries.is_detection[:, members]
     for kept, size, alpha in ((~is_detection, 0.5, 0.22), (is_detection, 1.0, 0.9)):
@@ -122,7 +121,7 @@ def _centres(axes: Axes, queries: Queries, members: Mask, norm: LogNorm) -> None
 
 
 @plot("png")
-def scale_spread(queries: Queries, object_scales: Floats, limits: Limits) -> Figure:
+def scale_spread(queries: QueryStats, object_scales: Floats, limits: Limits) -> Figure:
     log, detected = queries.log, queries.of_detections
     figure = canvas(HALF, 3.9, left=0.7, top=0.4)
     axes, side = figure.subplots(1, 2, sharey=True, width_ratios=(4, 1), gridspec_kw={"wspace": 0.05})
@@ -157,7 +156,7 @@ def scale_spread(queries: Queries, object_scales: Floats, limits: Limits) -> Fig
 
 
 @plot("png")
-def confidence_by_distance(queries: Queries, reach: float) -> Figure:
+def confidence_by_distance(queries: QueryStats, reach: float) -> Figure:
     log, distances = queries.log, roles.anchor_distances(queries.log)
     figure = canvas(HALF, 3.9, top=0.4)
     axes, edges = figure.subplots(), np.linspace(0, reach, 15)

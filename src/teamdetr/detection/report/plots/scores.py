@@ -9,8 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from teamdetr.detection.report.numbers.analysis import Analysis
-from teamdetr.detection.report.numbers.curves import RECALLS
+from teamdetr.detection.report.numbers.analysis import RECALLS, Analysis
 from teamdetr.detection.report.numbers.mistakes import KINDS, fold_confusion
 from teamdetr.detection.report.plots import style
 from teamdetr.detection.report.plots.style import (
@@ -80,7 +79,7 @@ def precision_recall(models: Sequence[Analysis]) -> Figure:
     is_wide = len(first.curves) > _MOST_IN_ONE_COLUMN  # as the figure of the classes then is
     figure = canvas(FULL, 3.9, right=2.5) if is_wide else canvas(HALF, 3.9)
     axes = figure.subplots()
-    names = sorted(first.curves, key=lambda name: -first.tally(name).objects)[:MOST_CURVES]
+    names = sorted(first.curves, key=lambda name: -first.counts(name).objects)[:MOST_CURVES]
     if len(models) == 1 and len(names) > 1:
         colours = (style.BLUE, style.ORANGE, style.GREEN, style.PINK, style.SKY, style.VERMILION)
         for name, colour, dashes in zip(names, colours, ("-", "-", "-", "--", "--", "--"), strict=False):
