@@ -6,6 +6,7 @@ Modules report through ``log``. It prints by default, so that a script sees what
 
 import logging
 import re
+from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,18 @@ def one_line(text: str) -> str:
 
 def _spell_out(characters: str, text: str) -> str:
     return re.sub(characters, lambda match: ascii(match[0])[1:-1], text)
+
+
+def some_of(names: Sequence[object], most: int = 5) -> str:
+    """'a, b, c and 7 more'."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(str(name) for name in names[:most]) + rest
+
+
+def count_of(number: int, noun: str) -> str:
+    """'1 box', '1,200 boxes'."""
+    plural = "es" if noun.endswith(("s", "x")) else "s"
+    return f"{number:,} {noun}{'' if number == 1 else plural}"
 
 
 class _ConsoleHandler(logging.Handler):
