@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from teamdetr.errors import InputError, TeamDetrError
+from teamdetr.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from teamdetr.detection.api import train
     from teamdetr.detection.detector import Detector
     from teamdetr.detection.inference.detections import Detections
 
-__version__ = "0.1.0"
 __all__ = ["Detections", "Detector", "InputError", "TeamDetrError", "train"]
 
 # Imported on first use, since torch takes seconds to load and the command's --help needs none of it.

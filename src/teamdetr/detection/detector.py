@@ -22,10 +22,10 @@ from teamdetr.detection.evaluation.scoring import (
 )
 from teamdetr.detection.inference.batches import find_sources, predict_files
 from teamdetr.detection.inference.detections import Detections
-from teamdetr.detection.inference.exported.predictor import ExportedPredictor
+from teamdetr.detection.inference.exported import ExportedPredictor
 from teamdetr.detection.inference.opening import open_predictor
+from teamdetr.detection.inference.predictor import detect, tile_of
 from teamdetr.detection.inference.pytorch import ModelPredictor
-from teamdetr.detection.inference.tiles import detect, tile_of
 from teamdetr.detection.inference.video.reading import Frame, is_video, open_video
 from teamdetr.detection.labelling.prelabelling import check_prelabelling, saving_dataset
 from teamdetr.errors import InputError
@@ -56,7 +56,7 @@ class Detector:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for name in self._predictor.info.classes if name is not None))
+        return self._predictor.info.names
 
     @property
     def threshold(self) -> float:

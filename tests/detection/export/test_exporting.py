@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 
 from teamdetr import Detector
-from teamdetr.detection.export import checking, tracing
+from teamdetr.detection.export import tracing
 from teamdetr.detection.export.exporting import export_model
-from teamdetr.detection.inference.exported.libraries import load
+from teamdetr.detection.inference.runtimes import load
 from teamdetr.detection.models.presets import PRESETS
 from teamdetr.errors import InputError, TeamDetrError
 from tests.detection.export.models import CLASSES, assert_same_detections, shrunk
@@ -114,9 +114,9 @@ def test_a_graph_that_is_right_only_for_one_image_is_never_written(tmp_path, mon
 
 def test_the_check_ignores_the_order_of_queries_but_not_a_lost_or_undefined_one():
     rows = torch.rand(2, 6, 7, generator=torch.Generator().manual_seed(0))
-    assert checking.difference(rows.flip(1), rows) == 0
-    assert checking.difference(rows[:, [0, 0, 2, 3, 4, 5]], rows) > 0.1
-    assert checking.difference(rows.index_fill(1, torch.tensor(0), torch.nan), rows) == torch.inf
+    assert tracing.difference(rows.flip(1), rows) == 0
+    assert tracing.difference(rows[:, [0, 0, 2, 3, 4, 5]], rows) > 0.1
+    assert tracing.difference(rows.index_fill(1, torch.tensor(0), torch.nan), rows) == torch.inf
 
 
 @pytest.mark.slow
@@ -139,7 +139,7 @@ def test_torch_export_takes_over_where_the_older_tracer_is_gone(tmp_path, monkey
     [
         (["--out", "taken.onnx"], "exists already"),
         (["--out", "taken.xml"], "taken.bin: exists already"),
-        (["--out", "taken.onnx/inner/new.onnx"], "is not a folder"),
+        (["--out", "taken.onnx/inner/new.onnx"], "cannot be written"),
         (["--out", "new.xml", "--format", "onnx"], "ends in .onnx"),
         (["--out", "new", "--format", "onx"], "Did you mean 'onnx'"),
         (["--out", "new.onnx", "--int8", "--data", "."], "OpenVINO only"),

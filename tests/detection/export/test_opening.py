@@ -10,7 +10,7 @@ from PIL import Image
 
 from teamdetr import Detector
 from teamdetr.detection.export import is_exported
-from teamdetr.detection.inference.exported.libraries import load
+from teamdetr.detection.inference.runtimes import load
 from teamdetr.errors import InputError
 
 VERSION_1 = {

@@ -71,3 +71,8 @@ class ModelInfo:
             )
         if not 0 <= self.threshold <= 1:
             raise InputError(f"threshold must be from 0 to 1; got {self.threshold}.")
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The classes that it can find, each once."""
+        return tuple(dict.fromkeys(name for name in self.classes if name is not None))

@@ -13,8 +13,7 @@ from teamdetr.detection.data.splits import honour_split, select_split
 from teamdetr.detection.data.summary import short_warnings
 from teamdetr.detection.evaluation.metrics import COCO_CAP, detection_cap
 from teamdetr.detection.inference.detections import Detections
-from teamdetr.detection.inference.predictor import Predictor
-from teamdetr.detection.inference.tiles import detect
+from teamdetr.detection.inference.predictor import Predictor, detect
 from teamdetr.errors import InputError
 from teamdetr.imaging.images import load_image
 from teamdetr.progress import track

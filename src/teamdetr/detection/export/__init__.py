@@ -1,18 +1,20 @@
 """Detectors as ONNX and OpenVINO files: writing them, checking them and running them."""
 
-import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from teamdetr.detection.inference.exported import ExportedPredictor
 from teamdetr.detection.storage.export_layout import is_exported
-
-if TYPE_CHECKING:
-    from teamdetr.detection.inference.exported.predictor import ExportedPredictor
+from teamdetr.files import PathLike
 
 __all__ = ["is_exported", "open_exported"]
 
 
-def open_exported(model: str | os.PathLike[str], device: str = "auto") -> "ExportedPredictor":
-    from teamdetr.detection.inference.exported.predictor import ExportedPredictor
+def open_exported(model: PathLike, device: str = "auto") -> ExportedPredictor:
+    """Open an .onnx or .xml file, or a folder that holds one. ``device`` is "auto" or "cpu".
 
-    return ExportedPredictor.open(Path(model), device)
+    The result has the model's ``info`` and a method ``detect``; ``Detector.load`` offers more.
+
+    >>> open_exported("model.onnx").info.name
+    'team-nano'
+    """
+    return ExportedPredictor(Path(model), device)

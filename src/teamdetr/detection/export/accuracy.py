@@ -5,7 +5,6 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from teamdetr.console import log
 from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
@@ -13,8 +12,8 @@ from teamdetr.detection.core.windows import windows
 from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.evaluation.metrics import evaluate
 from teamdetr.detection.evaluation.scoring import detect_samples, open_split
-from teamdetr.detection.inference.exported.predictor import prepare
-from teamdetr.detection.inference.exported.runtimes import Floats
+from teamdetr.detection.inference.exported import Floats, prepare
+from teamdetr.detection.inference.predictor import Predictor
 from teamdetr.errors import InputError
 from teamdetr.imaging.images import load_image
 
@@ -30,7 +29,7 @@ class Trial:
     scored: Sequence[Sample]
     training: Sequence[Sample]
 
-    def score(self, predictor: Any) -> float:
+    def score(self, predictor: Predictor) -> float:
         """AP as ``eval`` measures it, from 0 to 1."""
         return evaluate(self.scored, detect_samples(predictor, self.scored), self.classes)["AP"]
 
@@ -48,8 +47,7 @@ class Trial:
 
 
 def open_trial(data: Path, info: ModelInfo, run: Path | None) -> Trial:
-    classes = [name for name in info.classes if name is not None]
-    dataset, split, samples = open_split(data, None, classes, run)
+    dataset, split, samples = open_split(data, None, info.names, run)
     if split == "test" and "train" in dataset.splits:
         log.info("The training split is scored instead, so that no choice rests on the test split.")
         split, samples = "train", dataset.splits["train"]

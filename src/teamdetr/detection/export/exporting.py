@@ -9,23 +9,22 @@ from typing import Any
 import torch
 from torch import nn
 
-from teamdetr import __version__, files
+from teamdetr import files
 from teamdetr.console import log
 from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.evaluation.scoring import run_folder_of
 from teamdetr.detection.export import tracing
 from teamdetr.detection.export.accuracy import Trial, open_trial
-from teamdetr.detection.export.checking import check
 from teamdetr.detection.export.quantising import quantise, scopes
-from teamdetr.detection.inference.exported.description import KEY, Description, describe, to_text
-from teamdetr.detection.inference.exported.libraries import load, openvino_core
-from teamdetr.detection.inference.exported.predictor import ExportedPredictor
-from teamdetr.detection.inference.exported.runtimes import OpenVino, open_runtime
+from teamdetr.detection.inference.exported import ExportedPredictor
 from teamdetr.detection.inference.pytorch import ModelPredictor
+from teamdetr.detection.inference.runtimes import OpenVino, load, openvino_core
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.storage import export_layout as layout
+from teamdetr.detection.storage.export_layout import METADATA_KEY, Description
 from teamdetr.detection.storage.importers import open_model
 from teamdetr.errors import InputError, TeamDetrError
+from teamdetr.version import __version__
 
 _LIBRARIES = {"onnx": ("onnx", "onnxruntime"), "openvino": ("onnx", "openvino")}
 
@@ -66,9 +65,11 @@ def export_model(
     format, target = _plan(out, format, int8=int8, has_data=data is not None, max_drop=max_drop)
     trial = None if data is None else open_trial(Path(data), info, run)
     network = tracing.LastLayer(module)
+    scoring: Any = "softmax" if module.softmax else "sigmoid"
+    description = Description(**vars(info), scoring=scoring, detections=module.config.detections)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         draft = Path(scratch, f"float32{layout.SUFFIXES[format]}")
-        difference = _write_checked(network, describe(module, info), draft)
+        difference = _write_checked(network, description, draft)
         export = Export(path=target, format=format, difference=difference)
         if trial is not None:
             before = trial.score(ModelPredictor(network.model, info, torch.device("cpu")))
@@ -77,7 +78,7 @@ def export_model(
                 draft, scope, after = _write_int8(draft, trial, before, max_drop)
                 export = replace(export, int8=scope, ap_after=after)
             else:
-                export = replace(export, ap_after=trial.score(ExportedPredictor.open(draft)))
+                export = replace(export, ap_after=trial.score(ExportedPredictor(draft)))
         if format == "openvino":
             _copy(layout.weights_of(draft), layout.weights_of(target))
         _copy(draft, target)
@@ -105,7 +106,7 @@ def _write_checked(network: tracing.LastLayer, description: Description, file: P
     def attempt(tracer: tracing.Tracer) -> float:
         _write(tracing.trace(network, description.preprocessing, tracer), description, file)
         try:
-            return check(open_runtime(file), network)
+            return tracing.check(ExportedPredictor(file), network)
         except InputError as error:
             raise tracing.GraphError(f"The traced graph cannot be used: {error}") from error
 
@@ -120,7 +121,7 @@ def _write(model: Any, description: Description, file: Path) -> None:
     """``model`` is an ``onnx.ModelProto``."""
     model.producer_name, model.producer_version = "teamdetr", __version__
     if layout.format_of(file) == "onnx":
-        model.metadata_props.add(key=KEY, value=to_text(description))
+        model.metadata_props.add(key=METADATA_KEY, value=description.to_text())
         files.write_bytes(file, model.SerializeToString())
         return
     try:
@@ -131,7 +132,7 @@ def _write(model: Any, description: Description, file: Path) -> None:
 
 
 def _write_openvino(graph: Any, description: Description, file: Path) -> None:
-    graph.set_rt_info(to_text(description), KEY)
+    graph.set_rt_info(description.to_text(), METADATA_KEY)
     try:
         load("openvino").save_model(graph, file, compress_to_fp16=False)
     except RuntimeError as error:
@@ -140,12 +141,12 @@ def _write_openvino(graph: Any, description: Description, file: Path) -> None:
 
 def _write_int8(source: Path, trial: Trial, before: float, max_drop: float) -> tuple[Path, str, float]:
     """Quantise less and less until AP holds. Returns the file, what is quantised in it, and its AP."""
-    floating, file = OpenVino.read(source), source.with_stem("int8")
+    floating, file = OpenVino(source), source.with_stem("int8")
     calibration, losses = trial.calibration_pixels(floating.description.preprocessing), []
     for scope in scopes(floating.graph):
         log.info(f"Calibrating int8 for {scope.name} on {len(calibration)} images.")
         _write_openvino(quantise(floating.graph, scope, calibration), floating.description, file)
-        after = trial.score(ExportedPredictor.open(file))
+        after = trial.score(ExportedPredictor(file))
         losses.append(100 * (before - after))
         if losses[-1] <= max_drop:
             return file, scope.name, after

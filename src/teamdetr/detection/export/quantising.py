@@ -10,8 +10,8 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
-from teamdetr.detection.inference.exported.libraries import load
-from teamdetr.detection.inference.exported.runtimes import Floats
+from teamdetr.detection.inference.exported import Floats
+from teamdetr.detection.inference.runtimes import load
 
 
 @dataclass(frozen=True)

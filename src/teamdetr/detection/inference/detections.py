@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from teamdetr.detection.core.instances import Instances
+from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.inference.drawing import draw
 from teamdetr.errors import InputError
 from teamdetr.imaging.images import ImageSource, load_image
@@ -75,6 +76,23 @@ class Detections(Instances):
         with io.BytesIO() as file:
             self.draw(image).save(file, "JPEG", quality=90, subsampling=0)
             return file.getvalue()
+
+
+def from_slots(
+    info: ModelInfo,
+    size: tuple[int, int],
+    shares_xyxy: NDArray[Any],
+    scores: NDArray[Any],
+    slots: NDArray[Any],
+) -> Detections:
+    """A model's ranked output, in pixels of an image of this (width, height). Unnamed slots are left out.
+
+    A model with the paper's preprocessing is scored as in the paper, with boxes that may cross the border.
+    """
+    boxes = shares_xyxy * np.array(size * 2, np.float32)
+    labels = np.array([name or "" for name in info.classes])[slots]
+    found = Detections(boxes_xyxy=boxes, scores=scores, labels=labels, width=size[0], height=size[1])
+    return (found if info.preprocessing.mode == "resize" else found.clipped())[labels != ""]
 
 
 def in_words(counts: Mapping[str, int]) -> str:

@@ -1,16 +1,21 @@
-"""From a model's name or path to its predictor."""
+"""From a model's name or path to its predictor. PyTorch is imported only for a model that needs it."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from teamdetr.detection.inference.exported.predictor import ExportedPredictor
-from teamdetr.detection.inference.pytorch import ModelPredictor
+from teamdetr.detection.inference.exported import ExportedPredictor
 from teamdetr.detection.storage.export_layout import is_exported
-from teamdetr.detection.storage.importers import open_model
 from teamdetr.files import PathLike
-from teamdetr.runtime.devices import choose_device
+
+if TYPE_CHECKING:
+    from teamdetr.detection.inference.pytorch import ModelPredictor
 
 
-def open_predictor(model: PathLike, device: str) -> ModelPredictor | ExportedPredictor:
+def open_predictor(model: PathLike, device: str = "auto") -> "ModelPredictor | ExportedPredictor":
     if is_exported(model):
-        return ExportedPredictor.open(Path(model), device)
+        return ExportedPredictor(Path(model), device)
+    from teamdetr.detection.inference.pytorch import ModelPredictor
+    from teamdetr.detection.storage.importers import open_model
+    from teamdetr.runtime.devices import choose_device
+
     return ModelPredictor(*open_model(model), choose_device(device))

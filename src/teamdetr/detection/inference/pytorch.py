@@ -1,17 +1,21 @@
 """From pictures to a model's input, and from its output to ``Detections``."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, islice
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
-from teamdetr.detection.inference.detections import Detections
+from teamdetr.detection.inference.detections import Detections, from_slots
+from teamdetr.detection.inference.runtimes import Arrays
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.postprocess import Ranked
+from teamdetr.detection.models.structures import Outputs
+from teamdetr.errors import InputError
 from teamdetr.runtime.cpu import fast_cpu
 
 _ACCELERATOR_BATCH = 16
@@ -34,19 +38,9 @@ def to_pixels(images: Sequence[Image.Image], preprocessing: Preprocessing) -> tu
 
 
 def to_detections(ranked: Ranked, sizes: Sequence[tuple[int, int]], info: ModelInfo) -> list[Detections]:
-    """In pixels of images of these (width, height). Class slots that have no name are left out.
-
-    A model with the paper's preprocessing is scored as in the paper, with boxes that may cross the border.
-    """
-    names = np.array([name or "" for name in info.classes])
+    """In pixels of images of these (width, height)."""
     columns = (tensor.cpu().numpy() for tensor in (ranked.boxes_xyxy, ranked.scores, ranked.labels))
-    results = []
-    for (width, height), boxes, scores, slots in zip(sizes, *columns, strict=True):
-        boxes = boxes * np.array([width, height] * 2, np.float32)
-        found = Detections(boxes_xyxy=boxes, scores=scores, labels=names[slots], width=width, height=height)
-        found = found[found.labels != ""]
-        results.append(found if info.preprocessing.mode == "resize" else found.clipped())
-    return results
+    return [from_slots(info, *image) for image in zip(sizes, *columns, strict=True)]
 
 
 def batched(
@@ -70,9 +64,23 @@ class ModelPredictor:
         self.module, self.info, self.device = module.to(device).eval(), info, device
 
     def detect(self, images: Iterable[Image.Image], at_least: int = 0) -> Iterator[Detections]:
-        """The best detections of each upright RGB image: as many as the model keeps, or ``at_least``."""
         keep = max(at_least, self.module.config.detections)
         for pixels, sizes in batched(images, self.info.preprocessing, self.device):
             with torch.inference_mode(), fast_cpu():
                 ranked = self.module.postprocess(self.module(pixels), keep)
             yield from to_detections(ranked, sizes, self.info)
+
+
+class ExportedModule(nn.Module):
+    """An exported graph, called like a detector. It has no parameters, and gives the last layer only."""
+
+    def __init__(self, run: Callable[[NDArray[np.float32]], Arrays]) -> None:
+        super().__init__()
+        self._run = run
+
+    def forward(self, pixels: Tensor, padding: Tensor | None = None) -> Outputs:
+        if padding is not None and padding.any():
+            raise InputError("An exported model takes no padding. Batch only images of one size.")
+        arrays = self._run(pixels.detach().cpu().float().contiguous().numpy())
+        outputs = {name: torch.from_numpy(values) for name, values in arrays.items()}
+        return Outputs(layer_logits=outputs["logits"][None], layer_boxes=outputs["boxes"][None])

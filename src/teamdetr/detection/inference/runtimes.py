@@ -1,75 +1,85 @@
-"""The two programs that run exported graphs, on the CPU, with as many threads as PyTorch would use."""
+"""The two programs that run exported graphs on the CPU. They are imported with their telemetry off."""
 
-from abc import ABC, abstractmethod
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from teamdetr.detection.export.tracing import INPUT, OUTPUTS
-from teamdetr.detection.inference.exported.description import KEY, Description, from_text
-from teamdetr.detection.inference.exported.libraries import load, openvino_core
-from teamdetr.detection.storage.export_layout import format_of, weights_of
+from teamdetr.detection.storage.export_layout import METADATA_KEY, format_of, read_metadata, weights_of
 from teamdetr.errors import InputError
+from teamdetr.extras import require
+from teamdetr.runtime.cores import thread_count
 
-Floats = NDArray[np.float32]
+Arrays = dict[str, NDArray[Any]]  # a graph's outputs, by name
 
-
-class Runtime(ABC):
-    description: Description
-
-    @abstractmethod
-    def __call__(self, pixels: Floats) -> tuple[Floats, Floats]:
-        """Logits (B, Q, C) and boxes (B, Q, 4) for normalised pixels (B, 3, H, W)."""
+# ONNX Runtime, OpenVINO and NNCF report to their makers by default, from the moment that they are imported.
+_OPT_OUT = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1", "NNCF_CI": "1"}
 
 
-class OnnxRuntime(Runtime):
+def load(name: str) -> Any:
+    os.environ.update(_OPT_OUT)
+    library = require(name, "export")
+    if name == "onnxruntime":
+        library.disable_telemetry_events()  # for the Windows builds that ignore the variable
+    return library
+
+
+@cache
+def openvino_core() -> Any:
+    """The one Core of the process, which keeps OpenVINO's CPU plugin loaded for good.
+
+    On Linux the plugin gives the thread that loads it a signal stack in its own memory. If the garbage
+    collector unloaded it from another thread, the next signal, such as Ctrl-C, would crash the process.
+    """
+    core = load("openvino").Core()
+    core.get_property("CPU", "FULL_DEVICE_NAME")  # loads the plugin
+    return core
+
+
+class OnnxRuntime:
     def __init__(self, file: Path) -> None:
         onnxruntime = load("onnxruntime")
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
+        options.intra_op_num_threads = thread_count()
         options.log_severity_level = 4  # failures come as exceptions too
         options.add_session_config_entry("session.force_spinning_stop", "1")  # free the cores between runs
         with _naming_damage(file, "ONNX Runtime"):
             self.session = onnxruntime.InferenceSession(
                 file.read_bytes(), options, providers=["CPUExecutionProvider"]
             )
-        self.description = from_text(self.session.get_modelmeta().custom_metadata_map.get(KEY), file)
+        text = self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
+        self.description = read_metadata(text, file)
 
-    def __call__(self, pixels: Floats) -> tuple[Floats, Floats]:
-        logits, boxes = self.session.run(OUTPUTS, {INPUT: pixels})
-        return logits, boxes
+    def __call__(self, pixels: NDArray[Any]) -> Arrays:
+        names = [output.name for output in self.session.get_outputs()]
+        values = self.session.run(names, {self.session.get_inputs()[0].name: pixels})
+        return dict(zip(names, values, strict=True))
 
 
-class OpenVino(Runtime):
-    def __init__(self, graph: Any, description: Description) -> None:
-        self.graph, self.description = graph, description
-        self._compiled: dict[bool, Any] = {}
-
-    @classmethod
-    def read(cls, file: Path) -> "OpenVino":
+class OpenVino:
+    def __init__(self, file: Path) -> None:
         core = openvino_core()
         if not weights_of(file).is_file():
             raise InputError(
                 f"{file}: an OpenVINO model needs its weights, {weights_of(file).name}, beside it."
             )
         with _naming_damage(file, "OpenVINO"):
-            graph = core.read_model(file, weights_of(file))
-            text = graph.get_rt_info(KEY).astype(str) if graph.has_rt_info(KEY) else None
-        return cls(graph, from_text(text, file))
+            self.graph = graph = core.read_model(file, weights_of(file))
+            text = graph.get_rt_info(METADATA_KEY).astype(str) if graph.has_rt_info(METADATA_KEY) else None
+        self.description = read_metadata(text, file)
+        self._compiled: dict[bool, Any] = {}
 
-    def __call__(self, pixels: Floats) -> tuple[Floats, Floats]:
+    def __call__(self, pixels: NDArray[Any]) -> Arrays:
         # A graph whose every size is known runs faster, so single images get one where the size is fixed.
         is_static = len(pixels) == 1 and self.description.preprocessing.size is not None
         if is_static not in self._compiled:
             self._compiled[is_static] = self._compile(is_static)
         results = self._compiled[is_static].create_infer_request().infer([pixels], share_inputs=True)
-        logits, boxes = (results[name] for name in OUTPUTS)
-        return logits, boxes
+        return {name: values for output, values in results.items() for name in output.get_names()}
 
     def _compile(self, is_static: bool) -> Any:
         graph = self.graph.clone()
@@ -79,17 +89,17 @@ class OpenVino(Runtime):
             graph.reshape(shape)
         options = {
             "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+            "INFERENCE_NUM_THREADS": thread_count(),
             "INFERENCE_PRECISION_HINT": "f32",  # some processors would default to 16 bits
             "ENABLE_CPU_PINNING": False,  # pinned, two processes would crowd onto the same cores
         }
         return openvino_core().compile_model(graph, "CPU", options)
 
 
-def open_runtime(file: Path) -> Runtime:
+def open_runtime(file: Path) -> OnnxRuntime | OpenVino:
     if not file.is_file():
         raise InputError(f"{file}: there is no such file.")
-    return OnnxRuntime(file) if format_of(file) == "onnx" else OpenVino.read(file)
+    return OnnxRuntime(file) if format_of(file) == "onnx" else OpenVino(file)
 
 
 @contextmanager

@@ -1,0 +1,85 @@
+"""An exported model as a ``Predictor``. It needs NumPy and the graph's runtime, and no PyTorch."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from teamdetr.detection.core.model_info import Preprocessing
+from teamdetr.detection.inference.detections import Detections, from_slots
+from teamdetr.detection.inference.runtimes import Arrays, last_line, open_runtime
+from teamdetr.detection.storage.export_layout import exported_file
+from teamdetr.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import nn
+
+Floats = NDArray[np.float32]
+
+
+class ExportedPredictor:
+    device = "cpu"
+
+    def __init__(self, path: Path, device: str = "auto") -> None:
+        if device not in ("auto", "cpu"):
+            raise InputError(f"{path}: exported models run on the CPU here, not on '{device}'.")
+        self._file = exported_file(path) or path
+        self._runtime = open_runtime(self._file)
+        self.info = self._runtime.description
+
+    @cached_property
+    def module(self) -> "nn.Module":
+        """The graph, called like a PyTorch detector."""
+        from teamdetr.detection.inference.pytorch import ExportedModule
+
+        return ExportedModule(self.run)
+
+    def run(self, pixels: NDArray[Any]) -> Arrays:
+        """The graph's outputs."""
+        try:
+            outputs = self._runtime(pixels)
+            slots = outputs["logits"].shape[-1] - self.info.softmax
+        except Exception as error:  # the runtimes' errors share no narrower base
+            raise InputError(
+                f"{self._file}: cannot be run on pixels of shape {list(pixels.shape)} ({last_line(error)})."
+            ) from error
+        if slots != len(self.info.classes):
+            raise InputError(
+                f"{self._file}: its metadata names {len(self.info.classes)} classes for {slots} slots."
+            )
+        return outputs
+
+    def detect(self, images: Iterable[Image.Image], at_least: int = 0) -> Iterator[Detections]:
+        keep = max(at_least, self.info.detections)
+        for image in images:
+            outputs = self.run(prepare(image, self.info.preprocessing))
+            scores, queries, slots = _rank(outputs["logits"][0], keep, self.info.softmax)
+            centres, sides = np.hsplit(outputs["boxes"][0, queries], 2)
+            boxes = np.hstack([centres - sides / 2, centres + sides / 2])
+            yield from_slots(self.info, image.size, boxes, scores, slots)
+
+
+def prepare(image: Image.Image, preprocessing: Preprocessing) -> Floats:
+    """Normalised pixels (1, 3, H, W)."""
+    pixels = np.asarray(preprocessing.resize(image)).transpose(2, 0, 1).astype(np.float32, order="C")
+    pixels -= 255 * np.array(preprocessing.mean, np.float32)[:, None, None]
+    pixels *= 1 / (255 * np.array(preprocessing.std, np.float32)[:, None, None])
+    return pixels[None]
+
+
+def _rank(logits: Floats, keep: int, softmax: bool) -> tuple[Floats, NDArray[np.intp], NDArray[np.intp]]:
+    """As ``models.postprocess.rank``: the scores, queries and class slots of the best pairs of logits (Q, C)."""
+    if softmax:
+        scores = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))[:, :-1]
+        queries = np.argsort(-scores.max(axis=1), kind="stable")[:keep]
+        return scores[queries].max(axis=1), queries, scores[queries].argmax(axis=1)
+    queries, slots = np.divmod(np.argsort(-logits, axis=None, kind="stable")[:keep], logits.shape[1])
+    return _sigmoid(logits[queries, slots]), queries, slots
+
+
+def _sigmoid(logits: Floats) -> Floats:
+    return np.exp(-np.logaddexp(0, -logits))

@@ -1,1 +1,0 @@
-"""Running ONNX and OpenVINO files."""
