@@ -4,7 +4,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from teamdetr.engine import session as sitting
+from teamdetr.engine import session
 from teamdetr.engine.folder import read_history
 from teamdetr.engine.interrupts import Interrupted
 from teamdetr.errors import InputError
@@ -49,7 +49,7 @@ def test_a_working_device_passes_the_trial_even_during_inference():
 
 def test_a_device_that_cannot_run_the_model_gives_way_to_the_cpu(tmp_path, monkeypatch, messages):
     toy.train(tmp_path / "cpu")
-    monkeypatch.setattr(sitting, "choose_device", lambda name: torch.device("meta"))
+    monkeypatch.setattr(session, "choose_device", lambda name: torch.device("meta"))
     toy.train(tmp_path / "fallen")
     assert "meta failed a trial step" in messages.text
     toy.assert_same(tmp_path / "fallen", tmp_path / "cpu")
@@ -59,7 +59,7 @@ def test_a_device_that_cannot_run_the_model_gives_way_to_the_cpu(tmp_path, monke
 def test_a_trial_step_leaves_no_trace_in_a_new_or_a_resumed_run(tmp_path, monkeypatch, optimizer):
     common = "width=32", f"train.optimizer={optimizer}"
     toy.train(tmp_path / "plain", *common)
-    monkeypatch.setattr(sitting, "_may_fall_back", lambda device: True)
+    monkeypatch.setattr(session, "_may_fall_back", lambda device: True)
     with pytest.raises(Interrupted):
         toy.train(tmp_path / "tried", *common, "mishap.signal=SIGINT", "mishap.step=12")
     toy.resume(tmp_path / "tried")

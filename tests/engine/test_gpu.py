@@ -6,13 +6,13 @@ import pytest
 import torch
 from torch import nn
 
-from teamdetr.engine.averaging import Average
+from teamdetr.engine.averaging import ModelEma
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.folder import read_history
-from teamdetr.engine.health import Losses, Watch
+from teamdetr.engine.health import LossMonitor, LossStats
 from teamdetr.engine.interrupts import Interrupted
 from teamdetr.engine.loading import batches
-from teamdetr.engine.schedule import Position, Schedule
+from teamdetr.engine.schedule import Schedule, ScheduleState
 from teamdetr.engine.stepping import Stepper
 from teamdetr.errors import TeamDetrError
 from teamdetr.runtime.devices import Uploader
@@ -29,22 +29,22 @@ def test_batches_are_pinned_and_a_step_never_waits_for_the_device(optimizer, pre
     layers = nn.Linear(4, 32), nn.BatchNorm1d(32), nn.Linear(32, 32), nn.Linear(32, 1), nn.Flatten(0)
     task.model = nn.Sequential(*layers).to(CUDA)  # the toy's own network branches on its input
     config = TrainConfig(epochs=4, batch_size=8, accumulation=2, optimizer=optimizer, precision=precision)
-    with batches(task, Schedule(config, 40, 0, Position()), CUDA) as stream:
+    with batches(task, Schedule(config, 40, 0, ScheduleState()), CUDA) as stream:
         loaded = list(islice(stream, 16))
     assert all(x.is_pinned() for _, (_, x, _) in loaded)
 
-    stepper, average, stream = Stepper(task, config, CUDA), Average(task.model, 0.1), iter(loaded)
-    watch = Watch([task.model], Losses(), CUDA, chance_score=None)
-    watch.add(stepper.step(stream, 0.01))  # the first makes the optimiser's state
+    stepper, average, stream = Stepper(task, config, CUDA), ModelEma(task.model, 0.1), iter(loaded)
+    monitor = LossMonitor([task.model], LossStats(), CUDA, chance_score=None)
+    monitor.add(stepper.step(stream, 0.01))  # the first makes the optimiser's state
     torch.cuda.set_sync_debug_mode("error")
     try:
         for step in range(1, 8):
-            watch.add(stepper.step(stream, 0.01))
-            average.follow(step / 20)
+            monitor.add(stepper.step(stream, 0.01))
+            average.update(step / 20)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    watch.read()
-    assert watch.losses.finite + watch.losses.skipped == 8 and watch.losses.finite
+    monitor.read()
+    assert monitor.losses.finite + monitor.losses.skipped == 8 and monitor.losses.finite
 
 
 def test_an_upload_does_not_overwrite_a_batch_that_is_still_in_use():

@@ -189,7 +189,7 @@ def test_running_out_of_memory_gives_advice_that_works(tmp_path, monkeypatch):
 
 
 def test_an_error_in_loading_a_batch_reaches_the_caller(tmp_path, monkeypatch):
-    def batch(task, draw):
+    def batch(task, request):
         raise InputError("photo.jpg: has gone.")
 
     monkeypatch.setattr(toy.Toy, "batch", batch)

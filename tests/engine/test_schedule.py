@@ -7,25 +7,25 @@ from hypothesis import strategies as st
 
 from teamdetr.engine import loading
 from teamdetr.engine.config import TrainConfig
-from teamdetr.engine.schedule import Position, Schedule, lr_factor
+from teamdetr.engine.schedule import Schedule, ScheduleState, lr_factor
 from teamdetr.engine.task import BatchRequest
 
 
 def simulate(samples=100, *, start=0.0, step=0.1, validation=1.0, guess=0.0, reserve=0.0, **settings):
     """Run a schedule against an imaginary clock. Returns it, each step's rate, and each validation."""
-    schedule = Schedule(TrainConfig(**settings), samples, guess, Position())
+    schedule = Schedule(TrainConfig(**settings), samples, guess, ScheduleState())
     schedule.reserve_seconds = reserve
     schedule.record_start(start)
-    rates, marks, at = [], [], schedule.at
+    rates, marks, state = [], [], schedule.state
     while not marks or marks[-1][1] < 1:
         if (mark := schedule.validation_due()) is not None:
-            marks.append((at.step, mark))
-            schedule.record_validation(at.seconds + validation)
+            marks.append((state.step, mark))
+            schedule.record_validation(state.seconds + validation)
         else:
-            before = at.progress
+            before = state.progress
             rates.append(schedule.lr)
-            schedule.record_step(at.seconds + (step(at) if callable(step) else step))
-            assert before < at.progress <= 1
+            schedule.record_step(state.seconds + (step(state) if callable(step) else step))
+            assert before < state.progress <= 1
     return schedule, rates, marks
 
 
@@ -69,21 +69,23 @@ def test_validations_are_spread_over_the_run(epochs, expected):
 
 @pytest.mark.parametrize("validation", [0.5, 5, 30])
 @pytest.mark.parametrize("guess_error", [0, 0.3, 1.1])
-@pytest.mark.parametrize("step", [0.1, lambda at: 4 if at.step == 0 else 0.1 if at.progress < 0.5 else 0.4])
+@pytest.mark.parametrize(
+    "step", [0.1, lambda state: 4 if state.step == 0 else 0.1 if state.progress < 0.5 else 0.4]
+)
 def test_the_schedule_completes_just_within_its_minutes(validation, guess_error, step):
     guess = guess_error * validation / 0.1 * 16
     schedule, rates, _ = simulate(
         minutes=5, start=20, reserve=10, step=step, validation=validation, guess=guess
     )
-    assert 280 < schedule.at.seconds <= 290
+    assert 280 < schedule.state.seconds <= 290
     assert max(rates) == schedule.config.lr and rates[-1] < 0.021 * schedule.config.lr
-    assert schedule.at.all_validation_seconds <= max(0.08 * 300, validation) + validation + 1e-6
+    assert schedule.state.all_validation_seconds <= max(0.08 * 300, validation) + validation + 1e-6
 
 
 def test_a_guess_that_is_far_too_high_is_corrected_if_trying_is_affordable():
     for validation, earliest_end in ((5, 290), (30, 200)):
         schedule, _, _ = simulate(minutes=5, validation=validation, guess=3 * validation / 0.1 * 16)
-        assert earliest_end < schedule.at.seconds <= 300
+        assert earliest_end < schedule.state.seconds <= 300
 
 
 def test_a_run_with_no_time_left_still_takes_a_step_and_validates():
@@ -92,10 +94,10 @@ def test_a_run_with_no_time_left_still_takes_a_step_and_validates():
 
 
 def test_checkpoints_come_by_time_unless_they_are_slow_to_write():
-    schedule = Schedule(TrainConfig(epochs=1), 10**6, 0, Position())
+    schedule = Schedule(TrainConfig(epochs=1), 10**6, 0, ScheduleState())
     due = []
     for now in range(1, 500):
-        schedule.record_step(max(now, schedule.at.seconds))
+        schedule.record_step(max(now, schedule.state.seconds))
         if schedule.checkpoint_due():
             due.append(now)
             schedule.record_checkpoint(now + (10 if len(due) == 2 else 0))
@@ -108,8 +110,14 @@ def test_every_division_of_the_work_takes_the_same_stream(monkeypatch, world, ac
     taken = []
     for rank in range(world):
         monkeypatch.setattr(loading.processes, "rank", lambda rank=rank: rank)
-        schedule = Schedule(TrainConfig(epochs=2, batch_size=7, accumulation=accumulation), 10, 0, Position())
-        taken += [(draw.step, sample) for draw in loading.draws(schedule) for sample in draw.samples]
+        schedule = Schedule(
+            TrainConfig(epochs=2, batch_size=7, accumulation=accumulation), 10, 0, ScheduleState()
+        )
+        taken += [
+            (request.step, sample)
+            for request in loading.batch_requests(schedule)
+            for sample in request.samples
+        ]
     assert sorted(taken) == [(sample // 7, sample) for sample in range(21)]
 
 
@@ -119,6 +127,6 @@ def test_each_epoch_takes_every_item_once_in_an_order_of_its_own():
             BatchRequest(seed=seed, step=0, samples=range(epoch * 20, epoch * 20 + 20), progress=0), 20
         )
 
-    orders = [order(seed, epoch) for seed, epoch in itertools.product((0, 1), (0, 1))]
-    assert all(sorted(one) == list(range(20)) for one in orders)
-    assert len(set(map(tuple, orders))) == 4
+    arguments = [order(seed, epoch) for seed, epoch in itertools.product((0, 1), (0, 1))]
+    assert all(sorted(one) == list(range(20)) for one in arguments)
+    assert len(set(map(tuple, arguments))) == 4

@@ -90,9 +90,9 @@ class Toy(Task):
         self.y = self.x @ torch.tensor([0.5, -0.3, 0.2, 0.1])
         self.validations = 0
 
-    def batch(self, draw):
-        chosen = sample_indices(draw, self.samples_per_epoch)
-        return draw.step, self.x[chosen], self.y[chosen]
+    def batch(self, request):
+        chosen = sample_indices(request, self.samples_per_epoch)
+        return request.step, self.x[chosen], self.y[chosen]
 
     def loss(self, model, batch):
         step, x, y = batch

@@ -16,7 +16,7 @@ def running_statistics(model: nn.Module) -> list[Tensor]:
     return [buffer for norm in norms for buffer in norm.buffers(recurse=False) if buffer.is_floating_point()]
 
 
-class Average:
+class ModelEma:
     """Trained parameters and running statistics are averaged. All other tensors are copied."""
 
     def __init__(self, source: nn.Module, horizon: float) -> None:
@@ -27,7 +27,7 @@ class Average:
         self._parameters = list(zip(self.model.parameters(), source.parameters(), strict=True))
         self._statistics = list(zip(running_statistics(self.model), running_statistics(source), strict=True))
 
-    def follow(self, progress: float) -> None:
+    def update(self, progress: float) -> None:
         """Call after every step."""
         if progress - self.progress >= self._horizon_at(progress) / _UPDATES_PER_HORIZON:
             self._update(progress)

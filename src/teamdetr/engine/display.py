@@ -22,7 +22,7 @@ def duration(seconds: float) -> str:
 class Display:
     def __init__(self, schedule: Schedule, tensorboard: Path | None) -> None:
         self._schedule = schedule
-        self._shown_at = schedule.at.seconds
+        self._shown_at = schedule.state.seconds
         self._bar = Progress(
             BarColumn(),
             TaskProgressColumn(),
@@ -34,11 +34,11 @@ class Display:
             disable=not (stderr_console().is_interactive and log.isEnabledFor(logging.INFO)),
         )
         self._row = self._bar.add_task("starting", total=1)
-        self._bar.update(self._row, completed=schedule.at.progress)
+        self._bar.update(self._row, completed=schedule.state.progress)
         self._writer = None
         if tensorboard is not None:
             writer = require("torch.utils.tensorboard", "tensorboard").SummaryWriter
-            self._writer = writer(str(tensorboard), purge_step=schedule.at.step + 1)
+            self._writer = writer(str(tensorboard), purge_step=schedule.state.step + 1)
 
     @contextmanager
     def showing(self) -> Iterator[None]:
@@ -53,16 +53,18 @@ class Display:
                 self._writer.close()
 
     def step(self, loss: float) -> None:
-        at = self._schedule.at
-        if self._writer and at.step % 10 == 0:
-            self._record({"train": {"loss": loss, "lr": at.lr}})
-        if at.seconds - self._shown_at < (max(20, at.seconds / 30) if self._bar.disable else 0.25):
+        state = self._schedule.state
+        if self._writer and state.step % 10 == 0:
+            self._record({"train": {"loss": loss, "lr": state.lr}})
+        if state.seconds - self._shown_at < (max(20, state.seconds / 30) if self._bar.disable else 0.25):
             return
-        self._shown_at = at.seconds
+        self._shown_at = state.seconds
         if self._bar.disable:
             log.info(self._status(f"loss {loss:.3f}", percent=True))
         else:
-            self._bar.update(self._row, completed=at.progress, description=self._status(f"loss {loss:.3f}"))
+            self._bar.update(
+                self._row, completed=state.progress, description=self._status(f"loss {loss:.3f}")
+            )
             self._bar.refresh()
 
     def validating(self) -> None:
@@ -71,18 +73,18 @@ class Display:
     def validated(self, line: dict[str, Any], summary: str, is_best: bool) -> None:
         loss = "" if line["loss"] is None else f"loss {line['loss']:.3f}  "
         log.info(self._status(f"{loss}{summary}{'  (best)' if is_best else ''}", percent=True))
-        self._shown_at = self._schedule.at.seconds
+        self._shown_at = self._schedule.state.seconds
         if self._writer:
             self._record({"validation": line})
             self._writer.flush()
 
     def _status(self, news: str, percent: bool = False) -> str:
         schedule = self._schedule
-        start = f"{schedule.at.progress:4.0%}  " if percent else ""
-        left = f"  {duration(schedule.seconds_left())} left" if schedule.at.progress < 1 else ""
-        return f"{start}epoch {schedule.epoch:.1f}  step {schedule.at.step}  {news}{left}"
+        start = f"{schedule.state.progress:4.0%}  " if percent else ""
+        left = f"  {duration(schedule.seconds_left())} left" if schedule.state.progress < 1 else ""
+        return f"{start}epoch {schedule.epoch:.1f}  step {schedule.state.step}  {news}{left}"
 
     def _record(self, values: dict[str, Any]) -> None:
         for name, value in flatten(values).items():
             if self._writer and isinstance(value, int | float):
-                self._writer.add_scalar(name.replace(".", "/", 1), value, self._schedule.at.step)
+                self._writer.add_scalar(name.replace(".", "/", 1), value, self._schedule.state.step)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from teamdetr.console import log
 from teamdetr.engine import processes
 from teamdetr.engine.averaging import running_statistics
-from teamdetr.engine.schedule import Position
+from teamdetr.engine.schedule import ScheduleState
 
 LONGEST_STREAK = 20  # of skipped steps
 _FIRST_STEPS = 10  # whose mean is the loss that the run started from
@@ -19,8 +19,8 @@ _EARLY_SHARE, _FEWEST_STEPS, _LONG_STEPS = 0.25, 50, 1000
 
 
 @dataclass(kw_only=True)
-class Losses:
-    """The part of the watch that a checkpoint keeps."""
+class LossStats:
+    """The part of the monitor that a checkpoint keeps."""
 
     skipped: int = 0
     streak: int = 0
@@ -37,9 +37,9 @@ def steps_per_reading(device: torch.device) -> int:
     return 1 if device.type == "cpu" else 10
 
 
-class Watch:
+class LossMonitor:
     def __init__(
-        self, models: Sequence[nn.Module], losses: Losses, device: torch.device, chance_score: float | None
+        self, models: Sequence[nn.Module], losses: LossStats, device: torch.device, chance_score: float | None
     ) -> None:
         self.losses, self._chance_score = losses, chance_score
         self._steps_per_reading = steps_per_reading(device)
@@ -85,7 +85,7 @@ class Watch:
         for name, value in terms.items():
             losses.sums[name] = losses.sums.get(name, 0.0) + value
 
-    def pooled(self) -> Losses:
+    def pooled(self) -> LossStats:
         """``losses``, with the sums averaged over the processes. Every process must call it."""
         self.read()
         shares = processes.gather(self.losses.sums)
@@ -99,27 +99,27 @@ class Watch:
         self.losses.sums, self.losses.summed = {}, 0
         return {name: total / pooled.summed for name, total in pooled.sums.items()}
 
-    def judge_loss(self, at: Position, warmup: float) -> None:
+    def judge_loss(self, state: ScheduleState, warmup: float) -> None:
         """Say so, once and early, if the loss is not falling."""
         losses = self.losses
-        is_time = losses.finite >= _LONG_STEPS and at.progress >= warmup
+        is_time = losses.finite >= _LONG_STEPS and state.progress >= warmup
         if self._chance_score is None:
-            is_time |= at.progress >= _EARLY_SHARE and losses.finite >= _FEWEST_STEPS
+            is_time |= state.progress >= _EARLY_SHARE and losses.finite >= _FEWEST_STEPS
         if losses.is_judged or not is_time:
             return
         if losses.recent > losses.first - 0.02 * abs(losses.first):
-            self._warn(f"its loss went from {losses.first:.3g} to {losses.recent:.3g} in {at.step} steps")
+            self._warn(f"its loss went from {losses.first:.3g} to {losses.recent:.3g} in {state.step} steps")
         elif self._chance_score is None:
             losses.is_judged = True
 
-    def judge_score(self, at: Position, best_score: float, summary: str) -> None:
+    def judge_score(self, state: ScheduleState, best_score: float, summary: str) -> None:
         """Say so, once and early, if the validations are no better than chance."""
         if self.losses.is_judged or self._chance_score is None:
             return
         if best_score > self._chance_score:
             self.losses.is_judged = True
-        elif at.progress >= _EARLY_SHARE and self.losses.finite >= _FEWEST_STEPS:
-            self._warn(f"after {at.step} steps it scores {summary}")
+        elif state.progress >= _EARLY_SHARE and self.losses.finite >= _FEWEST_STEPS:
+            self._warn(f"after {state.step} steps it scores {summary}")
 
     def _warn(self, evidence: str) -> None:
         self.losses.is_judged = True

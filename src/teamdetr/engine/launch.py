@@ -40,8 +40,6 @@ def run(
         if count > 1:
             return run_in_workers(count, job, given, path, resumes, clock)
 
-        from teamdetr.engine.session import (
-            TrainingSession,  # imports torch: a refused setting need not wait for it
-        )
+        from teamdetr.engine.session import TrainingSession  # slow: a refused setting need not wait for torch
 
         return TrainingSession(job, given, path, resumes, clock).run()

@@ -44,9 +44,11 @@ class ThreadBudget:
             torch.set_num_threads(threads)
 
 
-def sample_indices(draw: BatchRequest, count: int) -> list[int]:
-    """The items that a draw takes from a dataset of ``count``, which is shuffled anew for every epoch."""
-    return [int(_order(draw.seed, position // count, count)[position % count]) for position in draw.samples]
+def sample_indices(request: BatchRequest, count: int) -> list[int]:
+    """The items that a request takes from a dataset of ``count``, shuffled anew for every epoch."""
+    return [
+        int(_order(request.seed, position // count, count)[position % count]) for position in request.samples
+    ]
 
 
 @lru_cache(maxsize=4)
@@ -54,9 +56,9 @@ def _order(seed: int, epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch]).permutation(count)
 
 
-def draws(schedule: Schedule) -> Iterator[BatchRequest]:
-    """This process's draws, one for each pass, from where the schedule stands."""
-    config, step, start = schedule.config, schedule.at.step, schedule.at.samples
+def batch_requests(schedule: Schedule) -> Iterator[BatchRequest]:
+    """This process's requests, one for each pass, from where the schedule stands."""
+    config, step, start = schedule.config, schedule.state.step, schedule.state.samples
     parts, first_part = processes.world_size() * config.accumulation, processes.rank() * config.accumulation
     progress = 0.0
     while config.epochs is None or schedule.progress_at(start) < 1:
@@ -71,19 +73,19 @@ def draws(schedule: Schedule) -> Iterator[BatchRequest]:
 def batches(
     task: Task[Any], schedule: Schedule, device: torch.device, cores: int = 0
 ) -> Iterator[Iterator[tuple[BatchRequest, Any]]]:
-    """Each draw with its batch, still on the CPU. Loading computes on so many ``cores``, if any are given."""
+    """Each request with its batch, still on the CPU. Loading computes on so many ``cores``, if given."""
 
-    def load(draw: BatchRequest) -> tuple[BatchRequest, Any]:
-        batch = task.batch(draw)
+    def load(request: BatchRequest) -> tuple[BatchRequest, Any]:
+        batch = task.batch(request)
         if device.type == "cuda":
             with torch.cuda.device(device):  # or every process would open a context on the first GPU
                 batch = map_tensors(batch, lambda tensor: tensor.pin_memory() if tensor.is_cpu else tensor)
-        return draw, batch
+        return request, batch
 
     def ahead() -> Iterator[tuple[BatchRequest, Any]]:
         waiting: deque[Future[tuple[BatchRequest, Any]]] = deque()
-        for draw in draws(schedule):
-            waiting.append(pool.submit(load, draw))
+        for request in batch_requests(schedule):
+            waiting.append(pool.submit(load, request))
             while len(waiting) > (_BUSY_LOOKAHEAD if cores and task.loader_share else threads):
                 yield waiting.popleft().result()
         while waiting:
@@ -91,7 +93,7 @@ def batches(
 
     threads = _thread_count(schedule.config.loader_threads, device)
     if threads == 0:
-        yield map(load, draws(schedule))
+        yield map(load, batch_requests(schedule))
         return
     pool = _start_threads(threads, max(1, cores))
     try:

@@ -11,15 +11,15 @@ import torch
 
 from teamdetr.console import log
 from teamdetr.engine import processes
-from teamdetr.engine.averaging import Average, running_statistics
+from teamdetr.engine.averaging import ModelEma, running_statistics
 from teamdetr.engine.checkpoints import save_checkpoint, sharing
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.display import Display, duration
 from teamdetr.engine.folder import RunFolder, plain_json
-from teamdetr.engine.health import LONGEST_STREAK, Losses, Watch
+from teamdetr.engine.health import LONGEST_STREAK, LossMonitor, LossStats
 from teamdetr.engine.interrupts import Interrupted, StopRequest
 from teamdetr.engine.loading import ThreadBudget, batches
-from teamdetr.engine.schedule import Position, Schedule
+from teamdetr.engine.schedule import Schedule, ScheduleState
 from teamdetr.engine.stepping import Stepper, derived_seed
 from teamdetr.engine.task import Task, Validation
 from teamdetr.errors import InputError, TeamDetrError
@@ -29,7 +29,7 @@ from teamdetr.runtime.devices import seed_device
 
 
 @dataclass(kw_only=True)
-class Record:
+class ValidationLog:
     """What the validations have found."""
 
     history: list[dict[str, Any]] = field(default_factory=list)  # the lines of metrics.jsonl
@@ -52,40 +52,43 @@ class Loop:
         device: torch.device,
         clock: Clock,
         stop: StopRequest,
-        state: dict[str, Any] | None,
+        checkpoint: dict[str, Any] | None,
     ) -> None:
-        """``task.model`` is on ``device`` already. ``state`` is the checkpoint to continue from, if any."""
+        """``task.model`` is on ``device`` already. ``checkpoint`` is the one to continue from, if any."""
         self._task, self._config, self._folder, self._device = task, config, folder, device
         self._clock, self._stop = clock, stop
         self._signal_number = 0
         self._stepper = Stepper(task, config, device)
-        self._average = Average(task.model, config.average) if config.average else None
+        self._average = ModelEma(task.model, config.average) if config.average else None
         self._models = [task.model, self._average.model] if self._average else [task.model]
-        self._record, position, losses = Record(), Position(), Losses()
-        if state:
-            self._restore(state)
-            self._record, position = Record(**state["record"]), Position(**state["position"])
-            losses = Losses(**state["losses"] | {"streak": 0})
+        self._record, position, losses = ValidationLog(), ScheduleState(), LossStats()
+        if checkpoint:
+            self._restore(checkpoint)
+            self._record, position = (
+                ValidationLog(**checkpoint["record"]),
+                ScheduleState(**checkpoint["position"]),
+            )
+            losses = LossStats(**checkpoint["losses"] | {"streak": 0})
         self._earlier_seconds = position.seconds
         self._schedule = Schedule(config, task.samples_per_epoch, task.validation_cost, position)
-        self._watch = Watch(self._models, losses, device, task.chance_score)
+        self._monitor = LossMonitor(self._models, losses, device, task.chance_score)
 
-    def run(self) -> Record:
-        schedule, at = self._schedule, self._schedule.at
+    def run(self) -> ValidationLog:
+        schedule, state = self._schedule, self._schedule.state
         logs_board = self._config.tensorboard and processes.is_first()
         self._task.model.train()
-        schedule.record_start(self._agree())
+        schedule.record_start(self._synchronise())
         display = Display(schedule, self._folder.path / "tensorboard" if logs_board else None)
         threads = ThreadBudget(self._task, self._config)
         with display.showing(), torch.enable_grad(), ExitStack() as held:
             held.callback(threads.take_all)
             stream = held.enter_context(batches(self._task, schedule, self._device, threads.for_loader))
             while not self._record.is_finished:
-                self._task.on_progress(at.progress)
+                self._task.on_progress(state.progress)
                 mark = schedule.validation_due()
                 if self._signal_number:
                     self._save()
-                    raise Interrupted(f"Stopped at step {at.step}, and saved.", self._signal_number)
+                    raise Interrupted(f"Stopped at step {state.step}, and saved.", self._signal_number)
                 if schedule.checkpoint_due(before_validation=mark is not None):
                     self._save()
                 if mark is not None:
@@ -93,18 +96,18 @@ class Loop:
                     self._validate(mark, display)
                     continue
                 threads.share()
-                self._watch.add(self._stepper.step(stream, schedule.lr))
-                schedule.record_step(self._agree())
+                self._monitor.add(self._stepper.step(stream, schedule.lr))
+                schedule.record_step(self._synchronise())
                 if self._average:
-                    self._average.follow(at.progress)
+                    self._average.update(state.progress)
                 self._check_health()
-                display.step(self._watch.losses.recent)
+                display.step(self._monitor.losses.recent)
         self._warn_if_late()
         if processes.is_first():
             self._task.finish(self._folder.path)
         return self._record
 
-    def _agree(self) -> float:
+    def _synchronise(self) -> float:
         """The first process's clock. Also passes round any request to stop, so all stop on the same step."""
         now = self._earlier_seconds + self._clock.seconds() if processes.is_first() else 0.0
         now, signal_number, self._schedule.reserve_seconds = processes.largest(
@@ -114,36 +117,36 @@ class Loop:
         return now
 
     def _check_health(self) -> None:
-        self._watch.judge_loss(self._schedule.at, self._config.warmup)
-        if self._watch.losses.streak >= LONGEST_STREAK:
+        self._monitor.judge_loss(self._schedule.state, self._config.warmup)
+        if self._monitor.losses.streak >= LONGEST_STREAK:
             raise TeamDetrError(
                 f"The loss or its gradient was not finite for {LONGEST_STREAK} steps in a row, up to step "
-                f"{self._schedule.at.step}. Try a lower rate (--set train.lr={self._config.lr / 3:.2g}), "
+                f"{self._schedule.state.step}. Try a lower rate (--set train.lr={self._config.lr / 3:.2g}), "
                 "or on a GPU --set train.precision=float32."
             )
 
     def _validate(self, mark: float, display: Display) -> None:
-        task, record, at = self._task, self._record, self._schedule.at
+        task, record, state = self._task, self._record, self._schedule.state
         display.validating()
-        means = self._watch.take_means()
-        model = self._average.complete(at.progress) if self._average else task.model
+        means = self._monitor.take_means()
+        model = self._average.complete(state.progress) if self._average else task.model
         processes.copy_from_first(running_statistics(model))  # so that all score the model that is saved
-        seed_device(derived_seed(self._config.seed, at.step, 1), self._device)
+        seed_device(derived_seed(self._config.seed, state.step, 1), self._device)
         with torch.no_grad():
             found = task.validate(model.eval(), mark)
             score = processes.broadcast(-math.inf if math.isnan(found.score) else float(found.score))
             record.without_gain = 0 if score > record.best_score else record.without_gain + 1
             if is_best := score >= record.best_score:  # of equals, the one that has trained longer
-                record.best_score, record.best_step = score, at.step
+                record.best_score, record.best_step = score, state.step
                 if processes.is_first():
-                    self._folder.stage_model(at.step, partial(task.save, model))
+                    self._folder.stage_model(state.step, partial(task.save, model))
             # Copied now: they may be views of what after_validation overwrites.
             arrays = {name: array.cpu().contiguous().clone() for name, array in found.arrays.items()}
             task.after_validation(self._models)
         task.model.train()
-        self._schedule.record_validation(self._agree())
+        self._schedule.record_validation(self._synchronise())
         record.history.append(self._line(found, means, arrays))
-        self._watch.judge_score(at, record.best_score, found.summary)
+        self._monitor.judge_score(state, record.best_score, found.summary)
         runs_out = self._config.patience is not None and record.without_gain >= self._config.patience
         record.is_finished = mark == 1 or runs_out
         self._save()
@@ -157,32 +160,32 @@ class Loop:
         self, found: Validation, means: dict[str, float], arrays: dict[str, torch.Tensor]
     ) -> dict[str, Any]:
         """This validation's line of metrics.jsonl. Its arrays are written here."""
-        at = self._schedule.at
+        state = self._schedule.state
         line = {
-            "step": at.step,
+            "step": state.step,
             "epoch": round(self._schedule.epoch, 4),
-            "seconds": round(at.seconds, 2),
-            "lr": at.lr,
+            "seconds": round(state.seconds, 2),
+            "lr": state.lr,
             "loss": means.pop("loss", None),
             "gradient_norm": means.pop("gradient_norm", None),
             "losses": means,
-            "skipped_steps": self._watch.losses.skipped,
+            "skipped_steps": self._monitor.losses.skipped,
             "score": found.score,
             **found.metrics,
         }
         if arrays:
-            line["arrays"] = name = f"arrays/step-{at.step:08d}.safetensors"
+            line["arrays"] = name = f"arrays/step-{state.step:08d}.safetensors"
             if processes.is_first():
                 write_bytes(self._folder.path / name, safetensors.torch.save(arrays))
         return plain_json(line)
 
     def _save(self) -> None:
-        losses = self._watch.pooled()
+        losses = self._monitor.pooled()
         if processes.is_first():
             is_finished, weights = self._record.is_finished, self._task.model.state_dict()
-            state = {
+            checkpoint = {
                 "samples_per_epoch": self._task.samples_per_epoch,
-                "position": asdict(self._schedule.at),
+                "position": asdict(self._schedule.state),
                 "record": asdict(self._record),
                 "losses": asdict(losses),
                 "model": weights,
@@ -191,32 +194,32 @@ class Loop:
                 "optimizer": None if is_finished else self._stepper.state_dict(),
                 "task": self._task.state_dict(),
             }
-            save_checkpoint(self._folder.checkpoint, state, keep=1 if is_finished else 2)
-        self._schedule.record_checkpoint(self._agree())
+            save_checkpoint(self._folder.checkpoint, checkpoint, keep=1 if is_finished else 2)
+        self._schedule.record_checkpoint(self._synchronise())
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        if state["samples_per_epoch"] != self._task.samples_per_epoch:
+    def _restore(self, checkpoint: dict[str, Any]) -> None:
+        if checkpoint["samples_per_epoch"] != self._task.samples_per_epoch:
             raise InputError(
-                f"{self._folder.path}: the run began with {state['samples_per_epoch']:,} training samples, "
-                f"not {self._task.samples_per_epoch:,}. Restore the data, or start a new run."
+                f"{self._folder.path}: the run began with {checkpoint['samples_per_epoch']:,} training "
+                f"samples, not {self._task.samples_per_epoch:,}. Restore the data, or start a new run."
             )
         try:
-            self._task.model.load_state_dict(state["model"])
+            self._task.model.load_state_dict(checkpoint["model"])
         except RuntimeError as error:
             raise InputError(
                 f"{self._folder.config}: no longer describes the saved model. Undo the change "
                 f"to it or to the data, or start a new run. ({str(error).splitlines()[-1].strip()[:200]})"
             ) from error
         if self._average:
-            self._average.model.load_state_dict(state["average"] or state["model"])
-            self._average.progress = state["averaged_at"] or 0.0
-        self._stepper.load_state_dict(state["optimizer"])
-        self._task.load_state_dict(state["task"])
+            self._average.model.load_state_dict(checkpoint["average"] or checkpoint["model"])
+            self._average.progress = checkpoint["averaged_at"] or 0.0
+        self._stepper.load_state_dict(checkpoint["optimizer"])
+        self._task.load_state_dict(checkpoint["task"])
 
     def _warn_if_late(self) -> None:
-        minutes, at = self._config.minutes, self._schedule.at
-        if minutes and at.seconds > minutes * 60 * 1.1:
+        minutes, state = self._config.minutes, self._schedule.state
+        if minutes and state.seconds > minutes * 60 * 1.1:
             log.warning(
-                f"The run took {duration(at.seconds)}, not {duration(minutes * 60)}: starting, a step and "
-                f"a validation ({duration(at.validation_seconds or 0)}) need more time than that."
+                f"The run took {duration(state.seconds)}, not {duration(minutes * 60)}: starting, a step and "
+                f"a validation ({duration(state.validation_seconds or 0)}) need more time than that."
             )

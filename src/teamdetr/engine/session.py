@@ -1,4 +1,4 @@
-"""One process's part in one sitting of a run: from taking the folder to the end of the loop."""
+"""One process's part in a run, from taking the folder until the loop ends or is stopped."""
 
 import logging
 import os
@@ -17,7 +17,7 @@ from teamdetr.engine.display import duration
 from teamdetr.engine.folder import RunFolder
 from teamdetr.engine.interrupts import StopRequest
 from teamdetr.engine.job import Finished, Job, Setup
-from teamdetr.engine.loop import Loop, Record
+from teamdetr.engine.loop import Loop, ValidationLog
 from teamdetr.engine.stepping import trial_step
 from teamdetr.engine.task import Task
 from teamdetr.errors import InputError, TeamDetrError
@@ -41,20 +41,20 @@ class TrainingSession:
     def run(self, rendezvous: str = "env://", stop: StopRequest | None = None) -> Finished:
         """``stop`` is given by a caller that listens for signals itself."""
         try:
-            with processes.joined(rendezvous), _only_the_first_speaks(), ExitStack() as held:
+            with processes.joined(rendezvous), _logging_on_the_first_only(), ExitStack() as held:
                 opened = self._open(held) if processes.is_first() else None
-                self._path, overrides, resuming, state = processes.broadcast(opened)  # type: ignore[misc]
+                self._path, overrides, resuming, checkpoint = processes.broadcast(opened)  # type: ignore[misc]
                 folder = RunFolder(self._path)
                 overrides = merge(overrides, self._job.only_movable(self._given))  # each machine's own paths
-                if state and state["record"]["is_finished"]:
+                if checkpoint and checkpoint["record"]["is_finished"]:
                     log.info(f"The run in {folder.path} has finished already.")
-                    record = Record(**state["record"])
+                    record = ValidationLog(**checkpoint["record"])
                 else:
                     held.callback(release_memory)
                     held.enter_context(fast_cpu())
                     request = stop or StopRequest()
-                    loop = self._prepare(folder, overrides, resuming, state, request)
-                    del opened, state
+                    loop = self._prepare(folder, overrides, resuming, checkpoint, request)
+                    del opened, checkpoint
                     with nullcontext() if stop else request.listening():
                         record = loop.run()
                 return Finished(folder=folder.path, best=record.best(), is_first=processes.is_first())
@@ -86,15 +86,15 @@ class TrainingSession:
         folder = RunFolder(self._path)
         overrides = self._job.resumed_overrides(folder, self._given)
         held.enter_context(folder.locked())
-        state = load_checkpoint(folder.checkpoint)
-        if state is None and folder.model.exists():
+        checkpoint = load_checkpoint(folder.checkpoint)
+        if checkpoint is None and folder.model.exists():
             raise InputError(
                 f"{folder.checkpoint}: holds no checkpoint, so the run cannot continue. Its model can still "
                 "be used. To train again, start a new run."
             )
-        record = Record(**state["record"]) if state else Record()
+        record = ValidationLog(**checkpoint["record"]) if checkpoint else ValidationLog()
         folder.publish(record.history, record.best_step)
-        return folder.path, overrides, folder.config.exists(), state
+        return folder.path, overrides, folder.config.exists(), checkpoint
 
     @contextmanager
     def _new_run(self) -> Iterator[RunFolder]:
@@ -123,7 +123,7 @@ class TrainingSession:
         folder: RunFolder,
         overrides: dict[str, Any],
         resuming: bool,
-        state: dict[str, Any] | None,
+        checkpoint: dict[str, Any] | None,
         stop: StopRequest,
     ) -> Loop:
         asked = build(self._job.settings, overrides).train
@@ -131,20 +131,26 @@ class TrainingSession:
             require("torch.utils.tensorboard", "tensorboard")
 
         def start_on(device: torch.device) -> tuple[Loop, Any]:
-            task, settings = self._build(folder, device, overrides, resuming, state is not None)
+            task, settings = self._build(folder, device, overrides, resuming, checkpoint is not None)
             # A recipe looks at the cores and the clock, so it may have chosen differently elsewhere.
             chosen = [self._job.without_movable(other) for other in processes.gather(to_dict(settings))]
             if any(other != chosen[0] for other in chosen):
                 del task
                 agreed = merge(overrides, chosen[0])
-                task, settings = self._build(folder, device, agreed, resuming, state is not None)
+                task, settings = self._build(folder, device, agreed, resuming, checkpoint is not None)
             config = processes.broadcast(settings.train)
             _check_task(task, config)
-            loop = Loop(task, config, folder=folder, device=device, clock=self._clock, stop=stop, state=state)
-            if _may_fall_back(device):
-                trial_step(
-                    task, config, device
-                )  # once the weights are restored: a task may cache its results
+            loop = Loop(
+                task,
+                config,
+                folder=folder,
+                device=device,
+                clock=self._clock,
+                stop=stop,
+                checkpoint=checkpoint,
+            )
+            if _may_fall_back(device):  # once the weights are restored: a task may cache its results
+                trial_step(task, config, device)
             return loop, settings
 
         device = choose_device(asked.device)
@@ -162,7 +168,7 @@ class TrainingSession:
             folder.write_config(to_dict(settings), f"teamdetr {__version__}, {self._job.command}, on {where}")
         self._can_resume = True
         length = f"{config.epochs:g} epochs" if config.epochs else f"{duration(config.minutes * 60)} minutes"
-        start = f"Resuming at step {state['position']['step']} of" if state else "Training for"
+        start = f"Resuming at step {checkpoint['position']['step']} of" if checkpoint else "Training for"
         log.info(f"{start} {length} on {where}, in {folder.path}")
         return loop
 
@@ -237,7 +243,7 @@ def _describe(device: torch.device) -> str:
 
 
 @contextmanager
-def _only_the_first_speaks() -> Iterator[None]:
+def _logging_on_the_first_only() -> Iterator[None]:
     level = log.level
     if not processes.is_first():
         log.setLevel(logging.ERROR)

@@ -48,13 +48,13 @@ class Stepper:
             self._scale_exponent += torch.where(norm.isfinite(), 1 / 2000, -1.0)
         return terms
 
-    def _forward_and_back(self, draw: BatchRequest, batch: Any) -> dict[str, Tensor]:
+    def _forward_and_back(self, request: BatchRequest, batch: Any) -> dict[str, Tensor]:
         batch = self._upload(batch)
-        seed_device(derived_seed(draw.seed, draw.samples.start), self._device)
+        seed_device(derived_seed(request.seed, request.samples.start), self._device)
         with torch.autocast(self._device.type, self._autocast_type) if self._autocast_type else nullcontext():
             terms = self._task.loss(self._callable, batch)
         # Passes may differ in size. DDP takes the mean over processes, hence their number.
-        share = len(draw.samples) * processes.world_size() / self._config.batch_size
+        share = len(request.samples) * processes.world_size() / self._config.batch_size
         loss = terms["loss"].float()
         # 0 × a non-finite loss is NaN. It spreads to the gradient, where every process sees it.
         loss.backward(share * self._loss_scale() + 0 * loss.detach())
@@ -88,12 +88,12 @@ class Stepper:
 def trial_step(task: Task[Any], config: TrainConfig, device: torch.device) -> None:
     """A small step at a rate of 0, which leaves no trace. It fails if the device lacks an operation."""
     buffers = [(buffer, buffer.clone()) for buffer in task.model.buffers()]
-    draw = BatchRequest(seed=config.seed, step=0, samples=range(min(2, config.batch_size)), progress=0.0)
+    request = BatchRequest(seed=config.seed, step=0, samples=range(min(2, config.batch_size)), progress=0.0)
     task.model.train()
     task.on_progress(0.0)
     stepper = Stepper(task, replace(config, accumulation=1, compile=False), device)
     with torch.enable_grad():
-        stepper.step(iter([(draw, task.batch(draw))]), lr=0.0)["loss"].item()
+        stepper.step(iter([(request, task.batch(request))]), lr=0.0)["loss"].item()
     for buffer, before in buffers:
         buffer.copy_(before)
 

@@ -13,7 +13,7 @@ Batch = TypeVar("Batch")
 
 @dataclass(frozen=True, kw_only=True)
 class BatchRequest:
-    """Which samples a batch holds. A batch is a function of its draw and nothing else.
+    """Which samples a batch holds. A batch is a function of its request and nothing else.
 
     A run consumes one endless stream of samples, numbered from 0. Each optimiser step takes the next
     ``batch_size`` of them and deals them out to processes and accumulation passes, so the stream is
@@ -69,7 +69,7 @@ class Task(ABC, Generic[Batch]):
         ]
 
     @abstractmethod
-    def batch(self, draw: BatchRequest) -> Batch:
+    def batch(self, request: BatchRequest) -> Batch:
         """Load a batch on the CPU. May run ahead on another thread: use no global random state.
 
         The engine moves the tensors in it (inside tuples, lists, dicts and dataclasses) to the device.
@@ -80,7 +80,7 @@ class Task(ABC, Generic[Batch]):
         """Scalar terms to log; ``"loss"`` is the one minimised.
 
         ``model`` is ``self.model`` in training mode, perhaps wrapped for many processes: call it once.
-        The engine seeds torch's global generator from the draw first, for dropout and noise.
+        The engine seeds torch's global generator from the request first, for dropout and noise.
         Non-finite outputs must not raise: the engine skips such a step.
         """
 

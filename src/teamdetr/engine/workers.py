@@ -1,7 +1,8 @@
 """``--processes N``: N fresh interpreters on this machine, and a caller that watches over them.
 
 They do not import the caller's script, so it needs no ``__main__`` guard. They talk through files in a
-private folder, which works alike on every system: the caller's lock, its request to stop, their reports.
+private folder, the mailbox, which works alike on every system: the caller's lock, its request to stop,
+their reports.
 """
 
 import gc
@@ -37,7 +38,7 @@ def run_in_workers(
     count: int, job: Job[Any], given: dict[str, Any], path: Path | None, resumes: bool, clock: Clock
 ) -> Finished:
     is_unnamed, path = path is None, path or RunFolder.new().path
-    orders = {
+    arguments = {
         "job": {"command": job.command, "movable": job.movable},
         "settings": _importable_name(job.settings),
         "build": _importable_name(job.build),
@@ -49,19 +50,21 @@ def run_in_workers(
     }
     stop, workers = StopRequest(), []
     with tempfile.TemporaryDirectory(prefix="teamdetr-", ignore_cleanup_errors=True) as name:
-        desk = Path(name)
-        write_json(desk / "orders.json", orders)
-        with FileLock(desk / "caller.lock"), stop.listening():
+        mailbox = Path(name)
+        write_json(mailbox / "arguments.json", arguments)
+        with FileLock(mailbox / "caller.lock"), stop.listening():
             try:
                 for rank in range(count):
                     command = [sys.executable, "-c", _START, name, *sys.path]
                     workers.append(subprocess.Popen(command, env=_environment(rank, count)))
-                statuses = _wait(workers, desk, stop)
+                statuses = _wait(workers, mailbox, stop)
             finally:
                 for worker in workers:
                     worker.kill()
                     worker.wait()
-        reports = [read_json(p) if (p := desk / f"{rank}.json").exists() else None for rank in range(count)]
+        reports = [
+            read_json(p) if (p := mailbox / f"{rank}.json").exists() else None for rank in range(count)
+        ]
     if reports[0] and "best" in reports[0]:
         return Finished(folder=path, best=reports[0]["best"], is_first=True)
     if is_unnamed:
@@ -85,21 +88,21 @@ def _environment(rank: int, count: int) -> dict[str, str]:
     return {**loopback.get(sys.platform, {}), **os.environ, **{key: str(n) for key, n in numbers.items()}}
 
 
-def _wait(workers: list[subprocess.Popen[bytes]], desk: Path, stop: StopRequest) -> list[int | None]:
+def _wait(workers: list[subprocess.Popen[bytes]], mailbox: Path, stop: StopRequest) -> list[int | None]:
     """Each worker's exit status; None for one that was still waiting for another that had failed."""
     deadline = float("inf")
     while None in (statuses := [worker.poll() for worker in workers]) and time.monotonic() < deadline:
         if any(statuses):
             deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
-        if stop.signal_number and not (desk / "stop.json").exists():
-            write_json(desk / "stop.json", stop.signal_number)
+        if stop.signal_number and not (mailbox / "stop.json").exists():
+            write_json(mailbox / "stop.json", stop.signal_number)
         time.sleep(_POLL_SECONDS)
     return statuses
 
 
 def _failure(statuses: list[int | None], reports: list[Any], how_to_resume: str) -> TeamDetrError:
     """The cause, rather than the others' complaints that a process has gone."""
-    causes = [report for report in reports if report and "error" in report and not report["is_echo"]]
+    causes = [report for report in reports if report and "error" in report and not report["is_secondary"]]
     vanished = [(rank, status) for rank, status in enumerate(statuses) if status and not reports[rank]]
     if vanished and not causes:
         rank, status = vanished[0]
@@ -111,15 +114,15 @@ def _failure(statuses: list[int | None], reports: list[Any], how_to_resume: str)
     return (InputError if report["status"] == InputError.exit_status else TeamDetrError)(report["error"])
 
 
-def work(desk_name: str) -> None:
+def work(mailbox_name: str) -> None:
     """The whole life of a worker."""
-    desk, stop = Path(desk_name), StopRequest()
+    mailbox, stop = Path(mailbox_name), StopRequest()
     for number in SIGNALS:
         signal.signal(number, lambda received, _: setattr(stop, "signal_number", received))
-    threading.Thread(target=_follow_caller, args=(desk, stop), daemon=True).start()
-    orders, report = read_json(desk / "orders.json"), desk / f"{os.environ['RANK']}.json"
-    clock = Clock(time.time() - orders["clock_started"])
-    log.setLevel(orders["log_level"])
+    threading.Thread(target=_follow_caller, args=(mailbox, stop), daemon=True).start()
+    arguments, report = read_json(mailbox / "arguments.json"), mailbox / f"{os.environ['RANK']}.json"
+    clock = Clock(time.time() - arguments["clock_started"])
+    log.setLevel(arguments["log_level"])
 
     import torch
 
@@ -131,29 +134,29 @@ def work(desk_name: str) -> None:
     limit_threads()
     torch.set_num_threads(max(1, torch.get_num_threads() // int(os.environ["WORLD_SIZE"])))
     job = Job(
-        command=orders["job"]["command"],
-        movable=tuple(orders["job"]["movable"]),
-        settings=pkgutil.resolve_name(orders["settings"]),
-        build=pkgutil.resolve_name(orders["build"]),
+        command=arguments["job"]["command"],
+        movable=tuple(arguments["job"]["movable"]),
+        settings=pkgutil.resolve_name(arguments["settings"]),
+        build=pkgutil.resolve_name(arguments["build"]),
     )
-    sitting = TrainingSession(job, orders["given"], Path(orders["path"]), orders["resumes"], clock)
+    session = TrainingSession(job, arguments["given"], Path(arguments["path"]), arguments["resumes"], clock)
     try:
-        finished = sitting.run(f"file://{(desk / 'rendezvous').as_posix()}", stop)
+        finished = session.run(f"file://{(mailbox / 'rendezvous').as_posix()}", stop)
     except TeamDetrError as error:
-        is_echo = isinstance(error, LostProcessError)
-        write_json(report, {"error": str(error), "status": error.exit_status, "is_echo": is_echo})
+        is_secondary = isinstance(error, LostProcessError)
+        write_json(report, {"error": str(error), "status": error.exit_status, "is_secondary": is_secondary})
         sys.exit(error.exit_status)
     write_json(report, {"best": finished.best})
 
 
-def _follow_caller(desk: Path, stop: StopRequest) -> None:
+def _follow_caller(mailbox: Path, stop: StopRequest) -> None:
     """Pass on the caller's request to stop, and end with the caller, even if it is killed."""
-    lock = FileLock(desk / "caller.lock")
+    lock = FileLock(mailbox / "caller.lock")
     while True:
         try:
             lock.acquire(timeout=_POLL_SECONDS, poll_interval=_POLL_SECONDS)
-            shutil.rmtree(desk, ignore_errors=True)
+            shutil.rmtree(mailbox, ignore_errors=True)
             os._exit(1)
         except Timeout:
-            if not stop.signal_number and (desk / "stop.json").exists():
-                stop.signal_number = read_json(desk / "stop.json")
+            if not stop.signal_number and (mailbox / "stop.json").exists():
+                stop.signal_number = read_json(mailbox / "stop.json")

@@ -65,11 +65,11 @@ class PointTask(CheckedTask[tuple[Tensor, Tensor]]):
         self.samples_per_epoch = len(train)
         self.validation_cost = len(val) // 2
 
-    def batch(self, draw: BatchRequest) -> tuple[Tensor, Tensor]:
-        indices = list(sample_indices(draw, len(self.clouds)))
+    def batch(self, request: BatchRequest) -> tuple[Tensor, Tensor]:
+        indices = list(sample_indices(request, len(self.clouds)))
         clouds = [
-            augment(self.clouds[index], self.settings, np.random.default_rng([draw.seed, position]))
-            for index, position in zip(indices, draw.samples, strict=True)
+            augment(self.clouds[index], self.settings, np.random.default_rng([request.seed, position]))
+            for index, position in zip(indices, request.samples, strict=True)
         ]
         return torch.from_numpy(np.stack(clouds)), self.labels[indices]
 

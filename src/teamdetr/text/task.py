@@ -53,9 +53,9 @@ class TextTask(CheckedTask[Batch]):
     def sources(self, indices: list[int]) -> Tensor:
         """What the model is given for these sentences."""
 
-    def batch(self, draw: BatchRequest) -> Batch:
+    def batch(self, request: BatchRequest) -> Batch:
         indices = [
-            index for position in draw.samples for index in self.batches.sentences(draw.seed, position)
+            index for position in request.samples for index in self.batches.sentences(request.seed, position)
         ]
         return self.sources(indices), sentence_batch([self.sentences[index] for index in indices])
 
