@@ -7,12 +7,14 @@ import pytest
 import timm
 import torch
 from PIL import Image
+from safetensors.torch import save_file
 
 from teamdetr import captioning
 from teamdetr.captioning.data import open_dataset, simplify
-from teamdetr.captioning.features import Backbone, open_image
+from teamdetr.captioning.features import Backbone
 from teamdetr.captioning.model import Architecture, CaptionNetwork
 from teamdetr.errors import InputError
+from teamdetr.imaging.images import load_image
 
 COLOURS = ("red", "green", "blue")
 TINY = {
@@ -73,7 +75,7 @@ def test_a_moved_model_describes_unseen_images(run, data, run_cli, tmp_path):
 
 def test_each_word_has_a_map_for_any_kind_of_image(run, data):
     captioner, path = captioning.Captioner.load(run), data / "Images" / "test2.png"
-    for image in (path, open_image(path).convert("RGBA"), np.asarray(open_image(path))):
+    for image in (path, load_image(path).convert("RGBA"), np.asarray(load_image(path))):
         caption = captioner.caption(image)
         assert (caption.text, caption.attention.shape) == ("it is all blue", (4, 2, 2))
         np.testing.assert_allclose(caption.attention.sum(axis=(1, 2)), 1, atol=1e-5)
@@ -116,7 +118,7 @@ def test_dinov2_gives_the_features_that_transformers_gives(tmp_path, monkeypatch
     for parameter in theirs.parameters():
         parameter.data += 0.02 * torch.randn_like(parameter)
     theirs.save_pretrained(tmp_path)
-    monkeypatch.setattr("teamdetr.captioning.dinov2.hf_hub_download", lambda _, file: tmp_path / file)
+    monkeypatch.setattr("teamdetr.captioning.features.fetch", lambda _, file: tmp_path / file)
     monkeypatch.setattr("timm.create_model", partial(timm.create_model, depth=2))
 
     pixels = torch.randint(256, (42, 42, 3), dtype=torch.uint8)
@@ -131,7 +133,7 @@ def test_dinov2_gives_the_features_that_transformers_gives(tmp_path, monkeypatch
 )
 def test_an_unusable_backbone_is_refused(name, message):
     with pytest.raises(InputError, match=message):
-        Backbone(name, 50).extract([np.zeros((4, 4, 3), np.uint8)])
+        Backbone(name, 50).extract([np.zeros((4, 4, 3), np.uint8)], decoding=2)
 
 
 def test_captions_lose_case_and_punctuation_but_not_their_words():
@@ -187,15 +189,24 @@ def test_bad_captions_are_refused(tmp_path, name, text, message):
         open_dataset(tmp_path).for_evaluation(None)
 
 
-def test_images_are_turned_upright_and_broken_ones_named(tmp_path):
-    exif = Image.Exif()
+def test_images_are_turned_upright_and_broken_ones_named(run, tmp_path):
+    captioner, exif = captioning.Captioner.load(run), Image.Exif()
     exif[0x0112] = 6
     Image.new("L", (30, 10)).save(tmp_path / "turned.jpg", exif=exif)
-    assert open_image(tmp_path / "turned.jpg").size == (10, 30)
-    assert open_image(np.full((2, 2), 0x8000, np.uint16)).getpixel((0, 0)) == (128, 128, 128)
+    assert captioner.caption(tmp_path / "turned.jpg").image.size == (10, 30)
+    assert captioner.caption(np.full((2, 2), 0x8000, np.uint16)).image.getpixel((0, 0)) == (128, 128, 128)
     (tmp_path / "broken.jpg").write_bytes(b"not a picture")
-    with pytest.raises(InputError, match=r"broken\.jpg: cannot be read"):
-        open_image(tmp_path / "broken.jpg")
+    with pytest.raises(InputError, match=r"broken\.jpg: is not an image"):
+        captioner.caption(tmp_path / "broken.jpg")
+
+
+def test_a_timm_backbone_gets_the_weights_of_its_name_from_the_hub(tmp_path, monkeypatch):
+    published = timm.create_model("test_resnet")
+    (home := tmp_path / "timm" / "test_resnet.r160_in1k").mkdir(parents=True)
+    save_file(published.state_dict(), home / "model.safetensors")
+    monkeypatch.setattr("teamdetr.captioning.features.fetch", lambda name, file: tmp_path / name / file)
+    for key, tensor in Backbone("test_resnet", 64, pretrained=True).network.state_dict().items():
+        assert torch.equal(tensor, published.state_dict()[key])
 
 
 def test_flickr8k_is_read_with_its_splits(shared):

@@ -9,8 +9,7 @@ import yaml
 from markdown_it import MarkdownIt
 
 from teamdetr import Detector
-from teamdetr.detection.storage.model_card import card_text
-from teamdetr.detection.storage.model_folder import save_model
+from teamdetr.detection.storage.model_folder import card_text, save_model
 from tests.detection.tiny import info_for, tiny_model
 
 

@@ -40,7 +40,7 @@ def test_models_of_format_1_give_what_they_gave_when_stored(models):
     ("file", "change", "message"),
     [
         ("config.json", lambda x: x.replace(b'"format_version": 1', b'"format_version": 2'), "version 2"),
-        ("config.json", lambda x: x.replace(b'"translate"', b'"points"'), "another kind of model"),
+        ("config.json", lambda x: x.replace(b'"translate"', b'"points"'), "does not describe a model of"),
         ("config.json", lambda x: x.replace(b'"width"', b'"widht"'), "config.json.*widht"),
         ("config.json", lambda x: x.replace(b'"layers": 1', b'"layers": 2'), "from another model"),
         ("model.safetensors", lambda x: x[:-9], "model.safetensors: .*damaged"),

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from teamdetr.errors import InputError
 from teamdetr.text.batches import TokenBatches
 from teamdetr.text.bleu import bleu
-from teamdetr.text.loss import token_loss
+from teamdetr.text.task import token_loss
 from teamdetr.text.vocabulary import END, START, Vocabulary
 
 SENTENCES = ["Zwei Bären üben.", "Ein Bär übt, 3 sehen zu!"]

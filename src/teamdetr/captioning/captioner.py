@@ -12,10 +12,11 @@ from PIL import Image
 from torch import nn
 
 from teamdetr.captioning.data import open_dataset
-from teamdetr.captioning.features import Backbone, ImageLike, open_image
+from teamdetr.captioning.features import Backbone
 from teamdetr.captioning.model import Architecture, CaptionNetwork
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
+from teamdetr.imaging.images import ImageSource, load_image
 from teamdetr.runtime.devices import choose_device
 from teamdetr.taskkit.pictures import picture
 from teamdetr.taskkit.stored import StoredModel, save_model
@@ -32,6 +33,7 @@ _NO_ATTENTION = "The model 'plain' has no attention to show. Train 'attention' i
 class Config:
     architecture: Architecture
     max_tokens: int  # in the longest training caption
+    decoding: int = 0  # as ``load_image`` takes it; a model stored without one ignores transparency
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,9 +88,9 @@ class Captioner:
         save_model(Path(folder), "caption", self.config, _Parts(self.backbone, self.module))
 
     @torch.inference_mode()
-    def caption(self, image: ImageLike, beam: int = 3) -> Caption:
+    def caption(self, image: ImageSource, beam: int = 3) -> Caption:
         """``image`` is a file, a PIL image or an 8-bit array of shape (height, width, 3)."""
-        opened = open_image(image)
+        opened = load_image(image, decoding=self.config.decoding)
         grid = self.backbone([opened]).half()  # rounded as in training and evaluation
         (ids,) = self._search(grid, beam)
         _, weights = self.module.begin(grid).read(torch.tensor([[START, *ids[:-1]]], device=grid.device))
@@ -106,7 +108,7 @@ class Captioner:
     def evaluate(self, data: PathLike, split: str | None = None, beam: int = 3) -> dict[str, Any]:
         """``bleu4`` against all captions of each image, in lower case and without punctuation."""
         split, photos = open_dataset(Path(data)).for_evaluation(split)
-        grids = self.backbone.extract([photo.path for photo in photos])
+        grids = self.backbone.extract([photo.path for photo in photos], self.config.decoding)
         score, signature = self.score(grids, [photo.captions for photo in photos], beam)
         return {"bleu4": score, "signature": signature, "split": split, "images": len(photos)}
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from teamdetr.attention.dropout import Dropout
-from teamdetr.taskkit.settings import check_numbers
+from teamdetr.taskkit.training import check_numbers
 from teamdetr.text.recurrent import Memory, RecurrentDecoder, RecurrentDecoding
 
 

@@ -39,7 +39,7 @@ def import_(
     ] = None,
 ) -> None:
     """Convert another program's DETR model into a model folder."""
-    from teamdetr.detection.storage.importers.saving import import_model
+    from teamdetr.detection.storage.importers.opening import import_model
 
     info = import_model(checkpoint, out, classes)
     names = [name for name in info.classes if name is not None]

@@ -13,8 +13,9 @@ from torch import Tensor
 from teamdetr.console import log
 from teamdetr.errors import InputError
 from teamdetr.files import write_bytes
+from teamdetr.stored import Format
 
-FORMAT_VERSION = 1
+FORMAT = Format("a teamdetr checkpoint", {})
 _NAME = re.compile(r"([0-9]+)-([0-9a-f]{8})\.pt")  # serial number, CRC-32
 
 
@@ -29,7 +30,7 @@ def _files(folder: Path) -> list[tuple[int, int, Path]]:
 def save_checkpoint(folder: Path, state: dict[str, Any], keep: int = 2) -> None:
     """Older checkpoints are removed only once the new one is safely on the disk."""
     buffer = io.BytesIO()
-    torch.save({"format_version": FORMAT_VERSION, **state}, buffer)
+    torch.save(FORMAT.stamp(state), buffer)
     data, older = buffer.getvalue(), _files(folder)
     serial = older[0][0] + 1 if older else 1
     write_bytes(folder / f"{serial:06d}-{zlib.crc32(data):08x}.pt", data)
@@ -73,9 +74,4 @@ def _parse(data: bytes, path: Path) -> dict[str, Any]:
         raise InputError(
             f"{path}: is not a teamdetr checkpoint; those hold only tensors and values."
         ) from error
-    version = state.get("format_version") if isinstance(state, dict) else None
-    if version != FORMAT_VERSION:
-        raise InputError(
-            f"{path}: has format version {version}; this teamdetr reads {FORMAT_VERSION}. Upgrade teamdetr."
-        )
-    return state
+    return FORMAT.read(state, path)

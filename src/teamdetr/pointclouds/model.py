@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from teamdetr.attention import AdditiveAttention, EncoderLayer
 from teamdetr.attention.dropout import Dropout
-from teamdetr.taskkit.settings import check_numbers
+from teamdetr.taskkit.training import check_numbers
 
 _OFFSET_GAIN = 5.0  # a neighbourhood spans about a fifth of the cloud; this evens out the two kinds of input
 

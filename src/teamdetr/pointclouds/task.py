@@ -20,8 +20,7 @@ from teamdetr.pointclouds.classifier import PointClassifier, run_network
 from teamdetr.pointclouds.data import open_dataset
 from teamdetr.pointclouds.model import Architecture, PointNetwork, draw_points, normalise
 from teamdetr.runtime.clock import Clock
-from teamdetr.taskkit.settings import TaskSettings
-from teamdetr.taskkit.training import CheckedTask, TrainOptions, start, with_length
+from teamdetr.taskkit.training import CheckedTask, TaskSettings, TrainOptions, start, with_length
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

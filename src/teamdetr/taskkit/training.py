@@ -1,21 +1,47 @@
-"""From a user's options to a run of the engine."""
+"""The settings that the three tasks share, and the way from a user's options to a run of the engine."""
 
+import dataclasses
 import hashlib
+import math
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar
 
 from torch import nn
 
 from teamdetr.engine import processes
+from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.launch import Finished, Job, run
 from teamdetr.engine.task import Batch, Task, Validation
 from teamdetr.errors import InputError, suggest
 from teamdetr.files import PathLike
 from teamdetr.runtime.clock import Clock
 from teamdetr.settings import collect, override
-from teamdetr.taskkit.settings import TaskSettings
+
+
+def check_numbers(settings: Any) -> None:
+    """In these tasks' settings, every whole number is a size or a count, and every float is a share."""
+    for field in dataclasses.fields(settings):
+        value = getattr(settings, field.name)
+        if field.type is int and not 0 < value < math.inf:
+            raise ValueError(f"{field.name} must be 1 or more; got {value}.")
+        if field.type is float and not 0 <= value < 1:
+            raise ValueError(f"{field.name} is a share, from 0 to below 1; got {value}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskSettings:
+    data: str  # the dataset's folder
+    train_split: str = "train"
+    val_split: str = "val"
+    label_smoothing: float = 0.1
+    train: TrainConfig = dataclasses.field(default_factory=TrainConfig)
+
+    def __post_init__(self) -> None:
+        check_numbers(self)
+
 
 Settings = TypeVar("Settings", bound=TaskSettings)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from teamdetr.taskkit.settings import check_numbers
+from teamdetr.taskkit.training import check_numbers
 
 
 @dataclass(frozen=True, kw_only=True)

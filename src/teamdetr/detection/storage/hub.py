@@ -5,11 +5,11 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from teamdetr.detection.storage import model_folder as store
 from teamdetr.detection.storage.export_layout import is_exported
 from teamdetr.detection.storage.importers import open_model
-from teamdetr.detection.storage.model_card import CARD_FILE, write_card
+from teamdetr.detection.storage.model_folder import CARD_FILE, save_model
 from teamdetr.errors import InputError, TeamDetrError
+from teamdetr.stored import find_model_folder
 
 
 def publish(model: str, name: str, *, public: bool = False, replace: bool = False) -> str:
@@ -41,9 +41,6 @@ def publish(model: str, name: str, *, public: bool = False, replace: bool = Fals
 def _assemble(model: str, folder: Path) -> None:
     """A model folder. A card that its owner may have edited is preferred to a new one."""
     module, info = open_model(model)
-    source = Path(model).expanduser()
-    for home in (source / "model", source):
-        if (home / store.CONFIG_FILE).is_file() and (home / CARD_FILE).is_file():
-            shutil.copyfile(home / CARD_FILE, folder / CARD_FILE)
-    store.save_model(folder, module, info)
-    write_card(folder, module, info)
+    if (home := find_model_folder(Path(model).expanduser())) and (home / CARD_FILE).is_file():
+        shutil.copyfile(home / CARD_FILE, folder / CARD_FILE)
+    save_model(folder, module, info)

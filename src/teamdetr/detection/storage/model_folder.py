@@ -1,11 +1,11 @@
-"""The model folder: ``config.json`` and ``model.safetensors``. It loads anywhere, with no network."""
+"""A detector's model folder: its description, weights and card. It loads anywhere, with no network."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save
 from torch import Tensor
 
 from teamdetr import files, settings
@@ -13,32 +13,63 @@ from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.outline import outline
 from teamdetr.detection.models.presets import ARCHITECTURES, architecture_of, build_model
-from teamdetr.detection.storage.model_card import write_card
 from teamdetr.errors import InputError
 from teamdetr.pretrained.weights import read_weights
+from teamdetr.stored import CONFIG_FILE, MAX_CONFIG_BYTES, WEIGHTS_FILE, Format, write_model_folder
 
-__all__ = ["ModelInfo", "Preprocessing", "load_model", "save_model"]
+FORMAT = Format("a teamdetr detector", {"format": "teamdetr-detector"})
+CARD_FILE = "README.md"  # in the form that the Hugging Face hub shows as a model card
 
-FORMAT = "teamdetr-detector"
-FORMAT_VERSION = 1
-CONFIG_FILE = "config.json"
-WEIGHTS_FILE = "model.safetensors"
-MAX_CONFIG_BYTES = 16_000_000
+_CARD = """\
+---
+library_name: teamdetr
+pipeline_tag: object-detection
+tags:
+- detr
+- object-detection
+---
+
+# Object detector: {name}
+
+A model for `teamdetr`, an implementation of Team DETR (arXiv 2302.07116) and related detectors.
+
+| | |
+| --- | --- |
+| Parameters | {parameters:,} |
+| Backbone | {backbone} |
+| Queries | {queries} |
+| Input | RGB, {resizing} |
+
+## Use
+
+MODEL is this folder, or its name on the hub.
+
+    teamdetr predict MODEL photo.jpg
+    teamdetr eval MODEL my-dataset
+    teamdetr export MODEL --format onnx --out model.onnx
+
+```python
+
+found = teamdetr.Detector.load("MODEL").predict("photo.jpg")
+print(found.labels, found.scores, found.boxes_xyxy)
+```
+
+## Classes
+
+{classes}
+
+## Limits
+
+It finds only these classes, in pictures like those that it was trained on. Score it on your own pictures
+before you rely on it. The licences of its training data and of the weights that it started from may apply.
+"""
 
 
 def save_model(folder: str | Path, module: DetectionModel, info: ModelInfo) -> None:
     if len(info.classes) != module.config.num_classes:
         raise ValueError(f"{len(info.classes)} class names do not fit {module.config.num_classes} slots.")
-    tensors = {key: tensor.detach().cpu().contiguous() for key, tensor in module.state_dict().items()}
-    files.write_bytes(Path(folder, WEIGHTS_FILE), save(tensors))
-    description = {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
-        "architecture": architecture_of(module.config),
-        "model": settings.to_dict(module.config),
-        **settings.to_dict(info),
-    }
-    files.write_json(Path(folder, CONFIG_FILE), description)
+    fields = {"architecture": architecture_of(module.config), "model": settings.to_dict(module.config)}
+    write_model_folder(Path(folder), FORMAT.stamp(fields | settings.to_dict(info)), module)
     write_card(folder, module, info)
 
 
@@ -51,14 +82,11 @@ def load_model(folder: str | Path) -> tuple[DetectionModel, ModelInfo]:
 
 def read_description(path: Path) -> tuple[Any, ModelInfo]:
     """The model's config and its info, from a ``config.json``."""
-    values = files.read_json(path, MAX_CONFIG_BYTES)
-    if not isinstance(values, dict) or values.pop("format", None) != FORMAT:
-        raise InputError(f"{path}: does not describe a teamdetr detector.")
-    version, architecture = values.pop("format_version", None), str(values.pop("architecture", None))
-    if version != FORMAT_VERSION or architecture not in ARCHITECTURES:
+    values = FORMAT.read(files.read_json(path, MAX_CONFIG_BYTES), path)
+    if (architecture := str(values.pop("architecture", None))) not in ARCHITECTURES:
         raise InputError(
-            f"{path}: has format version {version!r} and architecture '{architecture}'. This teamdetr reads "
-            f"version {FORMAT_VERSION} of {', '.join(ARCHITECTURES)}. Upgrade teamdetr."
+            f"{path}: has the architecture '{architecture}', and this teamdetr knows only "
+            f"{', '.join(ARCHITECTURES)}. Upgrade teamdetr."
         )
     try:
         config: Any = settings.build(
@@ -95,3 +123,35 @@ def restore(config: Any, tensors: Mapping[str, Tensor], source: str | Path) -> D
             module = build_model(config)
         module.load_state_dict(state)
     return module.eval()
+
+
+def write_card(folder: str | Path, module: DetectionModel, info: ModelInfo) -> None:
+    """A card that is there already is kept, since its owner may have added to it."""
+    path = Path(folder, CARD_FILE)
+    if not path.exists():
+        files.write_text(path, card_text(module, info))
+
+
+def card_text(module: DetectionModel, info: ModelInfo) -> str:
+    return _CARD.format(
+        name=_code(info.name),
+        parameters=sum(parameter.numel() for parameter in module.parameters()),
+        backbone=_code(module.config.backbone.name),
+        queries=module.config.num_queries,
+        resizing=_resizing(info.preprocessing),
+        classes=", ".join(_code(name) for name in info.classes if name is not None),
+    )
+
+
+def _resizing(preprocessing: Preprocessing) -> str:
+    if preprocessing.size:
+        return "stretched to {} pixels high and {} wide".format(*preprocessing.size)
+    return f"resized to a short side of {preprocessing.short_side} pixels (long side to {preprocessing.cap})"
+
+
+def _code(text: str) -> str:
+    """A Markdown code span, in which any name stays text."""
+    text = " ".join(text.split())
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    fence, gap = "`" * (longest + 1), " " * bool(longest)
+    return f"{fence}{gap}{text}{gap}{fence}"

@@ -9,6 +9,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
+from teamdetr.console import some_of
 from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.errors import InputError
@@ -132,6 +133,5 @@ def _backbone_name(model: DetectionModel) -> str | None:
     return getattr(getattr(model.backbone, "config", None), "name", None)
 
 
-def _some(names: Sequence[str], most: int = 6) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest if names else "none"
+def _some(names: Sequence[str]) -> str:
+    return some_of(names, 6) or "none"

@@ -10,9 +10,10 @@ from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.storage.importers.class_names import COCO_CLASSES, imported_info
 from teamdetr.detection.storage.importers.common import Rules, collect, infer_config, rename, unsupported
 from teamdetr.detection.storage.importers.published import own_keys
-from teamdetr.detection.storage.model_folder import MAX_CONFIG_BYTES, restore
+from teamdetr.detection.storage.model_folder import restore
 from teamdetr.errors import InputError
 from teamdetr.pretrained.weights import DownloadError, read_weights
+from teamdetr.stored import MAX_CONFIG_BYTES
 
 _FAMILIES = {"detr": "detr", "conditional_detr": "conditional", "dab-detr": "dab"}
 
