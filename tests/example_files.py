@@ -39,10 +39,15 @@ def first_run(path, made):
     teamdetr.train(made("scenes"), out=path, epochs=1, set=quick.NANO)
 
 
+def exported(path, made):
+    teamdetr.Detector.load(made("runs/first")).export(path)
+
+
 MAKERS = {
     "scenes": scenes,
     "photos": photos,
     "photo.jpg": photo,
     "clip.mp4": clip,
     "runs/first": first_run,
+    "model.onnx": exported,
 }

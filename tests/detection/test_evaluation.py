@@ -8,12 +8,12 @@ from pycocotools.cocoeval import COCOeval
 from teamdetr.detection.data.dataset import new_sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.evaluation.metrics import (
-    best_threshold,
     coco_results,
     detection_cap,
     evaluate,
     match_detections,
 )
+from teamdetr.detection.evaluation.thresholds import threshold_curves
 from teamdetr.detection.inference.detections import Detections
 from tests.detection.data.builders import Photo, coco_document, put
 
@@ -21,10 +21,14 @@ KEYS = ("AP", "AP50", "AP75", "APs", "APm", "APl")
 IDS = {"pear": 90, "apple": 0, "fig": 17, "plum": 2**33}  # plum has no objects
 
 
-def detections_of(boxes, scores, labels):
+def detections_of(boxes, scores, labels, size=(0, 0)):
     boxes = np.array(boxes, np.float32).reshape(-1, 4)
     return Detections(
-        boxes_xyxy=boxes, scores=np.array(scores, np.float32), labels=np.array(labels, str), width=0, height=0
+        boxes_xyxy=boxes,
+        scores=np.array(scores, np.float32),
+        labels=np.array(labels, str),
+        width=size[0],
+        height=size[1],
     )
 
 
@@ -42,7 +46,9 @@ def noisy_detections(dataset, samples, count=130):
         labels = np.where(
             rng.random(len(picks)) < 0.2, rng.choice([*dataset.classes, "kiwi"], len(picks)), labels
         )
-        found.append(detections_of(boxes, rng.random(len(picks)).round(2), labels))
+        found.append(
+            detections_of(boxes, rng.random(len(picks)).round(2), labels, (sample.width, sample.height))
+        )
     return found
 
 
@@ -155,7 +161,9 @@ def test_no_threshold_has_a_better_f1_than_the_best(tmp_path):
         return 2 * hits / (2 * hits + errors)
 
     every_score = np.unique(np.concatenate([detections.scores for detections in found]))
-    assert f1(best_threshold(samples, found, dataset.classes)) == max(map(f1, every_score))
+    assert f1(threshold_curves(samples, found, dataset.classes)[0].best_threshold()) == max(
+        map(f1, every_score)
+    )
 
 
 def test_without_detections_scores_are_zero_or_undefined_and_nothing_is_printed(tmp_path, capfd):
@@ -167,7 +175,7 @@ def test_without_detections_scores_are_zero_or_undefined_and_nothing_is_printed(
             "APl": None,
             "per_class": {"a": 0, "b": None},
         }
-        assert best_threshold(samples, [found], "ab") == 0.5
+        assert threshold_curves(samples, [found], "ab")[0].best_threshold() == 0.5
     background = [new_sample(tmp_path, (50, 50), [], [])]
     assert evaluate(background, [detections_of([[0, 0, 9, 9]], [0.9], ["a"])], "a")["AP"] is None
     assert capfd.readouterr() == ("", "")

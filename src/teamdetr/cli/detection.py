@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from teamdetr.cli.task_options import AsJson, Device, print_line
+from teamdetr.console import log
 
 Model = Annotated[
     str, Argument(metavar="MODEL", help="A run folder, model folder, exported model, checkpoint or hub name.")
@@ -19,6 +20,16 @@ Tile = Annotated[
     int | None,
     Option(
         metavar="PX", help="See large images through tiles of this side; 0 for none. Default: as trained."
+    ),
+]
+Threshold = Annotated[
+    float | None, Option(metavar="T", help="The least score, from 0 to 1. Default: the model's own.")
+]
+Iou = Annotated[
+    float | None,
+    Option(
+        metavar="X",
+        help="Drop doubles that overlap by more than this; 1 for never. Default: the model's own.",
     ),
 ]
 
@@ -33,12 +44,28 @@ def evaluate(
     split: Split = None,
     as_json: AsJson = False,
     save_predictions: Annotated[Path | None, Option(metavar="FILE", help="Write COCO results here.")] = None,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Write each class's scores here.")] = None,
+    threshold: Threshold = None,
+    iou: Iou = None,
+    save_threshold: Annotated[
+        bool,
+        Option(
+            "--save-threshold", help="Store --threshold (default: the best on this data) and --iou in MODEL."
+        ),
+    ] = False,
     tile: Tile = None,
     device: Device = "auto",
 ) -> None:
-    """Score a detector with COCO's metrics."""
+    """Score a detector with COCO's metrics, and its precision and recall."""
     from teamdetr.detection.detector import Detector
-    from teamdetr.detection.evaluation.scoring import score_table
+    from teamdetr.detection.evaluation.scoring import config_file_of, score_table
 
-    scores = Detector.load(model, device).evaluate(data, split, save_predictions=save_predictions, tile=tile)
+    detector = Detector.load(model, device)
+    config_file = config_file_of(model) if save_threshold else None
+    scores = detector.evaluate(
+        data, split, threshold=threshold, iou=iou, tile=tile, save_predictions=save_predictions, csv=csv
+    )
+    if config_file:
+        detector.save_threshold(scores["best_threshold"] if threshold is None else threshold, iou=iou)
+        log.info(f"Stored the threshold {detector.threshold:.3g} in {config_file}")
     print_line(json.dumps(scores) if as_json else score_table(scores))

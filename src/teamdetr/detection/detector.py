@@ -1,121 +1,164 @@
-"""A trained detector, as users hold it."""
+"""A trained detector, as users hold it. Importing this, and running an exported model, needs no PyTorch."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from numbers import Real
+from itertools import tee
 from pathlib import Path
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from PIL import Image
-from torch import nn
 
 from teamdetr import files
+from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.data.listing import count_of
-from teamdetr.detection.evaluation.metrics import coco_results, evaluate
-from teamdetr.detection.evaluation.scoring import (
-    check_results_file,
-    detect_samples,
-    open_split,
-    run_folder_of,
-)
+from teamdetr.detection.evaluation.scoring import config_file_of, evaluate_predictor, run_folder_of
 from teamdetr.detection.inference.batches import find_sources, predict_files
 from teamdetr.detection.inference.detections import Detections
-from teamdetr.detection.inference.exported import ExportedPredictor
 from teamdetr.detection.inference.opening import open_predictor
-from teamdetr.detection.inference.predictor import detect, tile_of
-from teamdetr.detection.inference.pytorch import ModelPredictor
+from teamdetr.detection.inference.predictor import Predictor, predict, with_thresholds
 from teamdetr.detection.inference.video.reading import Frame, is_video, open_video
 from teamdetr.detection.labelling.prelabelling import check_prelabelling, saving_dataset
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
-from teamdetr.imaging.images import ImageSource, load_image
+from teamdetr.imaging.images import ImageSource, find_images
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 class Detector:
-    """Get one from ``Detector.load`` or ``teamdetr.train``. Using it never changes the model.
+    """A model that finds objects. Get one from ``Detector.load`` or ``teamdetr.train``.
 
-    Wherever a method takes ``tile``, larger images are seen through tiles of so many pixels a side, and 0
-    turns tiles off. By default a model predicts as it was trained.
+    These arguments mean the same in every method, and None stands for the model's own setting:
+
+    - ``threshold``: the least score that is shown, from 0 to 1.
+    - ``iou``: a detection that overlaps a better one of its class by more is dropped; 1 keeps all.
+    - ``classes``: the names of the classes to keep.
+    - ``tile``: larger images are seen through tiles of so many pixels a side; 0 turns tiles off.
+
+    >>> detector = Detector.load("runs/first")
+    >>> detector.predict("photo.jpg")
+    Detections(... in 96 × 64 pixels)
     """
 
-    def __init__(self, predictor: ModelPredictor | ExportedPredictor, run: Path | None = None) -> None:
-        self._predictor = predictor
+    def __init__(self, predictor: Predictor, run: Path | None = None) -> None:
+        self.predictor: Any = predictor  # one of our own also has a module and a device
         self.run = run  # the run folder that the model came from, if any
+        self._path = run
 
     @classmethod
     def load(cls, model: PathLike, device: str = "auto") -> "Detector":
-        """Open a run folder, a model folder, an exported model, a published checkpoint or a hub name."""
-        return cls(open_predictor(model, device), run_folder_of(Path(model)))
+        """Open a run folder, a model folder, an exported model, a published checkpoint or a hub name.
+
+        ``device`` is "auto", "cpu", "cuda", "cuda:N" or "mps".
+
+        >>> Detector.load("runs/first", device="cpu")
+        Detector(team-nano, 2 classes, on cpu)
+        """
+        detector = cls(open_predictor(model, device), run_folder_of(Path(model)))
+        detector._path = Path(os.path.expanduser(model)).absolute()  # noqa: PTH111 (Path's can raise)
+        return detector
 
     @property
-    def module(self) -> nn.Module:
+    def module(self) -> "nn.Module":
         """The network: ``module(pixels, padding)`` gives ``.logits`` and ``.boxes``."""
-        return self._predictor.module
+        return self.predictor.module
+
+    @property
+    def device(self) -> str:
+        """Where it runs."""
+        return str(getattr(self.predictor, "device", "cpu"))
+
+    @property
+    def info(self) -> ModelInfo:
+        """All that is stored with the weights: classes, thresholds, and how images are prepared."""
+        return self.predictor.info
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self._predictor.info.names
+        """The names of what it finds."""
+        return self.info.names
 
     @property
     def threshold(self) -> float:
-        """The default of ``predict``: for a model trained here, the one with the best F1 in validation."""
-        return self._predictor.info.threshold
+        """The default of ``predict``: for a model trained here, one with the best F1 in validation."""
+        return self.info.threshold
+
+    @property
+    def iou(self) -> float | None:
+        """The overlap from which doubles are suppressed, if they are."""
+        return self.info.iou
 
     @property
     def tile(self) -> int | None:
         """The side of the tiles that the model was trained on, if it was."""
-        return self._predictor.info.preprocessing.tile
+        return self.info.preprocessing.tile
 
     @overload
-    def predict(
-        self, source: ImageSource, threshold: float | None = None, *, tile: int | None = None
+    def predict(  # type: ignore[overload-overlap]
+        self, source: ImageSource, threshold: float | None = None, **options: Any
     ) -> Detections: ...
     @overload
     def predict(
-        self, source: list[Any] | tuple[Any, ...], threshold: float | None = None, *, tile: int | None = None
+        self, source: Iterable[Any], threshold: float | None = None, **options: Any
     ) -> list[Detections]: ...
 
-    def predict(
-        self, source: Any, threshold: float | None = None, *, tile: int | None = None
+    def predict(  # type: ignore[misc]
+        self,
+        source: Any,
+        threshold: float | None = None,
+        *,
+        iou: float | None = None,
+        classes: str | Iterable[str] | None = None,
+        tile: int | None = None,
     ) -> Detections | list[Detections]:
-        """The objects in a file, a PIL image or an RGB array. A list of them gives a list."""
-        least: Any = self.threshold if threshold is None else threshold
-        if not (isinstance(least, Real) and 0 <= float(least) <= 1):
-            raise InputError(f"The threshold is a score, from 0 to 1; got {threshold!r}.")
-        is_many = isinstance(source, list | tuple)
-        sources = source if is_many else [source]
-        every = detect(self._predictor, map(_load, sources), tile=tile_of(self._predictor, tile))
-        results = []
-        for given, found in zip(sources, every, strict=True):
-            found = replace(found.clipped(), classes=self.classes, source=_remembered(given))
-            has_area = (found.boxes_xyxy[:, 2:] > found.boxes_xyxy[:, :2]).all(axis=1)
-            results.append(found[has_area & (found.scores.astype(np.float64) >= least)])
-        return results if is_many else results[0]
+        """The objects in an image: a file, a file's bytes, a PIL image or an RGB array.
+
+        A folder, or any iterable of images, gives a list. Each result's ``source`` is its image.
+
+        >>> detector = Detector.load("runs/first")
+        >>> found = detector.predict("photo.jpg", threshold=0.3, classes=detector.classes[:1])
+        >>> len(detector.predict("photos"))
+        4
+        """
+        many = _images_in(source)
+        sources, images = tee(map(_remembered, [source] if many is None else many))
+        every = predict(self.predictor, images, threshold=threshold, iou=iou, classes=classes, tile=tile)
+        results = [replace(found, source=given) for found, given in zip(every, sources, strict=True)]
+        return results[0] if many is None else results
 
     def predict_video(
         self, video: PathLike, threshold: float | None = None, *, tile: int | None = None
     ) -> Iterator[tuple[Frame, Detections]]:
-        """Each frame (``.index``, ``.time``, ``.image``) with its objects. One frame is held at a time."""
+        """Each frame (``.index``, ``.time``, ``.image``) with its objects. One frame is held at a time.
+
+        >>> [frame.index for frame, found in Detector.load("runs/first").predict_video("clip.mp4")]
+        [0, 1, 2, 3, 4, 5]
+        """
         with open_video(Path(video)) as opened:
             for frame in opened.frames():
                 yield frame, replace(self.predict(frame.image, threshold, tile=tile), source=None)
 
     def prelabel(
         self,
-        source: PathLike | list[PathLike],
+        source: PathLike | Iterable[PathLike],
         out: PathLike,
         format: str = "coco",
         *,
         threshold: float | None = None,
         tile: int | None = None,
     ) -> Path:
-        """Copy image files, or folders of them, into a new dataset with the predictions as labels.
+        """Copy image files, or folders of them, into a new dataset ``out`` with the predictions as labels.
 
         ``format`` is "coco", "yolo" or "voc". Bad images are left out, and raise ``InputError`` at the end.
+
+        >>> Detector.load("runs/first").prelabel("photos", "to-review", "yolo").name
+        'to-review'
         """
-        paths = find_sources([Path(path) for path in (source if isinstance(source, list) else [source])])
+        given = [source] if isinstance(source, str | os.PathLike) else source
+        paths = find_sources([Path(path) for path in given])
         check_prelabelling(paths, Path(out), format)
         records = predict_files(self, paths, threshold, None, tile)
         for _ in saving_dataset(records, self.classes, Path(out), format):
@@ -127,22 +170,45 @@ class Detector:
         data: PathLike,
         split: str | None = None,
         *,
-        save_predictions: PathLike | None = None,
+        threshold: float | None = None,
+        iou: float | None = None,
         tile: int | None = None,
+        save_predictions: PathLike | None = None,
+        csv: PathLike | None = None,
     ) -> dict[str, Any]:
-        """COCO's AP, AP50, AP75, APs, APm, APl and ``per_class``, from 0 to 1; None where undefined.
+        """Score it on the dataset ``data``, and return what ``teamdetr eval --json`` prints.
 
-        ``split`` is "val" (the default), "test" or "train". ``save_predictions`` names a file for what
-        was scored, as COCO results with the dataset's own ids.
+        That is COCO's AP, and the precision and recall at ``threshold``, from 0 to 1; None where undefined.
+        ``split`` is "val" (the default), "test" or "train". ``save_predictions`` names a file for what was
+        scored, as COCO results with the dataset's own ids, and ``csv`` one for each class's scores.
+
+        >>> scores = Detector.load("runs/first").evaluate("scenes", "test", threshold=0.25)
+        >>> 0 <= scores["AP"] <= 1, scores["threshold"]
+        (True, 0.25)
         """
-        tile = tile_of(self._predictor, tile)
-        if save_predictions is not None:
-            check_results_file(Path(save_predictions))
-        dataset, _, samples = open_split(Path(data), split, self.classes, self.run)
-        found = detect_samples(self._predictor, samples, tile)
-        if save_predictions is not None:
-            files.write_json(Path(save_predictions), coco_results(dataset, samples, found), indent=None)
-        return evaluate(samples, found, dataset.classes)
+        return evaluate_predictor(
+            self.predictor,
+            Path(data),
+            split,
+            self.run,
+            threshold=threshold,
+            iou=iou,
+            tile=tile,
+            save_predictions=save_predictions,
+            csv=csv,
+        )
+
+    def save_threshold(self, threshold: float | None = None, *, iou: float | None = None) -> None:
+        """Make these the model's own, here and in its folder. No other method changes a model.
+
+        >>> Detector.load("runs/first").save_threshold(0.4, iou=0.6)
+        >>> Detector.load("runs/first").threshold
+        0.4
+        """
+        info, file = with_thresholds(self.info, threshold, iou), config_file_of(self._path or repr(self))
+        chosen = {"threshold": info.threshold} | ({} if iou is None else {"iou": info.iou})
+        files.write_json(file, files.read_json(file) | chosen)
+        self.predictor.info = info
 
     def report(
         self,
@@ -152,15 +218,22 @@ class Detector:
         split: str | None = None,
         against: "Detector | PathLike | None" = None,
     ) -> Path:
-        """Write the page of ``teamdetr report`` into the folder ``out``; return the page's path."""
+        """Write the page of ``teamdetr report`` on the dataset ``data`` into the folder ``out``.
+
+        ``against`` is a second model, to show beside this one. Returns the page's path.
+
+        >>> Detector.load("runs/first").report("scenes", "report").name  # doctest: +SKIP
+        'index.html'
+        """
         from teamdetr.detection.report import Subject, write_report
 
-        subject = Subject(predictor=self._predictor, run=self.run)
-        if isinstance(against, Detector):
-            other = Subject(predictor=against._predictor, run=against.run)
-            return write_report(subject, data, out, split=split, against=other)
-        device = str(self._predictor.device)
-        return write_report(subject, data, out, split=split, against=against, device=device)
+        subject = Subject(predictor=self.predictor, run=self.run)
+        other = (
+            Subject(predictor=against.predictor, run=against.run)
+            if isinstance(against, Detector)
+            else against
+        )
+        return write_report(subject, data, out, split=split, against=other, device=self.device)
 
     def export(
         self,
@@ -171,29 +244,43 @@ class Detector:
         data: PathLike | None = None,
         max_drop: float = 1.0,
     ) -> Path:
-        """Write an "onnx" or "openvino" model, as ``teamdetr export`` does; return its path.
+        """Write an "onnx" or "openvino" model to ``out``, as ``teamdetr export`` does; return its path.
 
         ``int8`` needs ``data``, on which it may lose at most ``max_drop`` points of AP.
+
+        >>> Detector.load(Detector.load("runs/first").export("first.onnx")).device
+        'cpu'
         """
         from teamdetr.detection.export.exporting import export_model
 
-        module, info = self.module, self._predictor.info
-        data = None if data is None else Path(data)
         return export_model(
-            module, info, Path(out), format, int8=int8, data=data, max_drop=max_drop, run=self.run
+            self.module, self.info, Path(out), format, int8=int8, data=data, max_drop=max_drop, run=self.run
         ).path
 
     def __repr__(self) -> str:
-        name, device = self._predictor.info.name, self._predictor.device
-        return f"Detector({name}, {count_of(len(self.classes), 'class')}, on {device})"
+        return f"Detector({self.info.name}, {count_of(len(self.classes), 'class')}, on {self.device})"
 
 
-def _load(source: Any) -> Image.Image:
-    if isinstance(source, str | os.PathLike) and is_video(Path(source)):
-        raise InputError(f"{source}: is a video. Use predict_video.")
-    return load_image(source)
+def _images_in(source: Any) -> Iterable[Any] | None:
+    """Those of a folder or an iterable; None if the source is one image."""
+    if isinstance(source, str | os.PathLike):
+        if not os.path.isdir(source):  # noqa: PTH112 (Path's raises on a name that is too long)
+            return None
+        if not (paths := find_images(source)):
+            raise InputError(f"{source}: this folder holds no images.")
+        return paths
+    is_one = isinstance(source, bytes | bytearray | memoryview | np.ndarray | Image.Image) or hasattr(
+        source, "read"
+    )
+    return source if isinstance(source, Iterable) and not is_one else None
 
 
 def _remembered(source: Any) -> ImageSource:
-    """A file can still be drawn on after the working folder has changed."""
-    return Path(source).absolute() if isinstance(source, str | os.PathLike) else source
+    """In a form that can be read again for drawing, even after the working folder has changed."""
+    if isinstance(source, str | os.PathLike):
+        if is_video(Path(source)):
+            raise InputError(f"{source}: is a video. Use predict_video.")
+        return Path(source).absolute()
+    if isinstance(source, bytearray | memoryview):
+        return bytes(source)
+    return source.read() if hasattr(source, "read") else source

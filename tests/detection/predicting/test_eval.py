@@ -67,7 +67,7 @@ def test_the_scores_are_those_of_pycocotools_on_the_saved_predictions(
     oracle.accumulate()
     oracle.summarize()
     assert status == 0 and 0.01 < scores["AP"] < 0.9
-    assert list(scores) == [*KEYS, "per_class"]
+    assert list(scores)[:7] == [*KEYS, "per_class"]
     assert [scores[key] for key in KEYS] == pytest.approx(oracle.stats[:6], abs=1e-6)
     per_class = oracle.eval["precision"][:, :, :, 0, -1].mean(axis=(0, 1))
     assert scores["per_class"] == pytest.approx(dict(zip(IDS, per_class, strict=True)), abs=1e-6)
@@ -94,10 +94,11 @@ def test_the_table_gives_points(run_cli, finder, tmp_path):
     _, out, _ = run_cli("eval", "any", coloured_dataset(tmp_path / "data", ("red", "green", "猫")))
     assert out.splitlines() == [
         "AP 66.7  AP50 66.7  AP75 66.7  APs 66.7  APm -  APl -",
-        "AP per class:",
-        "  100.0  green",
-        "  100.0  red",
-        "    0.0  猫",
+        "At threshold 0.5: precision 100.0  recall 66.7  f1 80.0  (the best F1 is at 0.45)",
+        "         AP  precision     recall         f1  class",
+        "      100.0      100.0      100.0      100.0  green",
+        "      100.0      100.0      100.0      100.0  red",
+        "        0.0          -        0.0        0.0  猫",
     ]
 
 

@@ -71,6 +71,8 @@ class ModelInfo:
             )
         if not 0 <= self.threshold <= 1:
             raise InputError(f"threshold must be from 0 to 1; got {self.threshold}.")
+        if self.iou is not None and not 0 <= self.iou <= 1:
+            raise InputError(f"iou must be from 0 to 1; got {self.iou}.")
 
     @property
     def names(self) -> tuple[str, ...]:

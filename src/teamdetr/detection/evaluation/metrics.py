@@ -9,12 +9,11 @@ import hotcoco
 import numpy as np
 from numpy.typing import NDArray
 
-from teamdetr.detection.data.cleaning import turn_box
+from teamdetr.detection.core.masks import Mask, Masks, Rle
 from teamdetr.detection.data.dataset import Dataset, Sample, Truth
-from teamdetr.detection.data.listing import Box
-from teamdetr.detection.inference.detections import Detections
+from teamdetr.detection.inference.detections import Detections, pairwise_iou, to_xywh
 
-COCO_CAP = 100  # detections scored in an image
+COCO_CAP = 100  # detections of one class that are scored in an image
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -33,42 +32,66 @@ class ScoredDetections:
 
 
 def detection_cap(samples: Sequence[Sample]) -> int:
-    """How many detections of an image are scored: COCO's 100, unless an image has more objects than that."""
-    most = max((len(sample.objects) for sample in samples), default=0)
-    return COCO_CAP if most <= COCO_CAP else COCO_CAP * math.ceil(1.5 * most / COCO_CAP)
+    """The fewest detections of an image to ask a model for: 100, unless an image has more objects."""
+    return _room_for(max((len(sample.objects) for sample in samples), default=0))
+
+
+def class_cap(samples: Sequence[Sample]) -> int:
+    """How many of one class are scored in an image: COCO's 100, unless an image has more objects of one."""
+    return _room_for(
+        max((np.bincount(sample.objects.labels).max(initial=0) for sample in samples), default=0)
+    )
+
+
+def scored_rows(found: Detections, classes: Sequence[str], cap: int) -> NDArray[np.int64]:
+    """The detections that count, the best first: up to ``cap`` of each of the dataset's ``classes``."""
+    labels = _label_indices(found, classes)
+    counts = (labels >= 0) & np.isfinite(found.scores) & np.isfinite(found.boxes_xyxy).all(axis=-1)
+    order = np.argsort(-found.scores, kind="stable")
+    order = order[counts[order]]
+    for label in np.flatnonzero(np.bincount(labels[order]) > cap):
+        order = np.delete(order, np.flatnonzero(labels[order] == label)[cap:])
+    return order
 
 
 def evaluate(
+    samples: Sequence[Sample], detections: Sequence[Detections], classes: Sequence[str]
+) -> dict[str, Any]:
+    """``box_scores`` and, if both the detections and the truth have masks, the same under ``"masks"``."""
+    return with_mask_scores(box_scores(samples, detections, classes), samples, detections, classes)
+
+
+def box_scores(
     samples: Sequence[Sample], detections: Sequence[Detections], classes: Sequence[str]
 ) -> dict[str, Any]:
     """COCO's AP, AP50, AP75, APs, APm, APl and ``per_class``, from 0 to 1; None where there is no object.
 
     ``classes`` are the dataset's, which the samples' labels index. Detections of other classes are left out.
     """
-    cap = detection_cap(samples)
     numbers = _number_images(samples)
-    truth = hotcoco.COCO(_truth_document(samples, numbers, len(classes)))
     rows = [
-        np.column_stack([np.full(len(scores), number), boxes_xywh, scores, labels + 1])
-        for number, (boxes_xywh, scores, labels) in zip(
-            numbers, _scored(samples, detections, classes), strict=True
-        )
+        np.column_stack([np.full(len(found), number), to_xywh(found.boxes_xyxy), found.scores, labels + 1])
+        for number, (found, labels) in zip(numbers, _scored(samples, detections, classes), strict=True)
     ]
-    evaluator = hotcoco.COCOeval(truth, truth.load_res(np.concatenate([np.empty((0, 7)), *rows])), "bbox")
-    evaluator.params.max_dets = [cap]
-    evaluator.evaluate()
-    evaluator.accumulate()
-    assert evaluator.eval is not None
-    precision = np.asarray(evaluator.eval["precision"])[..., -1]  # (IoU, recall, class, area range)
-    return {
-        "AP": _mean(precision[..., 0]),
-        "AP50": _mean(precision[0, ..., 0]),
-        "AP75": _mean(precision[5, ..., 0]),
-        "APs": _mean(precision[..., 1]),
-        "APm": _mean(precision[..., 2]),
-        "APl": _mean(precision[..., 3]),
-        "per_class": {name: _mean(precision[:, :, index, 0]) for index, name in enumerate(classes)},
-    }
+    return _coco_scores(samples, np.concatenate([np.empty((0, 7)), *rows]), classes, "bbox")
+
+
+def with_mask_scores(
+    scores: dict[str, Any],
+    samples: Sequence[Sample],
+    detections: Sequence[Detections],
+    classes: Sequence[str],
+) -> dict[str, Any]:
+    if any(found.masks is None for found in detections) or all(s.truth.masks is None for s in samples):
+        return scores
+    results = [
+        {"image_id": number, "category_id": label + 1, **result}
+        for number, (found, labels) in zip(
+            _number_images(samples), _scored(samples, detections, classes), strict=True
+        )
+        for label, result in zip(labels.tolist(), _results(found), strict=True)
+    ]
+    return scores | {"masks": _coco_scores(samples, results, classes, "segm")}
 
 
 def coco_results(
@@ -77,21 +100,11 @@ def coco_results(
     """What ``evaluate`` scores, as a COCO results list with the dataset's own image and category ids."""
     results = []
     dataset_ids = dict(zip(dataset.classes, dataset.category_ids, strict=True))
-    for sample, (boxes, scores, labels) in zip(
-        samples, _scored(samples, detections, dataset.classes), strict=True
-    ):
+    for sample, (found, _) in zip(samples, _scored(samples, detections, dataset.classes), strict=True):
         ids = sample.truth.category_ids or dataset_ids
-        for bbox, score, label in zip(boxes.tolist(), scores.tolist(), labels.tolist(), strict=True):
-            name = dataset.classes[label]
-            if sample.truth.turned_by != 1:  # back into the frame of the annotation file
-                turned = turn_box(
-                    Box(name, *bbox), sample.truth.turned_by, sample.width, sample.height, back=True
-                )
-                bbox = list(turned[1:5])
+        for name, result in zip(found.labels.tolist(), _results(found, sample.truth.turned_by), strict=True):
             if name in ids:
-                results.append(
-                    {"image_id": sample.image_id, "category_id": ids[name], "bbox": bbox, "score": score}
-                )
+                results.append({"image_id": sample.image_id, "category_id": ids[name], **result})
     return results
 
 
@@ -101,8 +114,8 @@ def match_detections(
     """COCO's greedy matching: by falling score, each detection takes the free object of its class that it
     overlaps most. Dropping the detections below a threshold leaves the matches of the others as they are.
     """
-    labels = _label_indices(detections, {name: index for index, name in enumerate(classes)})
-    ious = _overlaps(_to_xywh(detections.boxes_xyxy), truth)
+    labels = _label_indices(detections, classes)
+    ious = pairwise_iou(to_xywh(detections.boxes_xyxy), truth.boxes_xywh, truth.is_crowd)
     eligible = (ious >= min_iou) & (labels[:, None] == truth.labels)
     truth_index = np.full(len(labels), -1)
     is_free = ~truth.is_crowd
@@ -125,63 +138,71 @@ def match_detections(
     )
 
 
-def best_threshold(
-    samples: Sequence[Sample], detections: Sequence[Detections], classes: Sequence[str], default: float = 0.5
-) -> float:
-    """The score threshold with the best F1 at IoU 0.5 over all classes, or ``default`` if nothing is found.
+def best_threshold(samples: Any, detections: Any, classes: Any) -> float:
+    from importlib import import_module
 
-    It lies midway between the last score to keep and the next, so that rounding moves no detection across.
-    """
-    all_scores, all_hits, objects = [np.empty(0)], [np.empty(0, np.bool_)], 0
-    for sample, found in zip(samples, detections, strict=True):
-        matches = match_detections(sample.truth, found, classes)
-        all_scores.append(found.scores[~matches.is_ignored].astype(np.float64))
-        all_hits.append(matches.is_hit[~matches.is_ignored])
-        objects += int((~sample.truth.is_crowd).sum())
-    scores, hits = np.concatenate(all_scores), np.concatenate(all_hits)
-    if not hits.any():
-        return default
-    order = np.argsort(-scores, kind="stable")
-    scores = scores[order]
-    next_scores = np.append(scores[1:], 0)
-    f1 = 2 * hits[order].cumsum() / (np.arange(1, len(scores) + 1) + objects)
-    f1[:-1][scores[:-1] == scores[1:]] = 0  # no threshold parts equal scores
-    best = f1.argmax()
-    return float(scores[best] + next_scores[best]) / 2
+    curves = import_module("teamdetr.detection.evaluation.thresholds").threshold_curves
+    return curves(samples, detections, classes)[0].best_threshold()
 
 
-def _label_indices(detections: Detections, class_index: dict[str, int]) -> NDArray[np.int64]:
-    return np.array([class_index.get(name, -1) for name in detections.labels.tolist()], np.int64)
+def _room_for(objects: int) -> int:
+    return COCO_CAP if objects <= COCO_CAP else COCO_CAP * math.ceil(1.5 * objects / COCO_CAP)
 
 
-def _to_xywh(boxes_xyxy: NDArray[np.float32]) -> NDArray[np.float64]:
-    boxes = boxes_xyxy.astype(np.float64).reshape(-1, 4)
-    boxes[:, 2:] -= boxes[:, :2]
-    return boxes
-
-
-def _overlaps(boxes_xywh: NDArray[np.float64], truth: Truth) -> NDArray[np.float64]:
-    found, wanted = boxes_xywh[:, None], truth.boxes_xywh[None]
-    low = np.maximum(found[..., :2], wanted[..., :2])
-    high = np.minimum(found[..., :2] + found[..., 2:], wanted[..., :2] + wanted[..., 2:])
-    shared = (high - low).clip(min=0).prod(axis=-1)
-    found_area = found[..., 2:].prod(axis=-1)
-    union = np.where(truth.is_crowd, found_area, found_area + wanted[..., 2:].prod(axis=-1) - shared)
-    return np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0)
+def _label_indices(detections: Detections, classes: Sequence[str]) -> NDArray[np.int64]:
+    positions = {name: index for index, name in enumerate(classes)}
+    return np.array([positions.get(name, -1) for name in detections.labels.tolist()], np.int64)
 
 
 def _scored(
     samples: Sequence[Sample], detections: Sequence[Detections], classes: Sequence[str]
-) -> Iterator[tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.int64]]]:
-    """For each image, the boxes (xywh), scores and class indices of the detections that count."""
-    cap = detection_cap(samples)
-    class_index = {name: index for index, name in enumerate(classes)}
+) -> Iterator[tuple[Detections, NDArray[np.int64]]]:
+    """For each image, the detections that count, and the positions of their classes."""
+    cap = class_cap(samples)
     for found in detections:
-        labels = _label_indices(found, class_index)
-        counts = (labels >= 0) & np.isfinite(found.scores) & np.isfinite(found.boxes_xyxy).all(axis=-1)
-        order = np.argsort(-found.scores, kind="stable")
-        kept = order[counts[order]][:cap]
-        yield _to_xywh(found.boxes_xyxy[kept]), found.scores[kept].astype(np.float64), labels[kept]
+        scored = found[scored_rows(found, classes, cap)]
+        yield scored, _label_indices(scored, classes)
+
+
+def _results(found: Detections, turned_by: int = 1) -> list[dict[str, Any]]:
+    """In COCO's words. Those of an image that was labelled sideways go back into the file's frame."""
+    boxes, masks = to_xywh(found.boxes_xyxy), found.masks
+    if turned_by == 1:
+        rles = masks.rles() if masks else []
+    else:
+        is_mirrored = np.array([turned_by in (6, 7), turned_by in (7, 8)])
+        mirrored = (found.width, found.height) - boxes[:, :2] - boxes[:, 2:]
+        boxes = np.hstack([np.where(is_mirrored, mirrored, boxes[:, :2]), boxes[:, 2:]])[:, [1, 0, 3, 2]]
+        turned = (np.flip(pixels.T, np.flatnonzero(is_mirrored).tolist()) for pixels in masks or ())
+        rles = [Mask.from_array(pixels).rle(found.height, found.width) for pixels in turned]
+    results = [
+        {"bbox": box, "score": score}
+        for box, score in zip(boxes.tolist(), found.scores.tolist(), strict=True)
+    ]
+    for result, rle in zip(results, rles, strict=False):
+        result["segmentation"] = rle
+    return results
+
+
+def _coco_scores(
+    samples: Sequence[Sample], results: Any, classes: Sequence[str], kind: str
+) -> dict[str, Any]:
+    truth = hotcoco.COCO(_truth_document(samples, len(classes), with_masks=kind == "segm"))
+    evaluator = hotcoco.COCOeval(truth, truth.load_res(results), kind)
+    evaluator.params.max_dets = [class_cap(samples)]
+    evaluator.evaluate()
+    evaluator.accumulate()
+    assert evaluator.eval is not None
+    precision = np.asarray(evaluator.eval["precision"])[..., -1]  # (IoU, recall, class, area range)
+    return {
+        "AP": _mean(precision[..., 0]),
+        "AP50": _mean(precision[0, ..., 0]),
+        "AP75": _mean(precision[5, ..., 0]),
+        "APs": _mean(precision[..., 1]),
+        "APm": _mean(precision[..., 2]),
+        "APl": _mean(precision[..., 3]),
+        "per_class": {name: _mean(precision[:, :, index, 0]) for index, name in enumerate(classes)},
+    }
 
 
 def _number_images(samples: Sequence[Sample]) -> list[int]:
@@ -192,31 +213,39 @@ def _number_images(samples: Sequence[Sample]) -> list[int]:
     return (np.argsort(sorted(range(len(ids)), key=ids.__getitem__)) + 1).tolist()
 
 
-def _truth_document(samples: Sequence[Sample], numbers: list[int], class_count: int) -> dict[str, Any]:
+def _truth_document(samples: Sequence[Sample], class_count: int, *, with_masks: bool) -> dict[str, Any]:
     images = []
     annotations: list[dict[str, Any]] = []
-    for number, sample in zip(numbers, samples, strict=True):
+    for number, sample in zip(_number_images(samples), samples, strict=True):
         images.append({"id": number, "width": sample.width, "height": sample.height})
         truth = sample.truth
-        columns = (
-            truth.boxes_xywh.tolist(),
-            truth.labels.tolist(),
-            truth.areas.tolist(),
-            truth.is_crowd.tolist(),
-        )
-        for bbox, label, area, is_crowd in zip(*columns, strict=True):
+        columns = {
+            "category_id": (truth.labels + 1).tolist(),
+            "bbox": truth.boxes_xywh.tolist(),
+            "area": truth.areas.tolist(),
+            "iscrowd": truth.is_crowd.astype(int).tolist(),
+        }
+        if with_masks:
+            columns["segmentation"], is_ignored = _true_masks(sample)
+            columns["iscrowd"] = is_ignored.astype(int).tolist()
+        for row in zip(*columns.values(), strict=True):
             annotations.append(
-                {
-                    "id": len(annotations) + 1,
-                    "image_id": number,
-                    "category_id": label + 1,
-                    "bbox": bbox,
-                    "area": area,
-                    "iscrowd": int(is_crowd),
-                }
+                {"id": len(annotations) + 1, "image_id": number, **dict(zip(columns, row, strict=True))}
             )
     categories = [{"id": number, "name": str(number)} for number in range(1, class_count + 1)]
     return {"images": images, "annotations": annotations, "categories": categories}
+
+
+def _true_masks(sample: Sample) -> tuple[list[Rle], NDArray[np.bool_]]:
+    """Each annotation's RLE, and whether it is a region to ignore: a crowd, or a box that has no mask."""
+    truth = sample.truth
+    given = [None] * len(truth.labels) if truth.masks is None else list(truth.masks.items)
+    filled = tuple(
+        mask or Mask.from_polygons([(x, y, x + width, y, x + width, y + height, x, y + height)])
+        for mask, (x, y, width, height) in zip(given, truth.boxes_xywh.tolist(), strict=True)
+    )
+    is_bare = np.array([mask is None for mask in given], np.bool_)
+    return Masks(filled, sample.width, sample.height).rles(), truth.is_crowd | is_bare
 
 
 def _mean(precision: NDArray[np.float64]) -> float | None:

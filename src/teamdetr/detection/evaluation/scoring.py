@@ -5,21 +5,33 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from teamdetr import files
 from teamdetr.console import log, one_line
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.listing import count_of, some_of
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import honour_split, select_split
 from teamdetr.detection.data.summary import short_warnings
-from teamdetr.detection.evaluation.metrics import COCO_CAP, detection_cap
+from teamdetr.detection.evaluation.metrics import (
+    COCO_CAP,
+    class_cap,
+    coco_results,
+    detection_cap,
+    evaluate,
+    scored_rows,
+)
+from teamdetr.detection.evaluation.thresholds import ThresholdCurve, threshold_curves
 from teamdetr.detection.inference.detections import Detections
-from teamdetr.detection.inference.predictor import Predictor, detect
+from teamdetr.detection.inference.predictor import Predictor, detect, tile_of, with_thresholds
+from teamdetr.detection.inference.tables import csv_text
 from teamdetr.errors import InputError
+from teamdetr.files import PathLike
 from teamdetr.imaging.images import load_image
 from teamdetr.progress import track
+from teamdetr.stored import CONFIG_FILE, WEIGHTS_FILE, find_model_folder
 
 _KEYS = ("AP", "AP50", "AP75", "APs", "APm", "APl")
-_RESULTS_START = b'[{"image_id":'
+_RATES = ("precision", "recall", "f1")
 
 
 def run_folder_of(model: Path) -> Path | None:
@@ -34,6 +46,19 @@ def run_folder_of(model: Path) -> Path | None:
 def _is_run(folder: Path) -> bool:
     """A project's own folder may have a config.yaml too, but no model or checkpoint beside it."""
     return (folder / "config.yaml").is_file() and any((folder / n).is_dir() for n in ("model", "checkpoint"))
+
+
+def config_file_of(model: PathLike) -> Path:
+    """The file in which a model's thresholds can be changed."""
+    path = Path(os.path.expanduser(model))  # noqa: PTH111 (as above)
+    folder = find_model_folder(path.parent if path.name in (CONFIG_FILE, WEIGHTS_FILE) else path)
+    if folder is None or "threshold" not in files.read_json(folder / CONFIG_FILE):
+        raise InputError(
+            f"{model}: only a run or a model folder made by teamdetr can take a new threshold. "
+            "An export gets one from 'teamdetr export --threshold'."
+        )
+    files.check_writable(folder / CONFIG_FILE)
+    return folder / CONFIG_FILE
 
 
 def open_split(
@@ -62,31 +87,91 @@ def open_split(
 
 
 def detect_samples(
-    predictor: Predictor, samples: Sequence[Sample], tile: int | None = None
+    predictor: Predictor,
+    samples: Sequence[Sample],
+    classes: Sequence[str],
+    tile: int | None = None,
+    iou: float | None = None,
 ) -> list[Detections]:
-    """The detections that are scored: no threshold applies."""
-    cap = detection_cap(samples)
-    images = (load_image(sample.path) for sample in track(samples, "Detecting"))
-    # Tiles give thousands an image. More than the cap are kept, since some are of classes that do not count.
-    return [found[: 10 * cap] for found in detect(predictor, images, cap, tile)]
+    """The detections that are scored on a dataset with these classes: no threshold applies."""
+    decoding, cap = predictor.info.preprocessing.decoding, class_cap(samples)
+    images = (load_image(sample.path, decoding=decoding) for sample in track(samples, "Detecting"))
+    every = detect(predictor, images, detection_cap(samples), tile, iou)
+    return [found[scored_rows(found, classes, cap)] for found in every]
 
 
-def check_results_file(path: Path) -> None:
-    """Earlier results may be replaced. Anything else there may be the annotations, or the model."""
+def evaluate_predictor(
+    predictor: Predictor,
+    data: Path,
+    split: str | None,
+    run: Path | None,
+    *,
+    threshold: float | None,
+    iou: float | None,
+    tile: int | None,
+    save_predictions: PathLike | None,
+    csv: PathLike | None,
+) -> dict[str, Any]:
+    """What ``Detector.evaluate`` describes. What cannot work is refused before the model runs."""
+    info, tile = with_thresholds(predictor.info, threshold, iou), tile_of(predictor, tile)
+    if save_predictions is not None:
+        _check_replaceable(Path(save_predictions), "predictions", b'[{"image_id":')
+    if csv is not None:
+        _check_replaceable(Path(csv), "scores", b"class,objects,AP,")
+        if save_predictions is not None and Path(csv).resolve() == Path(save_predictions).resolve():
+            raise InputError(f"{csv}: cannot hold both the scores and the predictions. Name two files.")
+    dataset, _, samples = open_split(data, split, info.names, run)
+    found = detect_samples(predictor, samples, dataset.classes, tile, iou)
+    if save_predictions is not None:
+        files.write_json(Path(save_predictions), coco_results(dataset, samples, found), indent=None)
+
+    scores = evaluate(samples, found, dataset.classes)
+    if info.masks and "masks" not in scores:
+        log.info("These images have no true masks, so only the boxes are scored.")
+    overall, by_class = threshold_curves(samples, found, dataset.classes)
+    scores |= {"threshold": info.threshold, "iou": info.iou, **_at_threshold(overall, info.threshold)}
+    scores["classes"] = {name: _at_threshold(curve, info.threshold) for name, curve in by_class.items()}
+    if csv is not None:
+        files.write_text(Path(csv), csv_text(_class_rows(scores)))
+    return scores
+
+
+def _at_threshold(curve: ThresholdCurve, threshold: float) -> dict[str, Any]:
+    return {
+        "objects": curve.objects,
+        **curve.summary(threshold),
+        "best_threshold": curve.best_threshold(threshold),
+    }
+
+
+def _class_rows(scores: Mapping[str, Any]) -> list[list[Any]]:
+    """A header, and a row for each class."""
+    rows = []
+    for name, own in scores["classes"].items():
+        row = {"class": name, "objects": own["objects"], "AP": scores["per_class"][name]}
+        if "masks" in scores:
+            row["mask_AP"] = scores["masks"]["per_class"][name]
+        rows.append(row | {"threshold": scores["threshold"], **own})
+    return [list(rows[0]), *(list(row.values()) for row in rows)]
+
+
+def _check_replaceable(path: Path, what: str, opening: bytes) -> None:
+    """An earlier file of the kind may be replaced. Anything else may be the annotations, or the model."""
     try:
         with path.open("rb") as file:
-            start = file.read(len(_RESULTS_START))
+            start = file.read(len(opening))
     except FileNotFoundError:
-        return
+        start = b""
     except OSError as error:
-        raise InputError(f"{path}: cannot take the predictions ({error.strerror}). Name a file.") from error
-    if start.strip() not in (b"", b"[]", _RESULTS_START):
-        raise InputError(f"{path}: holds something other than predictions, and is kept. Name a new file.")
+        raise InputError(f"{path}: cannot take the {what} ({error.strerror}). Name a file.") from error
+    if start.strip() not in (b"", b"[]", opening):
+        raise InputError(f"{path}: holds something other than {what}, and is kept. Name a new file.")
+    files.check_writable(path)
 
 
 def note_cap(samples: Sequence[Sample]) -> None:
-    if (cap := detection_cap(samples)) > COCO_CAP:
-        log.info(f"Some images have over {COCO_CAP} objects, so {cap} detections an image are scored.")
+    if (cap := class_cap(samples)) > COCO_CAP:
+        log.info(f"Some images have over {COCO_CAP} objects of one class, so {cap} of each class are scored.")
 
 
 def summary_line(scores: Mapping[str, Any], keys: Sequence[str] = _KEYS[:3]) -> str:
@@ -94,9 +179,22 @@ def summary_line(scores: Mapping[str, Any], keys: Sequence[str] = _KEYS[:3]) -> 
 
 
 def score_table(scores: Mapping[str, Any]) -> str:
-    """All the scores, in points, for a person."""
-    rows = [f"  {_points(value):>5}  {one_line(name)}" for name, value in scores["per_class"].items()]
-    return "\n".join([summary_line(scores, _KEYS), "AP per class:", *rows])
+    """What ``evaluate`` or ``evaluate_predictor`` gave, in points, for a person."""
+    lines = [summary_line(scores, _KEYS)]
+    columns = {"AP": scores["per_class"]}
+    if "masks" in scores:
+        lines.append(f"Masks: {summary_line(scores['masks'], _KEYS)}")
+        columns["mask AP"] = scores["masks"]["per_class"]
+    if "classes" in scores:
+        best = f"  (the best F1 is at {scores['best_threshold']:.3g})"
+        lines.append(f"At threshold {scores['threshold']:.3g}: {summary_line(scores, _RATES)}{best}")
+        columns |= {key: {name: own[key] for name, own in scores["classes"].items()} for key in _RATES}
+    lines.append("".join(f"{title:>11}" for title in columns) + "  class")
+    for name in scores["per_class"]:
+        lines.append(
+            "".join(f"{_points(column[name]):>11}" for column in columns.values()) + f"  {one_line(name)}"
+        )
+    return "\n".join(lines)
 
 
 def _points(share: float | None) -> str:

@@ -10,7 +10,7 @@ from teamdetr.console import log
 from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.core.windows import windows
 from teamdetr.detection.data.dataset import Sample
-from teamdetr.detection.evaluation.metrics import evaluate
+from teamdetr.detection.evaluation.metrics import box_scores
 from teamdetr.detection.evaluation.scoring import detect_samples, open_split
 from teamdetr.detection.inference.exported import Floats, prepare
 from teamdetr.detection.inference.predictor import Predictor
@@ -30,8 +30,9 @@ class Trial:
     training: Sequence[Sample]
 
     def score(self, predictor: Predictor) -> float:
-        """AP as ``eval`` measures it, from 0 to 1."""
-        return evaluate(self.scored, detect_samples(predictor, self.scored), self.classes)["AP"]
+        """The boxes' AP as ``eval`` measures it, from 0 to 1."""
+        found = detect_samples(predictor, self.scored, self.classes)
+        return box_scores(self.scored, found, self.classes)["AP"]
 
     def calibration_pixels(self, preprocessing: Preprocessing) -> list[Floats]:
         """Inputs as the model meets them: of a model that works on tiles, a window of each image."""
@@ -39,7 +40,7 @@ class Trial:
         count = min(_MOST_CALIBRATED, math.ceil(_CALIBRATED_PIXELS / (height * width)))
         chance, inputs = random.Random(0), []
         for sample in spread(self.training, count):
-            image = load_image(sample.path)
+            image = load_image(sample.path, decoding=preprocessing.decoding)
             if preprocessing.tile:
                 image = image.crop(chance.choice(windows(image.size, preprocessing.tile)).box)
             inputs.append(prepare(image, preprocessing))

@@ -1,31 +1,47 @@
 """What a detector found in one image."""
 
+import importlib
 import io
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from hotcoco import mask as coco_mask
 from numpy.typing import NDArray
 from PIL import Image
 
 from teamdetr.detection.core.instances import Instances
+from teamdetr.detection.core.masks import Mask, Masks
 from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.inference.drawing import draw
 from teamdetr.errors import InputError
 from teamdetr.imaging.images import ImageSource, load_image
 
 _NOTEBOOK_SIDE = 1280  # pixels; a notebook stores its pictures
+_MOST_DENSE_PIXELS = 2**28  # of all masks together, as one array
+_ROWS_AT_ONCE = 256  # tiles give too many detections to compare all pairs in one array
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Detections(Instances):
-    """Boxes in pixels of the upright image, the most confident first. A notebook shows them as a picture."""
+    """The objects found in one image, the most confident first. A notebook shows them as a picture.
 
-    boxes_xyxy: NDArray[np.float32]  # (N, 4)
-    scores: NDArray[np.float32]  # (N,)
-    labels: NDArray[np.str_]  # (N,) class names
+    ``boxes_xyxy`` (N, 4) is in pixels of the upright image, which is ``width`` × ``height``. ``scores`` (N,)
+    run from 0 to 1, and ``labels`` (N,) are class names. A mask model also gives ``masks``, where
+    ``masks[i]`` is an array (height, width) of booleans, and a tracker gives ``ids``; else they are None.
+
+    >>> found = teamdetr.Detector.load("runs/first").predict("photo.jpg", threshold=0)
+    >>> found[:3].boxes_xyxy.shape
+    (3, 4)
+    >>> len(found[found.scores > 1])
+    0
+    """
+
+    boxes_xyxy: NDArray[np.float32]
+    scores: NDArray[np.float32]
+    labels: NDArray[np.str_]
     classes: tuple[str, ...] = ()  # all that the model knows
     source: ImageSource | None = None  # what ``predict`` was given; a file stays on disk
 
@@ -35,29 +51,75 @@ class Detections(Instances):
         positions = {name: index for index, name in enumerate(self._known_classes())}
         return np.array([positions[name] for name in self.labels.tolist()], np.int64)
 
+    def suppressed(self, iou: float | None) -> "Detections":
+        """Without doubles: detections whose IoU with a better one of their class is over ``iou``.
+
+        >>> boxes, scores = np.float32([[0, 0, 10, 10], [0, 0, 10, 8]]), np.float32([0.9, 0.6])
+        >>> labels = np.array(["cat", "cat"])
+        >>> found = Detections(boxes_xyxy=boxes, scores=scores, labels=labels, width=64, height=64)
+        >>> len(found.suppressed(0.5)), len(found.suppressed(0.9))
+        (1, 2)
+        """
+        return self if iou is None else self[survivors(self, iou)]
+
     def draw(self, image: ImageSource | None = None, *, scores: bool = True) -> Image.Image:
-        """A picture with the labelled boxes, on the image they were found in or on another size of it."""
+        """A picture of the objects, on the image they were found in or on ``image``, which may be resized.
+
+        >>> found = teamdetr.Detector.load("runs/first").predict("photo.jpg")
+        >>> found.draw(scores=False).save("found.jpg")
+        """
         image = self.source if image is None else image
         if image is None:
             raise InputError("These detections do not hold their image. Pass it: draw(image).")
         return draw(load_image(image), self, self._known_classes(), scores=scores)
 
     def to_dict(self) -> dict[str, Any]:
-        """As the JSON values that ``teamdetr predict`` prints."""
-        rows = zip(self.boxes_xyxy.tolist(), self.scores.tolist(), self.labels.tolist(), strict=True)
-        found = [{"box": box, "score": score, "label": label} for box, score, label in rows]
+        """As the JSON values that ``teamdetr predict`` prints. A mask becomes COCO's RLE, with its area.
+
+        >>> teamdetr.Detector.load("runs/first").predict("photo.jpg", threshold=0).to_dict()
+        {'width': 96, 'height': 64, 'detections': [{'box': [...], 'score': ..., 'label': ...}, ...]}
+        """
+        columns = {"box": self.boxes_xyxy, "score": self.scores, "label": self.labels, "id": self.ids}
+        lists = {key: column.tolist() for key, column in columns.items() if column is not None}
+        if self.masks is not None:
+            lists["mask"] = self.masks.rles()
+            lists["area"] = [int(coco_mask.area(rle)) for rle in lists["mask"]]
+        found = [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
         return {"width": self.width, "height": self.height, "detections": found}
 
+    def to_pandas(self) -> Any:
+        """As a ``pandas.DataFrame`` with a row for each object; ``area`` and ``id`` where there are such.
+
+        >>> list(teamdetr.Detector.load("runs/first").predict("photo.jpg").to_pandas())
+        ['label', 'score', 'x1', 'y1', 'x2', 'y2']
+        """
+        corners = dict(zip(("x1", "y1", "x2", "y2"), self.boxes_xyxy.T, strict=True))
+        areas = None if self.masks is None else self.masks.areas
+        columns = {"label": self.labels, "score": self.scores, **corners, "area": areas, "id": self.ids}
+        return _library("pandas").DataFrame(
+            {k: column for k, column in columns.items() if column is not None}
+        )
+
     def to_supervision(self) -> Any:
-        """As ``supervision.Detections``, for that library's trackers, zones and annotators."""
-        try:
-            import supervision
-        except ImportError as error:
-            raise InputError(f"This needs supervision ({error}): pip install supervision") from error
+        """As ``supervision.Detections``, for that library's trackers, zones and annotators.
+
+        >>> found = teamdetr.Detector.load("runs/first").predict("photo.jpg", threshold=0)
+        >>> found[:2].to_supervision().xyxy.shape
+        (2, 4)
+        """
+        supervision, masks = _library("supervision"), self.masks
+        if masks is None:
+            mask = None
+        elif np.prod(masks.shape) > _MOST_DENSE_PIXELS and hasattr(supervision, "CompactMask"):
+            mask = supervision.CompactMask.from_coco_rle(masks.rles(), self.boxes_xyxy, masks.shape[1:])
+        else:
+            mask = np.asarray(masks)
         return supervision.Detections(
             xyxy=self.boxes_xyxy.copy(),
+            mask=mask,
             confidence=self.scores.copy(),
             class_id=self.class_ids,
+            tracker_id=None if self.ids is None else self.ids.copy(),
             data={"class_name": self.labels.copy()},
         )
 
@@ -84,17 +146,62 @@ def from_slots(
     shares_xyxy: NDArray[Any],
     scores: NDArray[Any],
     slots: NDArray[Any],
+    grids: NDArray[Any] | None = None,
 ) -> Detections:
     """A model's ranked output, in pixels of an image of this (width, height). Unnamed slots are left out.
 
-    A model with the paper's preprocessing is scored as in the paper, with boxes that may cross the border.
+    ``grids`` (N, S, S) are masks' probabilities, each over its box. A model with the paper's preprocessing
+    is scored as in the paper, with boxes that may cross the border.
     """
     boxes = shares_xyxy * np.array(size * 2, np.float32)
     labels = np.array([name or "" for name in info.classes])[slots]
     found = Detections(boxes_xyxy=boxes, scores=scores, labels=labels, width=size[0], height=size[1])
-    return (found if info.preprocessing.mode == "resize" else found.clipped())[labels != ""]
+    if info.preprocessing.mode != "resize":
+        found = found.clipped()
+    if grids is not None:  # a mask ends at the image's border without being told
+        placed = map(Mask.from_array, np.nan_to_num(grids), np.nan_to_num(boxes).tolist())
+        found = replace(found, masks=Masks(tuple(placed), *size))
+    return found[labels != ""]
+
+
+def survivors(found: Detections, iou: float | None) -> NDArray[np.int64]:
+    """The rows that greedy non-maximum suppression keeps within each class, in their order."""
+    if iou is None or iou >= 1:
+        return np.arange(len(found))
+    order = np.argsort(-found.scores, kind="stable")
+    boxes, (_, labels) = to_xywh(found.boxes_xyxy[order]), np.unique(found.labels[order], return_inverse=True)
+    is_kept = np.ones(len(found), np.bool_)
+    for start in range(0, len(found), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        overlaps = (pairwise_iou(boxes[rows], boxes[start:]) > iou) & (labels[rows, None] == labels[start:])
+        doubles = np.triu(overlaps, 1)
+        for row in np.flatnonzero(doubles.any(axis=1)):
+            if is_kept[start + row]:
+                is_kept[start:] &= ~doubles[row]
+    return np.sort(order[is_kept])
+
+
+def to_xywh(boxes_xyxy: NDArray[np.floating]) -> NDArray[np.float64]:
+    boxes = boxes_xyxy.astype(np.float64)
+    boxes[:, 2:] -= boxes[:, :2]
+    return boxes
+
+
+def pairwise_iou(
+    a_xywh: NDArray[np.float64], b_xywh: NDArray[np.float64], is_crowd: NDArray[np.bool_] | None = None
+) -> NDArray[np.float64]:
+    """(A, B). Where a box of ``b_xywh`` is a crowd, the share of the other box that lies in it."""
+    crowds = np.zeros(len(b_xywh), np.bool_) if is_crowd is None else is_crowd
+    return coco_mask.iou(np.nan_to_num(a_xywh), b_xywh, crowds).reshape(len(a_xywh), len(b_xywh))
 
 
 def in_words(counts: Mapping[str, int]) -> str:
     """'3 cat, 1 dog'."""
     return ", ".join(f"{count:,} {name}" for name, count in Counter(counts).most_common()) or "nothing"
+
+
+def _library(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise InputError(f"This needs {name} ({error}): pip install {name}") from error

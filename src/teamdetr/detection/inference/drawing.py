@@ -1,4 +1,4 @@
-"""Labelled boxes on a picture."""
+"""Labelled boxes and masks on a picture."""
 
 import math
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ _BOX_COLOURS = PALETTE[:-1]  # black is lost on dark images
 _TAKES_WHITE_TEXT = {"#0072B2"}
 _SMALLEST_SIDE, _ENLARGED_SIDE = 320, 480  # a picture smaller than the first has no room for labels
 _SMALLEST_FONT = 11
+_MASK_OPACITY = np.uint8(110)  # of 255
 _MOST_LABELS = 1000  # of the most confident; more could not be read
 
 
@@ -28,7 +29,7 @@ def draw(
     enlarge: bool = True,
     steady: bool = False,
 ) -> Image.Image:
-    """A copy of ``image`` with the boxes. ``classes`` fixes each name's colour.
+    """A copy of ``image`` with the objects. ``classes`` fixes each name's colour.
 
     ``enlarge`` magnifies a tiny image by a whole factor. The lettering suits the size of the objects, unless
     it must be ``steady`` from one frame of a video to the next.
@@ -45,16 +46,22 @@ def draw(
     colours = [_BOX_COLOURS[numbers.get(name, -1) % len(_BOX_COLOURS)] for name in names]
 
     # The most confident are drawn last, on top, and no line crosses a label.
+    if (masks := found.resized(picture.size).masks) is not None:
+        for row in reversed(range(len(masks))):
+            left, top, pixels = masks.crop(row)
+            if pixels.any():
+                picture.paste(colours[row], (left, top), Image.fromarray(pixels * _MASK_OPACITY))
     canvas = ImageDraw.Draw(picture)
     for box, colour in zip(boxes[::-1].tolist(), colours[::-1], strict=True):
         canvas.rectangle(box, outline=colour, width=max(2, round(size / 7)))
     plates = []
     taken = np.empty((0, 4), np.int64)
-    confidences = np.ones(len(found)) if found.scores is None else found.scores
-    for box, score, name, colour in zip(boxes[:_MOST_LABELS], confidences, names, colours, strict=False):
+    for row, (box, name, colour) in enumerate(zip(boxes[:_MOST_LABELS], names, colours, strict=False)):
         text = printable(name, f"class {numbers.get(name, '?')}")
         ink = "white" if colour in _TAKES_WHITE_TEXT else "black"
-        plates.append(label(text, f" {score:.2f}" if scores else "", size, ink, colour))
+        suffix = "" if found.ids is None else f" #{found.ids[row]}"
+        suffix += f" {found.scores[row]:.2f}" if scores and found.scores is not None else ""
+        plates.append(label(text, suffix, size, ink, colour))
         taken = np.vstack([taken, _place(plates[-1].size, box.tolist(), picture.size, taken)])
     for plate, place in zip(plates[::-1], taken[::-1].tolist(), strict=True):
         picture.paste(plate, tuple(place[:2]))

@@ -60,7 +60,8 @@ class ExportedPredictor:
             scores, queries, slots = _rank(outputs["logits"][0], keep, self.info.softmax)
             centres, sides = np.hsplit(outputs["boxes"][0, queries], 2)
             boxes = np.hstack([centres - sides / 2, centres + sides / 2])
-            yield from_slots(self.info, image.size, boxes, scores, slots)
+            grids = _sigmoid(outputs["masks"][0, queries]) if self.info.masks else None
+            yield from_slots(self.info, image.size, boxes, scores, slots, grids)
 
 
 def prepare(image: Image.Image, preprocessing: Preprocessing) -> Floats:
@@ -72,7 +73,7 @@ def prepare(image: Image.Image, preprocessing: Preprocessing) -> Floats:
 
 
 def _rank(logits: Floats, keep: int, softmax: bool) -> tuple[Floats, NDArray[np.intp], NDArray[np.intp]]:
-    """As ``models.postprocess.rank``: the scores, queries and class slots of the best pairs of logits (Q, C)."""
+    """As the models' own ``rank``: the score, query and class slot of the best pairs of logits (Q, C)."""
     if softmax:
         scores = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))[:, :-1]
         queries = np.argsort(-scores.max(axis=1), kind="stable")[:keep]
@@ -82,4 +83,4 @@ def _rank(logits: Floats, keep: int, softmax: bool) -> tuple[Floats, NDArray[np.
 
 
 def _sigmoid(logits: Floats) -> Floats:
-    return np.exp(-np.logaddexp(0, -logits))
+    return 1 / (1 + np.exp(-logits.clip(min=-80)))

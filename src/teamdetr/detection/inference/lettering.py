@@ -29,8 +29,9 @@ def printable(name: str, stand_in: str) -> str:
     return stand_in
 
 
+@lru_cache(maxsize=512)
 def label(name: str, suffix: str, size: int, ink: str, paper: str) -> Image.Image:
-    """A ``printable`` name and what follows it, on a plate. ``size`` is the font's, in pixels."""
+    """A ``printable`` name and what follows it, on a plate. ``size`` is the font's. Do not draw on it."""
     whole = _font_file(name)  # one font, if possible: letters join and change direction only within a run
     by_font = [(whole, name)] if whole else [(file, "".join(run)) for file, run in groupby(name, _font_file)]
     runs = [(_font(file or _own_file(), size), text) for file, text in [*by_font, (None, suffix)] if text]

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from teamdetr.detection.core.instances import concatenate
+from teamdetr.detection.core.masks import Mask
 from teamdetr.detection.core.windows import Window, always_whole_below
 from teamdetr.detection.inference.detections import Detections
 
@@ -21,6 +22,7 @@ _SAME = 0.5  # IoU in the shared region
 _CREDIBLE = 0.5  # a view shapes an object's box if it has this share of the best view's score
 _INSIDE = 0.7  # share of a leftover piece that must lie in an object for it to be a part of that one
 _DOUBT = 0.5  # multiplies the score of a piece whose rest no window found
+_JOINED_SIDE = 256  # the most cells a side of a mask that is joined from pieces
 
 _Boxes = NDArray[np.floating]
 _Flags = NDArray[np.bool_]
@@ -35,17 +37,21 @@ def merge(windows: Sequence[Window], found: Sequence[Detections], tile: int) -> 
     window_of: Any = views.ids
     is_cut = _crosses(views.boxes_xyxy, (frames + margins)[window_of])
     groups = _group(views, window_of, frames)
-
-    best, is_piece = np.empty(len(groups), np.int64), np.empty(len(groups), np.bool_)
-    boxes, object_of = np.empty((len(groups), 4), np.float32), np.empty(len(views), np.int64)
-    for number, members in enumerate(groups):
-        best[number], boxes[number], is_piece[number] = _combine(views, is_cut, members)
-        object_of[members] = number
+    shaping = [_shaping_views(views, is_cut, members) for members in groups]
+    best, object_of = np.empty(len(groups), np.int64), np.empty(len(views), np.int64)
+    boxes, is_piece = np.empty((len(groups), 4), np.float32), np.empty(len(groups), np.bool_)
+    for number, (members, parts) in enumerate(zip(groups, shaping, strict=True)):
+        best[number], object_of[members] = max(members, key=views.scores.item), number
+        outermost = parts[(views.boxes_xyxy[parts] * (-1, -1, 1, 1)).argmax(axis=0)], range(4)
+        boxes[number], is_piece[number] = views.boxes_xyxy[outermost], is_cut[outermost].any()
     objects = replace(views[best], boxes_xyxy=boxes)
     scores = _settle(objects, is_piece, views, object_of, frames)
-    return replace(objects, scores=scores, ids=None)[
-        np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)]
-    ]
+    order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)]
+    merged = replace(objects, scores=scores, ids=None)[order]
+    if (masks := views.masks) is None:
+        return merged
+    joined = (_union([masks.items[part] for part in shaping[row]], boxes[row]) for row in order)
+    return replace(merged, masks=replace(masks, items=tuple(joined)))
 
 
 def _gather(
@@ -131,16 +137,20 @@ def _settle(
     return final
 
 
-def _combine(views: Detections, is_cut: _Flags, members: list[int]) -> tuple[int, _Boxes, bool]:
-    """An object's best view, its box, and whether that still ends at a seam."""
-    ranked = sorted(members, key=lambda member: -views.scores[member])
-    credible = [member for member in ranked if views.scores[member] >= _CREDIBLE * views.scores[ranked[0]]]
-    for member in credible:
-        if not is_cut[member].any():
-            return ranked[0], views.boxes_xyxy[member], False
-    boxes, sides = views.boxes_xyxy[credible], np.arange(4)
-    outermost = (boxes * (-1, -1, 1, 1)).argmax(axis=0)
-    return ranked[0], boxes[outermost, sides], bool(is_cut[credible][outermost, sides].any())
+def _shaping_views(views: Detections, is_cut: _Flags, members: list[int]) -> NDArray[np.int64]:
+    """Of an object's credible views, the best that saw it whole; or else all, as its pieces."""
+    ranked = np.array(sorted(members, key=views.scores.item, reverse=True))
+    credible = ranked[views.scores[ranked] >= _CREDIBLE * views.scores[ranked[0]]]
+    whole = credible[~is_cut[credible].any(axis=1)]
+    return whole[:1] if len(whole) else credible
+
+
+def _union(pieces: Sequence[Mask | None], box: _Boxes) -> Mask | None:
+    if len(pieces) == 1:
+        return pieces[0]
+    size, corners = np.ceil(box[2:] - box[:2]).clip(1, _JOINED_SIDE).astype(int).tolist(), box.tolist()
+    drawn = [(piece or Mask(())).render(corners, size) for piece in pieces]
+    return Mask.from_array(np.logical_or.reduce(drawn), corners)
 
 
 def _clip(boxes: _Boxes, frames: _Boxes) -> _Boxes:

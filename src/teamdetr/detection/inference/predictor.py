@@ -1,17 +1,24 @@
-"""What every source of detections offers: a PyTorch model, an exported one, a model asked in words."""
+"""Any source of detections, and how one is run: through tiles, without doubles, above a threshold."""
 
 from collections.abc import Iterable, Iterator
-from typing import Protocol
+from dataclasses import replace
+from numbers import Real
+from typing import Any, Protocol
 
+import numpy as np
 from PIL import Image
 
 from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.core.windows import check_tile, windows
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.merging import merge
+from teamdetr.errors import InputError, suggest
+from teamdetr.imaging.images import ImageSource, load_image
 
 
 class Predictor(Protocol):
+    """A PyTorch model, an exported one, or a model that is asked in words."""
+
     @property
     def info(self) -> ModelInfo:
         """Its classes and its threshold."""
@@ -19,8 +26,53 @@ class Predictor(Protocol):
     def detect(self, images: Iterable[Image.Image], at_least: int = 0) -> Iterator[Detections]:
         """The best detections of each upright RGB image: as many as the model keeps, or ``at_least``.
 
-        No threshold is applied.
+        No threshold is applied, and nothing is suppressed.
         """
+
+
+def predict(
+    predictor: Predictor,
+    images: Iterable[ImageSource],
+    *,
+    threshold: float | None = None,
+    iou: float | None = None,
+    classes: str | Iterable[str] | None = None,
+    tile: int | None = None,
+) -> Iterator[Detections]:
+    """What the user is shown of each image. None stands for the model's own setting.
+
+    The settings are checked at once. The images are read as the results are asked for.
+    """
+    info, tile = with_thresholds(predictor.info, threshold, iou), tile_of(predictor, tile)
+    wanted = _chosen_classes(classes, info.names)
+
+    def finish(found: Detections) -> Detections:
+        is_shown = (found.scores.astype(np.float64) >= info.threshold) & np.isin(found.labels, wanted)
+        found = found[is_shown].suppressed(info.iou).clipped()
+        return replace(found, classes=info.names)[(found.box_sizes > 0).all(axis=1)]
+
+    loaded = (load_image(image, decoding=info.preprocessing.decoding) for image in images)
+    return map(finish, _through_tiles(predictor, loaded, 0, tile))
+
+
+def detect(
+    predictor: Predictor,
+    images: Iterable[Image.Image],
+    at_least: int = 0,
+    tile: int | None = None,
+    iou: float | None = None,
+) -> Iterator[Detections]:
+    """What is scored of each image: as ``predict``, but of any score, and not cut at the border."""
+    iou = with_thresholds(predictor.info, iou=iou).iou
+    every = _through_tiles(predictor, images, at_least, tile_of(predictor, tile))
+    return (found.suppressed(iou) for found in every)
+
+
+def with_thresholds(info: ModelInfo, threshold: float | None = None, iou: float | None = None) -> ModelInfo:
+    """With those that the user chose, checked, in place of the model's own."""
+    if threshold is not None:
+        info = replace(info, threshold=_share(threshold, "The threshold is a score"))
+    return info if iou is None else replace(info, iou=_share(iou, "iou is the overlap of two boxes"))
 
 
 def tile_of(predictor: Predictor, asked: int | None) -> int:
@@ -31,11 +83,10 @@ def tile_of(predictor: Predictor, asked: int | None) -> int:
     return int(tile)
 
 
-def detect(
-    predictor: Predictor, images: Iterable[Image.Image], at_least: int = 0, tile: int | None = None
+def _through_tiles(
+    predictor: Predictor, images: Iterable[Image.Image], at_least: int, tile: int
 ) -> Iterator[Detections]:
-    """As ``Predictor.detect``; with tiles, every window adds its detections to those of the image."""
-    if not (tile := tile_of(predictor, tile)):
+    if not tile:
         yield from predictor.detect(images, at_least=at_least)
         return
     for image in images:
@@ -45,3 +96,22 @@ def detect(
         else:
             crops = (image.crop(window.box) for window in every)
             yield merge(every, list(predictor.detect(crops)), tile)
+
+
+def _share(value: Any, meaning: str) -> float:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise InputError(f"{meaning}, from 0 to 1; got {value!r}.")
+    return float(value)
+
+
+def _chosen_classes(asked: str | Iterable[str] | None, names: tuple[str, ...]) -> list[str]:
+    """Text is a list with commas, unless it is a class's name as it stands."""
+    if isinstance(asked, str):
+        asked = [asked] if asked in names else filter(None, map(str.strip, asked.split(",")))
+    chosen = list(names if asked is None else asked)
+    if unknown := set(chosen) - set(names):
+        name = str(next(name for name in chosen if name in unknown))
+        raise InputError(f"The model has no class '{name}'. {suggest(name, names)}")
+    if not chosen:
+        raise InputError(f"classes names no class. {suggest('', names)}")
+    return chosen

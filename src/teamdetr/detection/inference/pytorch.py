@@ -39,7 +39,8 @@ def to_pixels(images: Sequence[Image.Image], preprocessing: Preprocessing) -> tu
 
 def to_detections(ranked: Ranked, sizes: Sequence[tuple[int, int]], info: ModelInfo) -> list[Detections]:
     """In pixels of images of these (width, height)."""
-    columns = (tensor.cpu().numpy() for tensor in (ranked.boxes_xyxy, ranked.scores, ranked.labels))
+    tensors = ranked.boxes_xyxy, ranked.scores, ranked.labels, ranked.masks
+    columns = (tensor.cpu().numpy() for tensor in tensors if tensor is not None)
     return [from_slots(info, *image) for image in zip(sizes, *columns, strict=True)]
 
 
@@ -83,4 +84,8 @@ class ExportedModule(nn.Module):
             raise InputError("An exported model takes no padding. Batch only images of one size.")
         arrays = self._run(pixels.detach().cpu().float().contiguous().numpy())
         outputs = {name: torch.from_numpy(values) for name, values in arrays.items()}
-        return Outputs(layer_logits=outputs["logits"][None], layer_boxes=outputs["boxes"][None])
+        return Outputs(
+            layer_logits=outputs["logits"][None],
+            layer_boxes=outputs["boxes"][None],
+            masks=outputs.get("masks"),
+        )
