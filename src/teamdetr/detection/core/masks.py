@@ -124,7 +124,7 @@ class Mask:
 class Masks:
     """The masks of N objects. ``masks[i]`` is an array (height, width); ``np.asarray(masks)`` stacks all."""
 
-    items: tuple[Mask | None, ...]  # None for an object that has only a box
+    items: Sequence[Mask | None]  # None for an object that has only a box
     width: int
     height: int
 
