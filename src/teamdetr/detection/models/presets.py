@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from teamdetr import settings
-from teamdetr.detection.models.backbones.backbone import BackboneConfig
+from teamdetr.detection.models.backbones.backbone import DEFAULT, BackboneConfig
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.matching import TermWeights
 from teamdetr.detection.models.nano import Nano, NanoConfig
@@ -44,7 +44,7 @@ _WITH_ANCHOR_BOXES = {
 }
 
 PRESETS: dict[str, Any] = {
-    "team-nano": NanoConfig(),
+    "team-nano": NanoConfig(backbone=BackboneConfig(name="efficientnet_b0", weights=DEFAULT)),
     "team-small": NanoConfig(
         backbone=BackboneConfig(name="vit_small_patch14_dinov2", weights="facebook/dinov2-small"),
         width=128,

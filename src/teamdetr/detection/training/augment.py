@@ -1,14 +1,23 @@
-"""The default recipe's augmentation: crops, zooms, mosaics, mirroring and colour, at a fixed output size."""
+"""Training augmentation: the default recipe's, at a fixed output size, and the paper's, which is DETR's."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageEnhance
 
+from teamdetr.detection.core.instances import Instances, concatenate
+from teamdetr.detection.core.model_info import resized_size
+
 FILL = (124, 116, 104)  # the mean colour of ImageNet, which normalises to zero
+
+# The paper's sizes, in pixels, for models evaluated at a short side of 800. Other sizes scale them all.
+_EVALUATION_SIDE = 800
+_SHORT_SIDES = tuple(range(480, 801, 32))
+_CAP = 1333
+_SIDES_BEFORE_CROP = (400, 500, 600)
+_CROP_SIDES = (384, 600)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,8 +41,15 @@ class AugmentConfig:
 @dataclass(frozen=True)
 class Scene:
     image: Image.Image
-    boxes_xyxy: NDArray[np.float32]  # (N, 4) as shares of the image's width and height
-    labels: NDArray[np.int64]  # (N,)
+    objects: Instances
+
+    def resized(self, size: tuple[int, int]) -> "Scene":
+        return Scene(self.image.resize(size, Image.Resampling.BILINEAR), self.objects.resized(size))
+
+    def flipped(self, horizontally: bool, vertically: bool = False) -> "Scene":
+        image = self.image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if horizontally else self.image
+        image = image.transpose(Image.Transpose.FLIP_TOP_BOTTOM) if vertically else image
+        return Scene(image, self.objects.flipped(horizontally=horizontally, vertically=vertically))
 
 
 def augment(
@@ -43,7 +59,7 @@ def augment(
     config: AugmentConfig,
     rng: np.random.Generator,
 ) -> Scene:
-    """A random view of ``scene`` of the given (height, width). ``another`` gives a mosaic's other parts."""
+    """Mirror, zoom, crop and recolour to this (height, width). ``another`` gives a mosaic's other parts."""
     height, width = size
     canvas = Image.new("RGB", (width, height), FILL)
     windows = [(0, 0, width, height)]
@@ -52,25 +68,13 @@ def augment(
         windows = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
     scenes = [scene, *(another() for _ in windows[1:])]
     parts = [
-        _paste(canvas, w, _mirrored(s, config, rng), config, rng)
+        _paste(canvas, w, s.flipped(rng.random() < config.mirror, rng.random() < config.flip), config, rng)
         for w, s in zip(windows, scenes, strict=True)
     ]
     if config.colour:
         for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
             canvas = enhancer(canvas).enhance(1 + rng.uniform(-config.colour, config.colour))
-    boxes, labels = (np.concatenate(column) for column in zip(*parts, strict=True))
-    return Scene(canvas, (boxes / np.tile(canvas.size, 2)).astype(np.float32), labels)
-
-
-def _mirrored(scene: Scene, config: AugmentConfig, rng: np.random.Generator) -> Scene:
-    image, boxes = scene.image, scene.boxes_xyxy.copy()
-    if rng.random() < config.mirror:
-        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-        boxes[:, [0, 2]] = 1 - boxes[:, [2, 0]]
-    if rng.random() < config.flip:
-        image = image.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
-        boxes[:, [1, 3]] = 1 - boxes[:, [3, 1]]
-    return Scene(image, boxes, scene.labels)
+    return Scene(canvas, concatenate(parts))
 
 
 def _paste(
@@ -79,16 +83,16 @@ def _paste(
     scene: Scene,
     config: AugmentConfig,
     rng: np.random.Generator,
-) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    """Show a random part of the scene in a window of the canvas; return the visible boxes, in its pixels."""
+) -> Instances:
+    """Show a random part of the scene in a window of the canvas; return the objects that are visible."""
     zoom = config.zoom ** rng.uniform(-1, 1)
     stretch = math.sqrt(config.stretch ** rng.uniform(-1, 1))
     extent = np.round(np.array(canvas.size) * zoom * (stretch, 1 / stretch))  # of the whole scene
     start, end = np.array(window[:2]), np.array(window[2:])
     origin = start + np.round((end - start - extent) * rng.random(2))
-    if len(scene.labels) and (end - start < canvas.size).any():
+    if len(scene.objects) and (end - start < canvas.size).any():
         # A mosaic's window is small, so it looks near an object; sparse data would give empty ones.
-        centre = scene.boxes_xyxy[rng.integers(len(scene.labels))].reshape(2, 2).mean(axis=0)
+        centre = scene.objects.box_shares[rng.integers(len(scene.objects))].reshape(2, 2).mean(axis=0)
         aimed = np.round(start + (end - start) * rng.uniform(0.25, 0.75, 2) - centre * extent)
         origin = aimed.clip(np.minimum(start, end - extent), np.maximum(start, end - extent))
     low, high = np.maximum(start, origin), np.minimum(end, origin + extent)
@@ -101,8 +105,34 @@ def _paste(
     )
     canvas.paste(part, tuple(low.astype(int).tolist()))
 
-    whole = scene.boxes_xyxy * np.tile(extent, 2) + np.tile(origin, 2)
-    seen = whole.clip(np.tile(low, 2), np.tile(high, 2))
-    seen_area, whole_area = ((b[:, 2:] - b[:, :2]).prod(axis=1) for b in (seen, whole))
-    kept = (seen_area > 0) & (seen_area >= config.min_visible * whole_area)
-    return seen[kept], scene.labels[kept]
+    whole = scene.objects.moved(canvas.size, extent / scene.image.size, origin)
+    seen = whole.clipped((low, high))
+    return seen[(seen.box_areas > 0) & (seen.box_areas >= config.min_visible * whole.box_areas)]
+
+
+def paper_augment(scene: Scene, rng: np.random.Generator, short_side: int = _EVALUATION_SIDE) -> Scene:
+    """Mirror half of the time; resize and crop half of the time; then resize to a random scale.
+
+    ``short_side`` is that of evaluation.
+    """
+
+    def scaled(pixels: int) -> int:
+        return max(1, round(pixels * short_side / _EVALUATION_SIDE))
+
+    def resized(scene: Scene, sides: tuple[int, ...], cap: int | None = None) -> Scene:
+        height, width = resized_size(scene.image.height, scene.image.width, scaled(rng.choice(sides)), cap)
+        return scene.resized((width, height))
+
+    scene = scene.flipped(rng.random() < 0.5)
+    if rng.random() < 0.5:
+        scene = resized(scene, _SIDES_BEFORE_CROP)
+        least, most = map(scaled, _CROP_SIDES)
+        width, height = (
+            int(rng.integers(least, min(side, most), endpoint=True)) for side in scene.image.size
+        )
+        left = int(rng.integers(scene.image.width - width, endpoint=True))
+        top = int(rng.integers(scene.image.height - height, endpoint=True))
+        window = (left, top, left + width, top + height)
+        objects = scene.objects.cropped(window)
+        scene = Scene(scene.image.crop(window), objects[objects.box_areas > 0])
+    return resized(scene, _SHORT_SIDES, scaled(_CAP))

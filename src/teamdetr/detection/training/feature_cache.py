@@ -47,11 +47,17 @@ class CachedBatch:
 
 class FeatureCache:
     def __init__(
-        self, model: Nano, views: AugmentedImages, size: tuple[int, int], lanes: int, reuse: int
+        self,
+        model: Nano,
+        views: AugmentedImages,
+        size: tuple[int, int],
+        lanes: int,
+        reuse: int,
+        capacity: int | None = None,
     ) -> None:
         self._model, self._views, self._lanes, self._reuse = model, views, lanes, reuse
         self._chunk = int(np.clip(_CHUNK_PIXELS // (size[0] * size[1]), 1, _CHUNK_VIEWS))
-        stored_views = min(_MAX_VIEWS, _MAX_BYTES / (2 * model.feature_count(*size)))
+        stored_views = capacity or min(_MAX_VIEWS, _MAX_BYTES / (2 * model.feature_count(*size)))
         self._window = max(1, int(stored_views / lanes) - self._chunk)
         self._chunks: dict[tuple[int, int], tuple[list[Tensor], list[Targets]]] = {}
         self._lock = threading.Lock()

@@ -1,5 +1,6 @@
 """Augmented training images. View number v is a function of the seed and v, so any can be made again."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -7,7 +8,6 @@ from functools import lru_cache
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor
 
 from teamdetr.detection.core.boxes import to_cxcywh
@@ -15,13 +15,13 @@ from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.inference.pytorch import to_pixels
 from teamdetr.detection.models.structures import Targets
-from teamdetr.detection.training import paper_augment
-from teamdetr.detection.training.augment import AugmentConfig, Scene, augment
-from teamdetr.detection.training.ordering import group_by_aspect
+from teamdetr.detection.training.augment import AugmentConfig, Scene, augment, paper_augment
 from teamdetr.imaging.images import load_image
 
 _CACHE_BYTES = 320e6  # of decoded images
 _VIEW_STREAM, _ORDER_STREAM = 1, 2  # keep the random numbers of different purposes apart
+# Of width over height. They part tall, nearly square and wide images, and lie between the common formats.
+_ASPECT_CUTS = (1 / 1.9, 1 / 1.15, 1.15, 1.9)
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,8 @@ class AugmentedImages:
         scenes = [self._view(number) for number in numbers]
         targets = [
             Targets(
-                boxes=to_cxcywh(torch.from_numpy(scene.boxes_xyxy)),
-                labels=torch.from_numpy(self._slots[scene.labels]),
+                boxes=to_cxcywh(torch.from_numpy(scene.objects.box_shares)),
+                labels=torch.from_numpy(self._slots[scene.objects.labels]),
                 size=(scene.image.height, scene.image.width),
             )
             for scene in scenes
@@ -80,14 +80,8 @@ class AugmentedImages:
 
             return augment(self._scene(index), another, size, self._config, rng)
         sample = self._samples[index]
-        image, boxes, labels = paper_augment.augment(
-            load_image(sample.path),
-            sample.objects.boxes_xyxy,
-            sample.objects.labels,
-            rng,
-            self._preprocessing.short_side,
-        )
-        return Scene(image, np.divide(boxes, image.size * 2, dtype=np.float32), labels)
+        image = load_image(sample.path, decoding=self._preprocessing.decoding)
+        return paper_augment(Scene(image, sample.objects), rng, self._preprocessing.short_side)
 
     def _shuffle(self, epoch: int) -> NDArray[np.int64]:
         order = np.random.default_rng([self._seed, _ORDER_STREAM, epoch]).permutation(len(self._samples))
@@ -99,7 +93,25 @@ class AugmentedImages:
     def _load(self, index: int) -> Scene:
         """An image no larger than any view of it needs."""
         sample = self._samples[index]
-        image = load_image(sample.path, at_least=self._largest)
+        image = load_image(sample.path, at_least=self._largest, decoding=self._preprocessing.decoding)
         size = min(image.width, self._largest[0]), min(image.height, self._largest[1])
-        boxes = np.divide(sample.objects.boxes_xyxy, [sample.width, sample.height] * 2, dtype=np.float32)
-        return Scene(image.resize(size, Image.Resampling.BILINEAR), boxes, sample.objects.labels)
+        return Scene(image, sample.objects).resized(size)
+
+
+def group_by_aspect(
+    order: NDArray[np.int64], aspects: NDArray[np.float64], batch_size: int, epoch: int
+) -> NDArray[np.int64]:
+    """An epoch's shuffled image numbers, rearranged so that a batch holds one kind of shape.
+
+    ``aspects`` is each image's width over its height. Epochs follow each other with no gap, so this one's
+    first images may complete a batch of the last. Those, and the images left over at the end, are mixed.
+    """
+    kinds = np.digitize(aspects, _ASPECT_CUTS).tolist()
+    completing = -epoch * len(order) % batch_size
+    grouped = order[:completing].tolist()
+    waiting: dict[int, list[int]] = defaultdict(list)
+    for image in order[completing:].tolist():
+        waiting[kinds[image]].append(image)
+        if len(waiting[kinds[image]]) == batch_size:
+            grouped += waiting.pop(kinds[image])
+    return np.array(grouped + [image for kind in sorted(waiting) for image in waiting[kind]], np.int64)

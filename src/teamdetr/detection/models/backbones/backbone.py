@@ -1,6 +1,8 @@
-"""A convolutional backbone from timm, and the fetching of its pretrained weights."""
+"""Any of timm's feature networks as a backbone, and the fetching of its pretrained weights."""
 
-from collections.abc import Sequence
+import inspect
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -8,103 +10,199 @@ from typing import Any, Literal
 import timm
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from teamdetr.detection.models.backbones import folded
 from teamdetr.errors import InputError
 from teamdetr.pretrained.weights import DownloadError, fetch, read_weights
 
-RANDOM = "random"
+RANDOM, DEFAULT = "random", "default"
+_ANY_SIZE = {"strict_img_size": False, "dynamic_img_size": True, "dynamic_img_pad": True}  # timm's switches
+_RESNET18_WORK = 2.06e9  # by the measure of ``Backbone.cost``
+_WORK_PER_ACTIVATION = 100  # on a CPU, writing and reading a value takes as long as so many multiply-adds
 
 
 @dataclass(frozen=True, kw_only=True)
 class BackboneConfig:
-    name: str = "resnet50"  # a timm architecture that gives feature maps
-    weights: str = "tv_in1k"  # a tag (the hub's timm/NAME.TAG), the path of a weights file, or "random"
+    name: str = "resnet50"  # a timm architecture, or its name on the hub: timm/NAME.TAG
+    weights: str = "tv_in1k"  # a tag, "default" for timm's choice, the path of a weights file, or "random"
     norms: Literal["frozen", "trainable"] = "frozen"  # frozen batch norms are fixed affine maps
     frozen_stride: int = 4  # the layers up to this stride are not trained: 4 is a ResNet's stem and layer1
 
     def __post_init__(self) -> None:
         if self.norms not in ("frozen", "trainable"):
             raise InputError(f"norms is 'frozen' or 'trainable'; got {self.norms!r}.")
+        name, _, tag = self.name.removeprefix("hf-hub:").removeprefix("timm/").partition(".")
+        object.__setattr__(self, "name", name)
+        if self.weights.lower() in (RANDOM, DEFAULT):
+            object.__setattr__(self, "weights", self.weights.lower())
+        if tag and self.weights != RANDOM and self.file is None:
+            object.__setattr__(self, "weights", tag)
+
+    @property
+    def file(self) -> Path | None:
+        """The weights, if they are given as a path."""
+        path = Path(self.weights).expanduser()
+        return path if path.suffix in (".safetensors", ".pth", ".pt", ".bin") or len(path.parts) > 1 else None
+
+    @property
+    def hub_name(self) -> str:
+        tag = timm.get_pretrained_cfg(self.name).tag if self.weights == DEFAULT else self.weights  # type: ignore[union-attr]
+        return f"timm/{self.name}.{tag}"
 
 
 class Backbone(nn.Module):
-    """Pixels (B, 3, H, W) to one map for each of ``strides``. Deeper layers are left out."""
+    """Pixels (B, 3, H, W), normalised by ``mean`` and ``std``, to a map (B, C, h, w) for each of ``strides``.
+
+    Deeper layers are left out. Where the network has no map at a stride, its nearest one is resized.
+    """
+
+    channels: list[int]
+    is_transformer = False  # pretrained attention needs a far lower learning rate
 
     def __init__(self, config: BackboneConfig, strides: Sequence[int]) -> None:
         super().__init__()
-        self.config = config
-        self.body = _create(config.name, strides)
-        self.body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.channels: list[int] = self.body.feature_info.channels()
-        if config.norms == "frozen":
-            for norm in self._norms():
-                _freeze(norm)
-        frozen_stride = min(config.frozen_stride, max(strides))
-        stages = [s["module"] for s in self.body.feature_info.info if s["reduction"] <= frozen_stride]
-        if stages:
-            names = [name for name, _ in self.body.named_modules()]
-            last = names.index(stages[-1] if stages[-1] in names else stages[-1].replace(".", "_"))
-            for name in names[1 : last + 1]:
-                if name == names[last] or not names[last].startswith(f"{name}."):
-                    self.body.get_submodule(name).requires_grad_(False)
+        # Only registered names: timm would treat "hf-hub:..." as an address to fetch from.
+        if config.name not in timm.list_models(config.name):
+            raise InputError(
+                f"timm has no backbone '{config.name}'. Name an architecture, such as resnet18, or give its "
+                "name on the hub, such as timm/efficientnet_b0.ra_in1k."
+            )
+        self.config, self.strides = config, tuple(strides)
+        has_tag = f"{config.name}.{config.weights}" in timm.list_pretrained(f"{config.name}.*")
+        self._card: Any = timm.get_pretrained_cfg(config.name + f".{config.weights}" * has_tag)
+        self.mean, self.std = tuple(self._card.mean), tuple(self._card.std)
+        self.body: Any = self._build()
         self.train()
 
+    def _build(self) -> nn.Module:
+        name = self.config.name
+        switches = _any_size_switches(name)
+        try:
+            with torch.device("meta"):
+                reductions = timm.create_model(name, features_only=True).feature_info.reduction()  # type: ignore[union-attr, operator]
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(f"The backbone '{name}' gives no feature maps. Try a ResNet.") from error
+        is_flat = len(set(reductions)) == 1  # a plain vision Transformer, whose last blocks are read
+        places = [
+            max(0, len(reductions) - len(self.strides) + level)
+            if is_flat
+            else min(range(len(reductions)), key=lambda place: abs(math.log(reductions[place] / stride)))
+            for level, stride in enumerate(self.strides)
+        ]
+        kept = list(range(len(reductions))) if is_flat else sorted(set(places))
+        choice: dict[str, Any] = {} if is_flat else {"out_indices": kept}
+        body: Any = timm.create_model(name, features_only=True, **choice, **switches)
+        body.to(memory_format=torch.channels_last)
+        self._levels = [kept.index(place) for place in places]
+        self._input_size = self._card.input_size[1:] if self._card.fixed_input_size and not switches else None
+        self._resizes = bool(self._input_size) or tuple(reductions[place] for place in places) != self.strides
+        self.channels = [body.feature_info.channels()[level] for level in self._levels]
+        self.is_transformer = any("Attention" in type(module).__name__ for module in body.modules())
+        if self.config.norms == "frozen":
+            for norm in _batch_norms(body):
+                _freeze(norm)
+        _freeze_stages(body, min(self.config.frozen_stride, max(self.strides)))
+        return body
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether it stays as it is while it is not trained. Batch norms that train would change it."""
+        return self.config.norms == "frozen"
+
     def forward(self, pixels: Tensor) -> list[Tensor]:
+        height, width = pixels.shape[2:]
+        pixels = resized(pixels, self._input_size) if self._input_size else pixels
         pixels = pixels.contiguous(memory_format=torch.channels_last)
-        return folded.run(self.body, pixels) if folded.applies(self.body, pixels) else self.body(pixels)
+        maps = folded.run(self.body, pixels) if folded.applies(self.body, pixels) else self.body(pixels)
+        if getattr(self.body, "output_fmt", None) == "NHWC":
+            maps = [level.permute(0, 3, 1, 2) for level in maps]
+        maps = [maps[level] for level in self._levels]
+        if self._resizes:
+            maps = [
+                resized(m, (-(-height // s), -(-width // s))) for m, s in zip(maps, self.strides, strict=True)
+            ]
+        return maps
 
     def train(self, mode: bool = True) -> "Backbone":
         super().train(mode)
         if self.config.norms == "frozen":
-            for norm in self._norms():
+            for norm in _batch_norms(self.body):
                 norm.eval()
         return self
+
+    @torch.no_grad()
+    def cost(self) -> float:
+        """Its time on a CPU as a multiple of ResNet-18's, counted from its products and its activations."""
+        work = []
+
+        def count(layer: Any, _: Any, output: Tensor) -> None:
+            work.append(output.numel() * (layer.weight[0].numel() + _WORK_PER_ACTIVATION))
+
+        layers = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+        hooks, mode = [layer.register_forward_hook(count) for layer in layers], self.training
+        self.eval()(torch.zeros(1, 3, 224, 224))
+        self.train(mode)
+        for hook in hooks:
+            hook.remove()
+        return sum(work) / _RESNET18_WORK
 
     def load_pretrained(self) -> None:
         """Load ``config.weights``, downloading them if they are not in the cache."""
         if self.config.weights == RANDOM:
             return
-        path = _weights_file(self.config)
-        # timm's feature extractors may spell "stages.0" as "stages_0".
-        stored = {key.replace("_", "."): tensor for key, tensor in read_weights(path).tensors.items()}
-        state = self.body.state_dict()
-        for key, own in state.items():
-            if key.endswith("num_batches_tracked"):
-                continue
-            found = stored.get(key.replace("_", "."))
-            if found is None or found.shape != own.shape:
-                raise InputError(
-                    f"{path}: these are not weights of a {self.config.name}: '{key}' is missing or has "
-                    "another shape. Check architecture.backbone.name and architecture.backbone.weights."
-                )
-            state[key] = found
-        self.body.load_state_dict(state)
+        try:
+            path = self._weights_file()
+        except DownloadError as error:
+            raise DownloadError(
+                f"{error} Set architecture.backbone.weights to another of timm's tags for {self.config.name}, "
+                f"to '{DEFAULT}', to a weights file, or to '{RANDOM}'."
+            ) from error
+        stored = read_weights(path).tensors
+        try:
+            self.body.load_state_dict(self._own_tensors(stored))
+        except (KeyError, RuntimeError) as error:
+            fault = f"{error} is missing" if isinstance(error, KeyError) else "they have other shapes"
+            raise InputError(
+                f"{path}: these are not weights of a {self.config.name}: {fault}. "
+                "Check architecture.backbone.name and architecture.backbone.weights."
+            ) from error
 
-    def _norms(self) -> list[nn.BatchNorm2d]:
-        return [module for module in self.body.modules() if isinstance(module, nn.BatchNorm2d)]
+    def _weights_file(self) -> Path:
+        return self.config.file or fetch(self.config.hub_name, "model.safetensors")
+
+    def _own_tensors(self, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        # timm's feature extractors may spell "stages.0" as "stages_0", or wrap the network as "model".
+        found = {key.replace("_", "."): tensor for key, tensor in stored.items()}
+        return {
+            key: own
+            if key.endswith("num_batches_tracked")
+            else found[key.removeprefix("model.").replace("_", ".")]
+            for key, own in self.body.state_dict().items()
+        }
 
 
-def _create(name: str, strides: Sequence[int]) -> Any:
-    # Only registered names: timm would treat "hf-hub:..." as an address to fetch from.
-    if name not in timm.list_models(name):
-        raise InputError(
-            f"timm has no backbone '{name}'. Name an architecture, such as resnet18 or resnet50."
-        )
-    try:
-        with torch.device("meta"):
-            outline: Any = timm.create_model(name, features_only=True)
-        reductions = outline.feature_info.reduction()
-        indices = [reductions.index(stride) for stride in strides]
-    except (RuntimeError, ValueError) as error:
-        raise InputError(
-            f"The backbone '{name}' gives no feature maps at strides {list(strides)}. Try a ResNet."
-        ) from error
-    return timm.create_model(name, features_only=True, out_indices=indices)
+def resized(maps: Tensor, size: Sequence[int]) -> Tensor:
+    return maps if maps.shape[2:] == tuple(size) else F.interpolate(maps, tuple(size), mode="bilinear")
+
+
+def _any_size_switches(name: str) -> dict[str, bool]:
+    """Those that the architecture's class takes, if it is otherwise bound to the size it was trained at."""
+    if not timm.get_pretrained_cfg_value(name, "fixed_input_size"):
+        return {}
+    with torch.device("meta"):
+        kind = type(timm.create_model(name))
+    return {key: value for key, value in _ANY_SIZE.items() if key in inspect.signature(kind).parameters}
+
+
+def _batch_norms(body: nn.Module) -> list[nn.BatchNorm2d]:
+    return [module for module in body.modules() if isinstance(module, nn.BatchNorm2d)]
 
 
 def _freeze(norm: nn.BatchNorm2d) -> None:
     """Turn the scale and shift into buffers, which no optimiser sees."""
+    if not norm.affine:
+        return
     weight, bias = norm.weight.detach(), norm.bias.detach()
     del norm.weight, norm.bias
     # timm starts each residual branch at scale 0; frozen there, a random branch could never learn.
@@ -112,14 +210,12 @@ def _freeze(norm: nn.BatchNorm2d) -> None:
     norm.register_buffer("bias", bias)
 
 
-def _weights_file(config: BackboneConfig) -> Path:
-    path = Path(config.weights).expanduser()
-    if path.suffix in (".safetensors", ".pth", ".pt", ".bin") or len(path.parts) > 1:
-        return path
-    try:
-        return fetch(f"timm/{config.name}.{config.weights}", "model.safetensors")
-    except DownloadError as error:
-        raise DownloadError(
-            f"{error} Set architecture.backbone.weights to another of timm's tags for {config.name} "
-            f"(such as a1_in1k), to a weights file, or to '{RANDOM}'."
-        ) from error
+def _freeze_stages(body: Any, stride: int) -> None:
+    """Stop the training of every layer up to the last one that gives a map at ``stride``."""
+    stages = [stage["module"] for stage in body.feature_info.info if stage["reduction"] <= stride]
+    names = [name for name, _ in body.named_modules()]
+    spellings = (stages[-1], stages[-1].replace(".", "_"), f"model.{stages[-1]}") if stages else ()
+    last = next((names.index(name) for name in spellings if name in names), 0)
+    for name in names[1 : last + 1]:
+        if name == names[last] or not names[last].startswith(f"{name}."):
+            body.get_submodule(name).requires_grad_(False)

@@ -1,4 +1,4 @@
-"""relu(norm(convolution(x)) + shortcut) for a norm with fixed statistics, by the fastest kernel at hand."""
+"""activation(norm(convolution(x)) + shortcut) for a norm with fixed statistics, by the fastest kernel at hand."""
 
 from functools import cache, cached_property
 from typing import Any
@@ -16,6 +16,12 @@ _WINOGRAD_TILES = 20
 _WINOGRAD_TRAINING_CHANNELS = 128
 _WINOGRAD_TRAINING_TILES = 40
 _WINOGRAD_MAX_TILES = 40_000  # its tables take 6 kB a tile
+_ACTIVATIONS: dict[str, Any] = {
+    "none": lambda y, inplace: y,
+    "relu": F.relu,
+    "swish": F.silu,
+    "hardswish": F.hardswish,
+}
 
 
 def convolve(
@@ -25,9 +31,9 @@ def convolve(
     *,
     shortcut: Tensor | None = None,
     overwrite: bool = False,
-    relu: bool = True,
+    activation: str = "relu",
 ) -> Tensor:
-    """With ``overwrite``, the result may take the shortcut's memory."""
+    """``activation`` is oneDNN's name for it. With ``overwrite``, the result may take the shortcut's memory."""
     inputs = (x, shortcut, conv.weight, norm.weight, norm.bias)
     needs_gradient = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs)
     is_float32_cpu = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
@@ -46,12 +52,12 @@ def convolve(
         if tiles >= _WINOGRAD_TILES and conv.in_channels >= _WINOGRAD_CHANNELS:
             y = winograd.convolve(x, ready.filters).add_(ready.bias[:, None, None])
         elif torch.backends.mkldnn.enabled and _has_fused_kernels():
-            return ready.fused(x, shortcut, overwrite, relu)
+            return ready.fused(x, shortcut, overwrite, activation)
         else:
             y = F.conv2d(x, ready.weight, ready.bias, conv.stride, conv.padding, conv.dilation, conv.groups)
     if shortcut is not None:
         y = y.add_(shortcut)
-    return y.relu_() if relu else y
+    return _ACTIVATIONS[activation](y, inplace=True)
 
 
 def _fold(conv: nn.Conv2d, norm: Any) -> tuple[Tensor, Tensor]:
@@ -104,18 +110,18 @@ class _Prepared:
     def filters(self) -> Tensor:
         return winograd.transform_filters(self.weight).contiguous()
 
-    def fused(self, x: Tensor, shortcut: Tensor | None, overwrite: bool, relu: bool) -> Tensor:
+    def fused(self, x: Tensor, shortcut: Tensor | None, overwrite: bool, activation: str) -> Tensor:
         """By oneDNN, with the weights in its own layout."""
         kernels = torch.ops.mkldnn
         if self._packed is None:
             self._packed = kernels._reorder_convolution_weight(self.weight, *self._geometry, x.shape)
         convolution = (self._packed, self.bias, *self._geometry)
-        activation: tuple[Any, ...] = ("relu" if relu else "none", [], "")
+        after: tuple[Any, ...] = (activation, [], "")
         if shortcut is None:
-            return kernels._convolution_pointwise(x, *convolution, *activation)
+            return kernels._convolution_pointwise(x, *convolution, *after)
         if overwrite:
-            return kernels._convolution_pointwise_.binary(shortcut, x, *convolution, "add", 1.0, *activation)
-        return kernels._convolution_pointwise.binary(x, shortcut, *convolution, "add", 1.0, *activation)
+            return kernels._convolution_pointwise_.binary(shortcut, x, *convolution, "add", 1.0, *after)
+        return kernels._convolution_pointwise.binary(x, shortcut, *convolution, "add", 1.0, *after)
 
 
 # Kept outside the modules, so that copying, saving and exporting a model never meet it.
@@ -162,7 +168,7 @@ def _has_fused_kernels() -> bool:
         ready, y = _Prepared(conv, norm), norm(conv(x))
         trials = [(None, False, y), (x, False, y + x), (x.clone(), True, y + x)]
         return all(
-            ready.fused(x, shortcut, overwrite, True).allclose(wanted.relu(), atol=1e-4)
+            ready.fused(x, shortcut, overwrite, "relu").allclose(wanted.relu(), atol=1e-4)
             for shortcut, overwrite, wanted in trials
         )
     except (AttributeError, RuntimeError, TypeError):

@@ -1,5 +1,6 @@
 """DINOv2 (Oquab et al., 2023) as a backbone: a vision Transformer's one grid, as maps at four strides."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,28 +9,29 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from teamdetr.detection.models.backbones.backbone import RANDOM, BackboneConfig
-from teamdetr.errors import InputError
+from teamdetr.detection.models.backbones.backbone import Backbone, resized
 from teamdetr.pretrained.dinov2 import find_tensor
-from teamdetr.pretrained.weights import DownloadError, fetch, read_weights
+from teamdetr.pretrained.weights import fetch
 
 NAMES = ("vit_small_patch14_dinov2", "vit_base_patch14_dinov2", "vit_large_patch14_dinov2")
 _PATCH = 14
 
 
-class Dinov2(nn.Module):
-    def __init__(self, config: BackboneConfig) -> None:
-        super().__init__()
-        self.config = config
-        body: Any = timm.create_model(config.name, num_classes=0)
-        self.body, width = body, body.embed_dim
-        self.channels = [3 * 4 * 4, width // 4, 2 * width, width]
+class Dinov2(Backbone):
+    """For strides 4, 8, 16 and 32. Its weights may also be a hub name, in timm's layout or transformers'."""
+
+    is_transformer = True
+
+    def _build(self) -> nn.Module:
+        body: Any = timm.create_model(self.config.name, num_classes=0)
+        self.channels = [3 * 4 * 4, body.embed_dim // 4, 2 * body.embed_dim, body.embed_dim]
+        return body
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        """Pixels (B, 3, H, W) to maps at strides 4, 8, 16 and 32. The finest is the pixels themselves."""
+        """The finest map is the pixels themselves."""
         rows, columns = (-(-side // 16) for side in pixels.shape[2:])
         body = self.body
-        patches = body.patch_embed.proj(_resized(pixels, _PATCH * rows, _PATCH * columns))
+        patches = body.patch_embed.proj(resized(pixels, (_PATCH * rows, _PATCH * columns)))
         table = body.pos_embed[:, 1:].unflatten(1, body.patch_embed.grid_size).permute(0, 3, 1, 2)
         patches = patches + F.interpolate(table, (rows, columns), mode="bicubic")
         first = (body.cls_token + body.pos_embed[:, :1]).expand(pixels.shape[0], -1, -1)
@@ -40,32 +42,19 @@ class Dinov2(nn.Module):
                 grids.append(body.norm(tokens[:, 1:]).transpose(1, 2).unflatten(2, (rows, columns)))
         early, middle, late = grids
         return [
-            F.pixel_unshuffle(_resized(pixels, 16 * rows, 16 * columns), 4),
+            F.pixel_unshuffle(resized(pixels, (16 * rows, 16 * columns)), 4),
             F.pixel_shuffle(early, 2),
             torch.cat([middle, late], dim=1),
             F.avg_pool2d(late, 2, ceil_mode=True),
         ]
 
-    def load_pretrained(self) -> None:
-        """Load ``config.weights``: a hub name or a file, in timm's layout or that of transformers."""
-        if self.config.weights == RANDOM:
-            return
-        path = Path(self.config.weights).expanduser()
-        try:
-            path = path if path.suffix else fetch(self.config.weights, "model.safetensors")
-        except DownloadError as error:
-            advice = f"Set architecture.backbone.weights to a weights file, or to '{RANDOM}'."
-            raise DownloadError(f"{error} {advice}") from error
-        stored = read_weights(path).tensors
-        try:
-            self.body.load_state_dict({key: find_tensor(key, stored) for key in self.body.state_dict()})
-        except (KeyError, RuntimeError) as error:
-            raise InputError(f"{path}: these are not weights of a {self.config.name}.") from error
+    def _weights_file(self) -> Path:
+        file = self.config.file
+        return (
+            fetch(self.config.weights, "model.safetensors")
+            if file and not file.suffix
+            else super()._weights_file()
+        )
 
-
-def _resized(pixels: Tensor, height: int, width: int) -> Tensor:
-    return (
-        pixels
-        if pixels.shape[2:] == (height, width)
-        else F.interpolate(pixels, (height, width), mode="bilinear")
-    )
+    def _own_tensors(self, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {key: find_tensor(key, stored) for key in self.body.state_dict()}

@@ -1,7 +1,7 @@
-"""A faster way through timm's ResNets, with the same results up to rounding.
+"""A faster way through timm's ResNets, EfficientNets and MobileNets, with the same results up to rounding.
 
 A batch norm that uses its stored statistics is an affine map, so it is folded into the convolution before
-it. ``convolutions`` then computes that convolution, the sum with the shortcut and the ReLU together. The
+it. ``convolutions`` then computes that convolution, the sum with the shortcut and the activation together. The
 modules are only read. Whatever is not recognised, or is being watched, runs as timm wrote it.
 """
 
@@ -9,8 +9,13 @@ import os
 from typing import Any
 
 import torch
+from timm.layers import BatchNormAct2d
+from timm.models._efficientnet_blocks import DepthwiseSeparableConv, InvertedResidual, SqueezeExcite
+from timm.models.efficientnet import EfficientNetFeatures
+from timm.models.mobilenetv3 import MobileNetV3Features
 from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.modules import module as torch_modules
 
 from teamdetr.detection.models.backbones.convolutions import convolve
@@ -18,12 +23,29 @@ from teamdetr.detection.models.backbones.convolutions import convolve
 _STEM = {"conv1": nn.Conv2d, "bn1": nn.BatchNorm2d, "act1": nn.ReLU, "maxpool": nn.MaxPool2d}
 _BLOCK_PARTS = {"conv": nn.Conv2d, "bn": nn.BatchNorm2d, "act": nn.ReLU, "downsample": nn.Sequential}
 _KNOWN = {*_STEM.values(), nn.Identity, nn.Sequential, BasicBlock, Bottleneck}
+_MOBILE_UNITS = {
+    DepthwiseSeparableConv: (("conv_dw", "bn1"), ("conv_pw", "bn2")),
+    InvertedResidual: (("conv_pw", "bn1"), ("conv_dw", "bn2"), ("conv_pwl", "bn3")),
+}
+_FUSED = {nn.Identity: "none", nn.ReLU: "relu", nn.SiLU: "swish", nn.Hardswish: "hardswish"}
 
 
 def applies(body: Any, pixels: Tensor) -> bool:
     """Whether ``run`` may stand in for ``body(pixels)``. TEAMDETR_PLAIN=1 in the environment says no."""
-    if os.environ.get("TEAMDETR_PLAIN") == "1" or _is_recorded(pixels):
+    try:
+        return (
+            os.environ.get("TEAMDETR_PLAIN") != "1" and not _is_recorded(pixels) and _is_known(body, pixels)
+        )
+    except AttributeError:  # these checks read private names of PyTorch and timm, which a version may lack
         return False
+
+
+def _is_known(body: Any, pixels: Tensor) -> bool:
+    if type(body) in (EfficientNetFeatures, MobileNetV3Features):
+        is_frozen = not torch.is_grad_enabled() and pixels.is_cpu and body.feature_hooks is None
+        return (
+            is_frozen and not any(map(_is_hooked, body.modules())) and _is_foldable(body.conv_stem, body.bn1)
+        )
     if any(type(getattr(body, name, None)) is not kind for name, kind in _STEM.items()):
         return False
     if getattr(body, "grad_checkpointing", True) or {"conv1", "bn1"} & set(body.return_layers):
@@ -36,6 +58,8 @@ def applies(body: Any, pixels: Tensor) -> bool:
 
 
 def run(body: Any, pixels: Tensor) -> list[Tensor]:
+    if hasattr(body, "conv_stem"):
+        return _run_mobile(body, pixels)
     x, maps = pixels, []
     for name, stage in body.items():
         if name == "act1":
@@ -54,11 +78,52 @@ def _block(block: Any, x: Tensor, is_spare: bool) -> Tensor:
     """``is_spare`` says that nothing reads x after this block."""
     shortcut = x
     if block.downsample is not None:
-        shortcut, is_spare = convolve(x, *block.downsample, relu=False), True
+        shortcut, is_spare = convolve(x, *block.downsample, activation="none"), True
     x, last = convolve(x, block.conv1, block.bn1), (block.conv2, block.bn2)
     if type(block) is Bottleneck:
         x, last = convolve(x, *last), (block.conv3, block.bn3)
     return convolve(x, *last, shortcut=shortcut, overwrite=is_spare)
+
+
+def _run_mobile(body: Any, pixels: Tensor) -> list[Tensor]:
+    stem_activation = getattr(body, "act1", None)  # MobileNetV3's is not a part of its norm
+    x = _unit(pixels, body.conv_stem, body.bn1)
+    x = stem_activation(x) if stem_activation else x
+    maps = [x] if 0 in body._stage_out_idx else []
+    for number, stage in enumerate(body.blocks[: max(body._stage_out_idx)], start=1):
+        for block in stage:
+            x = _inverted_residual(block, x)
+        if number in body._stage_out_idx:
+            maps.append(x)
+    return maps
+
+
+def _inverted_residual(block: Any, x: Tensor) -> Tensor:
+    units = [
+        (getattr(block, conv), getattr(block, norm)) for conv, norm in _MOBILE_UNITS.get(type(block), ())
+    ]
+    is_plain = units and block.conv_s2d is None and type(block.aa) is nn.Identity
+    if not (is_plain and all(_is_foldable(*unit) for unit in units)):
+        return block(x)
+    y = x
+    for unit in units[:-1]:
+        y = _unit(y, *unit)
+    if type(block.se) is SqueezeExcite:
+        gate = block.se.conv_expand(block.se.act1(block.se.conv_reduce(F.adaptive_avg_pool2d(y, 1))))
+        y = y.mul_(block.se.gate(gate))
+    else:
+        y = block.se(y)
+    y = _unit(y, *units[-1])
+    return y.add_(x) if block.has_skip else y
+
+
+def _unit(x: Tensor, conv: nn.Conv2d, norm: Any) -> Tensor:
+    return convolve(x, conv, norm, activation=_FUSED[type(getattr(norm, "act", nn.Identity()))])
+
+
+def _is_foldable(conv: nn.Module, norm: Any) -> bool:
+    has_activation = type(norm) is BatchNormAct2d and type(norm.act) in _FUSED
+    return _is_ordinary(conv) and (has_activation or type(norm) is nn.BatchNorm2d) and not norm.training
 
 
 def _is_recorded(pixels: Tensor) -> bool:

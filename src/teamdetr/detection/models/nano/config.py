@@ -14,6 +14,7 @@ class NanoConfig:
     detections: int = 100  # kept per image
 
     backbone: BackboneConfig = BackboneConfig(name="resnet18", weights="a1_in1k")
+    pretrained_head: bool = True  # start from the head that the package has for this backbone, if any
     width: int = 96
     pyramid_blocks: int = 2  # on each level
     decoder_layers: int = 2

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from teamdetr.detection.models.backbones import dinov2
-from teamdetr.detection.models.backbones.backbone import Backbone
+from teamdetr.detection.models.backbones.backbone import Backbone, BackboneConfig
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.nano.config import NanoConfig
 from teamdetr.detection.models.nano.decoder import Decoder, Queries, centred
@@ -27,10 +27,7 @@ class Nano(DetectionModel):
 
     def __init__(self, config: NanoConfig) -> None:
         super().__init__(config)
-        is_transformer = config.backbone.name in dinov2.NAMES
-        self.backbone = (
-            dinov2.Dinov2(config.backbone) if is_transformer else Backbone(config.backbone, (4, 8, 16, 32))
-        )
+        self.backbone = _backbone(config.backbone)
         finest, fine, *coarse = self.backbone.channels
         channels = [fine + 4 * finest, *coarse]
         self.standardise = nn.ModuleList(Standardise(count) for count in channels)
@@ -128,6 +125,10 @@ class Nano(DetectionModel):
 
     def anchor_key(self) -> str:
         return "anchors"
+
+
+def _backbone(config: BackboneConfig) -> Backbone:
+    return (dinov2.Dinov2 if config.name in dinov2.NAMES else Backbone)(config, (4, 8, 16, 32))
 
 
 def _filled_share(padding: Tensor | None, maps: Tensor) -> Tensor:
