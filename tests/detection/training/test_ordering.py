@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from teamdetr.detection.training.ordering import group_by_aspect
+from teamdetr.detection.training.views import group_by_aspect
 
 
 @given(st.integers(1, 200), st.integers(1, 9), st.integers(0, 20))

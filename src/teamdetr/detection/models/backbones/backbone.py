@@ -155,8 +155,8 @@ class Backbone(nn.Module):
             path = self._weights_file()
         except DownloadError as error:
             raise DownloadError(
-                f"{error} Set architecture.backbone.weights to another of timm's tags for {self.config.name}, "
-                f"to '{DEFAULT}', to a weights file, or to '{RANDOM}'."
+                f"{error} Set architecture.backbone.weights to another of timm's tags for "
+                f"{self.config.name}, to '{DEFAULT}', to a weights file, or to '{RANDOM}'."
             ) from error
         stored = read_weights(path).tensors
         try:

@@ -1,4 +1,4 @@
-"""activation(norm(convolution(x)) + shortcut) for a norm with fixed statistics, by the fastest kernel at hand."""
+"""activation(norm(convolution(x)) + shortcut) for a fixed norm, by the fastest kernel at hand."""
 
 from functools import cache, cached_property
 from typing import Any
@@ -33,7 +33,7 @@ def convolve(
     overwrite: bool = False,
     activation: str = "relu",
 ) -> Tensor:
-    """``activation`` is oneDNN's name for it. With ``overwrite``, the result may take the shortcut's memory."""
+    """``activation`` is named as in oneDNN. With ``overwrite``, the result may replace the shortcut."""
     inputs = (x, shortcut, conv.weight, norm.weight, norm.bias)
     needs_gradient = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs)
     is_float32_cpu = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")

@@ -1,8 +1,8 @@
 """A faster way through timm's ResNets, EfficientNets and MobileNets, with the same results up to rounding.
 
 A batch norm that uses its stored statistics is an affine map, so it is folded into the convolution before
-it. ``convolutions`` then computes that convolution, the sum with the shortcut and the activation together. The
-modules are only read. Whatever is not recognised, or is being watched, runs as timm wrote it.
+it. ``convolutions`` then computes that convolution, the sum with the shortcut and the activation together.
+The modules are only read. Whatever is not recognised, or is being watched, runs as timm wrote it.
 """
 
 import os
