@@ -49,11 +49,20 @@ def detect(
 
     centres, halves = boxes[:, :2], boxes[:, 2:] / 2
     corners = np.hstack([centres - halves, centres + halves]).clip(0, 1) * (image.size * 2)
-    return [
-        {"box": corners[query].tolist(), "score": float(scores[query, slot]), "label": about["classes"][slot]}
-        for query, slot in zip(*np.unravel_index(best, scores.shape), strict=True)
-        if scores[query, slot] >= least and about["classes"][slot] is not None
-    ]
+    found: list[dict] = []
+    for query, slot in zip(*np.unravel_index(best, scores.shape), strict=True):
+        box, score, label = corners[query], float(scores[query, slot]), about["classes"][slot]
+        is_double = about.get("iou") is not None and any(
+            better["label"] == label and iou(box, np.array(better["box"])) > about["iou"] for better in found
+        )
+        if score >= least and label is not None and not is_double:
+            found.append({"box": box.tolist(), "score": score, "label": label})
+    return found
+
+
+def iou(a: np.ndarray, b: np.ndarray) -> float:
+    shared = (np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])).clip(min=0).prod()
+    return shared / max((a[2:] - a[:2]).prod() + (b[2:] - b[:2]).prod() - shared, 1e-9)
 
 
 def main() -> None:
@@ -67,6 +76,8 @@ def main() -> None:
     about = json.loads(session.get_modelmeta().custom_metadata_map.get("teamdetr", "{}"))
     if about.get("format_version") != 1:
         parser.error(f"{arguments.model} is not a teamdetr export of format version 1.")
+    if about.get("end_to_end"):
+        parser.error(f"{arguments.model} is an end-to-end export. Run it as end_to_end.py does.")
     if tile := about["preprocessing"].get("tile"):
         print(f"This model was trained on tiles: cut larger pictures to {tile} pixels.", file=sys.stderr)
     threshold = about["threshold"] if arguments.threshold is None else arguments.threshold

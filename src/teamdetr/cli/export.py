@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from teamdetr.cli.detection import Iou
 from teamdetr.cli.task_options import AsJson, print_line
 
 if TYPE_CHECKING:
@@ -31,12 +32,30 @@ def export(
         Path | None, Option("--data", metavar="DATA", help="A dataset to calibrate on and to compare AP on.")
     ] = None,
     max_drop: Annotated[float, Option(metavar="POINTS", help="The most AP that int8 may lose.")] = 1.0,
+    end_to_end: Annotated[
+        bool, Option("--end-to-end", help="Put resizing and decoding in the graph: an image in, boxes out.")
+    ] = False,
+    threshold: Annotated[
+        float | None,
+        Option(metavar="T", help="The threshold to store. An end-to-end graph gives nothing below it."),
+    ] = None,
+    iou: Iou = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a detector as ONNX or OpenVINO, checked against PyTorch."""
     from teamdetr.detection.export.exporting import export_named
 
-    done = export_named(model, out, format, int8=int8, data=data, max_drop=max_drop)
+    done = export_named(
+        model,
+        out,
+        format,
+        int8=int8,
+        data=data,
+        max_drop=max_drop,
+        end_to_end=end_to_end,
+        threshold=threshold,
+        iou=iou,
+    )
     print_line(json.dumps(vars(done) | {"path": str(done.path)}) if as_json else _summary(done))
 
 

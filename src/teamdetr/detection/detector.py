@@ -243,10 +243,14 @@ class Detector:
         int8: bool = False,
         data: PathLike | None = None,
         max_drop: float = 1.0,
+        end_to_end: bool = False,
+        threshold: float | None = None,
+        iou: float | None = None,
     ) -> Path:
         """Write an "onnx" or "openvino" model to ``out``, as ``teamdetr export`` does; return its path.
 
-        ``int8`` needs ``data``, on which it may lose at most ``max_drop`` points of AP.
+        ``int8`` needs ``data``, on which it may lose at most ``max_drop`` points of AP. An ``end_to_end``
+        graph takes an image and gives its objects. ``threshold`` and ``iou`` are stored in the export.
 
         >>> Detector.load(Detector.load("runs/first").export("first.onnx")).device
         'cpu'
@@ -254,7 +258,17 @@ class Detector:
         from teamdetr.detection.export.exporting import export_model
 
         return export_model(
-            self.module, self.info, Path(out), format, int8=int8, data=data, max_drop=max_drop, run=self.run
+            self.module,
+            self.info,
+            Path(out),
+            format,
+            int8=int8,
+            data=data,
+            max_drop=max_drop,
+            end_to_end=end_to_end,
+            threshold=threshold,
+            iou=iou,
+            run=self.run,
         ).path
 
     def __repr__(self) -> str:

@@ -1,3 +1,5 @@
+from functools import cache
+
 import pytest
 
 from teamdetr.detection.data.synthetic import SceneConfig, generate_dataset
@@ -15,13 +17,11 @@ def scenes(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def onnx_export(tmp_path_factory):
-    """From a preset's name to its shrunk model's folder and ONNX file, each made once."""
-    made = {}
+    """From a preset's name and options of the export to its shrunk model's folder and ONNX file."""
 
-    def make(name):
-        if name not in made:
-            folder = saved(name, tmp_path_factory.mktemp(name) / "model")
-            made[name] = folder, export_named(str(folder), folder.parent / "exported.onnx").path
-        return made[name]
+    @cache
+    def make(name, **options):
+        folder = saved(name, tmp_path_factory.mktemp(name) / "model")
+        return folder, export_named(str(folder), folder.parent / "exported.onnx", **options).path
 
     return make

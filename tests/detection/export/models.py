@@ -1,5 +1,9 @@
 """Shrunk models to export, and a comparison of what two of them find."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import torch
 
@@ -9,6 +13,7 @@ from teamdetr.detection.models.presets import create_model
 from teamdetr.detection.storage.model_folder import save_model
 from tests.detection.tiny import shaken, tiny_model
 
+EXAMPLES = Path(__file__).parents[3] / "examples"
 CLASSES = (*SceneConfig().classes[:3], None, 'a "b" <c> & 猫')
 
 
@@ -32,14 +37,23 @@ def saved(name, folder):
     return folder
 
 
-def assert_same_detections(found, wanted):
+def assert_same_detections(found, wanted, within=(1e-4, 0.02)):
     """Of two records as ``predict --json`` prints them. Nearly equal scores may come in either order."""
     assert (found["width"], found["height"]) == (wanted["width"], wanted["height"])
     assert len(found["detections"]) == len(wanted["detections"]) > 0
     for one in wanted["detections"]:
         assert any(
             other["label"] == one["label"]
-            and abs(other["score"] - one["score"]) < 1e-4
-            and np.allclose(other["box"], one["box"], atol=0.02)
+            and abs(other["score"] - one["score"]) < within[0]
+            and np.allclose(other["box"], one["box"], atol=within[1])
             for other in found["detections"]
         ), one
+
+
+def run_alone(script, *arguments):
+    """What a script prints where PyTorch, ONNX and teamdetr are not installed."""
+    alone = (
+        "import runpy, sys; sys.modules.update(torch=None, teamdetr=None, onnx=None); del sys.argv[0]; "
+        "runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
+    return subprocess.check_output([sys.executable, "-c", alone, script, *arguments], text=True)

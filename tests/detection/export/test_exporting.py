@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +12,8 @@ from teamdetr.detection.export.exporting import export_model
 from teamdetr.detection.inference.runtimes import load
 from teamdetr.detection.models.presets import PRESETS
 from teamdetr.errors import InputError, TeamDetrError
-from tests.detection.export.models import CLASSES, assert_same_detections, shrunk
+from tests.detection.export.models import CLASSES, EXAMPLES, assert_same_detections, run_alone, shrunk
 
-EXAMPLE = Path(__file__).parents[3] / "examples" / "run_onnx.py"
 SLOW = ("team-small", "dino-4scale-1stage-r50", "dn-detr-r50", "dab-detr-r101", "team-dab-detr-r101")
 EVERY_MODEL = [pytest.param(name, marks=pytest.mark.slow) if name in SLOW else name for name in PRESETS]
 
@@ -62,19 +59,14 @@ def test_the_file_is_valid_describes_itself_and_holds_no_local_path(onnx_export)
     assert b"site-packages" not in file.read_bytes()
 
 
-@pytest.mark.parametrize("name", ["team-nano", "detr-r50"])
-def test_predict_and_the_example_find_what_the_model_finds(name, onnx_export, photos, run_cli):
-    folder, file = onnx_export(name)
+@pytest.mark.parametrize(("name", "options"), [("team-nano", {"iou": 0.3}), ("detr-r50", {})])
+def test_predict_and_the_example_find_what_the_model_finds(name, options, onnx_export, photos, run_cli):
+    folder, file = onnx_export(name, **options)
     wanted, found = (
-        run_cli("predict", model, *photos, "--json", "--threshold", 0)[1].splitlines()
-        for model in (folder, file)
+        [json.dumps(one.to_dict()) for one in Detector.load(folder).predict(photos, 0, **options)],
+        run_cli("predict", file, *photos, "--json", "--threshold", 0)[1].splitlines(),
     )
-    alone = (
-        "import runpy, sys; sys.modules.update(torch=None, teamdetr=None, onnx=None); del sys.argv[0]; "
-        "runpy.run_path(sys.argv[0], run_name='__main__')"
-    )
-    command = [sys.executable, "-c", alone, EXAMPLE, file, *photos, "--threshold", "0"]
-    example = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    example = run_alone(EXAMPLES / "run_onnx.py", file, *photos, "--threshold", "0").splitlines()
     assert len(wanted) == len(photos)
     for lines in (found, example):
         for line, wanted_line in zip(lines, wanted, strict=True):
@@ -145,6 +137,7 @@ def test_torch_export_takes_over_where_the_older_tracer_is_gone(tmp_path, monkey
         (["--out", "new.onnx", "--int8", "--data", "."], "OpenVINO only"),
         (["--out", "new", "--int8"], "Add --data"),
         (["--out", "new", "--max-drop", "nan"], "max_drop"),
+        (["--out", "new", "--threshold", "30"], "from 0 to 1"),
         (["--out", "new.onnx", "--data", "absent"], "absent"),
     ],
 )

@@ -2,6 +2,8 @@
 
 import json
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -125,3 +127,23 @@ def test_a_run_that_also_holds_an_export_is_still_a_run(file):
     (file.parent / "model").mkdir()
     (file.parent / "model" / "config.json").touch()
     assert not is_exported(file.parent)
+
+
+def test_an_export_predicts_and_is_scored_without_pytorch(file, tmp_path):
+    write(file, json.dumps(VERSION_1))
+    WHITE.save(tmp_path / "white.png")
+    script = f"""
+import sys
+sys.modules.update(torch=None, timm=None, torchvision=None)
+import teamdetr
+from teamdetr.cli import main
+detector = teamdetr.Detector.load({file.name!r})
+assert detector.evaluate(detector.prelabel(("white.png",), "data"))["per_class"]["dog"] > 0.99
+main(["predict", {file.name!r}, "white.png"])
+"""
+    assert "1 dog" in subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+
+
+def test_a_graph_without_the_masks_that_it_promises_is_refused(file):
+    with pytest.raises(InputError, match="lacks the output 'masks'"):
+        Detector.load(write(file, json.dumps(VERSION_1 | {"masks": True}))).predict(WHITE)

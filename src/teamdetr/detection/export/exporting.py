@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import nn
 
 from teamdetr import files
@@ -15,8 +16,10 @@ from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.evaluation.scoring import run_folder_of
 from teamdetr.detection.export import tracing
 from teamdetr.detection.export.accuracy import Trial, open_trial
+from teamdetr.detection.export.end_to_end import describe_wrapped, wrap
 from teamdetr.detection.export.quantising import quantise, scopes
 from teamdetr.detection.inference.exported import ExportedPredictor
+from teamdetr.detection.inference.predictor import with_thresholds
 from teamdetr.detection.inference.pytorch import ModelPredictor
 from teamdetr.detection.inference.runtimes import OpenVino, load, openvino_core
 from teamdetr.detection.models.base import DetectionModel
@@ -57,19 +60,33 @@ def export_model(
     int8: bool = False,
     data: str | Path | None = None,
     max_drop: float = 1.0,
+    end_to_end: bool = False,
+    threshold: float | None = None,
+    iou: float | None = None,
     run: Path | None = None,
 ) -> Export:
-    """``max_drop`` is the AP, in points, that int8 may lose. ``run`` is the run whose split is honoured."""
+    """What ``Detector.export`` describes. ``run`` is the run whose split is honoured."""
     if not isinstance(module, DetectionModel):
         raise InputError("This model is exported already. Export from its run or model folder.")
     format, target = _plan(out, format, int8=int8, has_data=data is not None, max_drop=max_drop)
+    info = with_thresholds(info, threshold, iou)
+    if end_to_end and format != "onnx":
+        raise InputError(
+            "An end-to-end graph is made for ONNX only. Leave out --end-to-end, or OpenVINO and int8."
+        )
+    if end_to_end and (tile := info.preprocessing.tile):
+        log.warning(
+            f"This model was trained on tiles, and the graph cuts none: give it parts of {tile} pixels."
+        )
     trial = None if data is None else open_trial(Path(data), info, run)
-    network = tracing.LastLayer(module)
+    network = tracing.LastLayer(module, info.masks)
     scoring: Any = "softmax" if module.softmax else "sigmoid"
     description = Description(**vars(info), scoring=scoring, detections=module.config.detections)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         draft = Path(scratch, f"float32{layout.SUFFIXES[format]}")
         difference = _write_checked(network, description, draft)
+        if end_to_end:
+            draft = _write_end_to_end(draft, description, threshold or 0.0)
         export = Export(path=target, format=format, difference=difference)
         if trial is not None:
             before = trial.score(ModelPredictor(network.model, info, torch.device("cpu")))
@@ -115,6 +132,13 @@ def _write_checked(network: tracing.LastLayer, description: Description, file: P
     except tracing.GraphError as error:
         log.info(f"{error} Trying again with torch.export, which is slower.")
         return attempt(tracing.by_symbols)
+
+
+def _write_end_to_end(source: Path, description: Description, least_score: float) -> Path:
+    file, model = source.with_stem("end-to-end"), load("onnx").load(source)
+    _write(wrap(model, description, least_score), describe_wrapped(description), file)
+    next(ExportedPredictor(file).detect([Image.new("RGB", (97, 61))]))  # fails if this runtime cannot run it
+    return file
 
 
 def _write(model: Any, description: Description, file: Path) -> None:

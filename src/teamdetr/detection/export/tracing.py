@@ -1,6 +1,6 @@
 """From a PyTorch detector to an ONNX graph, and the check that both compute the same.
 
-B: images, Q: queries, C: class slots.
+B: images, Q: queries, C: class slots, S: the side of a mask's grid.
 """
 
 import ast
@@ -24,10 +24,8 @@ from teamdetr.detection.models.base import DetectionModel
 from teamdetr.errors import TeamDetrError
 
 INPUT = "pixels"
-OUTPUTS = ("logits", "boxes")
-_SIGNATURE: dict[str, Any] = {"input_names": [INPUT], "output_names": [*OUTPUTS], "opset_version": 18}
 _EXAMPLE_SIZE = (200, 296)  # where the size is free: large enough that no map has a side of 1
-TOLERANCE = 2e-3  # of a score, and of a box as a share of the image
+TOLERANCE = 2e-3  # of a score or a mask's probability, and of a box as a share of the image
 _FREE_SHAPES = ((1, 231, 170), (3, 128, 193))  # images, height, width: all unlike the traced example's
 _ATTEMPTS = 4
 
@@ -39,16 +37,22 @@ class GraphError(TeamDetrError):
 
 
 class LastLayer(nn.Module):
-    """Pixels (B, 3, H, W) to logits (B, Q, C) and boxes (B, Q, 4), on a copy of the model."""
+    """Pixels (B, 3, H, W) to logits (B, Q, C), boxes (B, Q, 4) and perhaps masks (B, Q, S, S), on a copy."""
 
-    def __init__(self, model: DetectionModel) -> None:
+    def __init__(self, model: DetectionModel, masks: bool = False) -> None:
         super().__init__()
         self.model = copy.deepcopy(model).to("cpu", torch.float32).requires_grad_(False)
+        self.outputs = ["logits", "boxes", *["masks"] * masks]
+        self.signature: dict[str, Any] = {
+            "input_names": [INPUT],
+            "output_names": self.outputs,
+            "opset_version": 18,
+        }
         self.eval()
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         outputs = self.model(pixels)
-        return outputs.logits, outputs.boxes
+        return tuple(getattr(outputs, name) for name in self.outputs)
 
 
 def trace(network: LastLayer, preprocessing: Preprocessing, tracer: Tracer) -> Any:
@@ -72,7 +76,9 @@ def trace(network: LastLayer, preprocessing: Preprocessing, tracer: Tracer) -> A
 def by_recording(network: LastLayer, example: Tensor, free: dict[int, str]) -> Any:
     """TorchScript's tracer. It takes seconds, but PyTorch has deprecated it."""
     file: Any = io.BytesIO()
-    torch.onnx.export(network, (example,), file, dynamic_axes={INPUT: free}, dynamo=False, **_SIGNATURE)
+    torch.onnx.export(
+        network, (example,), file, dynamic_axes={INPUT: free}, dynamo=False, **network.signature
+    )
     model = load("onnx").load_from_string(file.getvalue())
     _narrow_doubles(model.graph)
     return model
@@ -81,7 +87,7 @@ def by_recording(network: LastLayer, example: Tensor, free: dict[int, str]) -> A
 def by_symbols(network: LastLayer, example: Tensor, free: dict[int, str]) -> Any:
     """``torch.export``. It reasons about sizes, which takes over ten times as long."""
     program: Any = torch.onnx.export(
-        network, (example,), dynamic_shapes=(free,), dynamo=True, verbose=False, **_SIGNATURE
+        network, (example,), dynamic_shapes=(free,), dynamo=True, verbose=False, **network.signature
     )
     for node in program.model.graph:  # named as the other tracer names them: /model/backbone/...
         modules = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))[:-1]
@@ -136,12 +142,13 @@ def check(exported: ExportedPredictor, network: LastLayer) -> float:
     for shape in [(1, *size), (3, *size)] if size else _FREE_SHAPES:
         for pixels in islice(_pictures(*shape), _ATTEMPTS):
             with torch.inference_mode():
-                logits, boxes = network(pixels)
-            wanted = _rows(logits, boxes, softmax)
+                wanted = _rows(softmax, *network(pixels))
             if not wanted.isfinite().all():
                 raise TeamDetrError("The model's outputs are not finite, so it was not exported. Retrain it.")
-            found = exported.module(pixels)
-            gap = difference(_rows(found.logits, found.boxes, softmax), wanted)
+            found = exported.run(pixels.numpy())
+            gap = difference(
+                _rows(softmax, *(torch.from_numpy(found[name]) for name in network.outputs)), wanted
+            )
             if gap <= TOLERANCE:
                 break
         else:
@@ -154,15 +161,16 @@ def check(exported: ExportedPredictor, network: LastLayer) -> float:
 
 
 def difference(found: Tensor, wanted: Tensor) -> float:
-    """How far any query (B, Q, C + 4) of either is from its nearest in the other. Order means nothing."""
+    """How far any query (B, Q, values) of either is from its nearest in the other. Order means nothing."""
     if found.shape != wanted.shape or not found.isfinite().all():
         return torch.inf
     distances = torch.cdist(found, wanted, p=torch.inf)
     return float(max(distances.amin(dim=1).max(), distances.amin(dim=2).max()))
 
 
-def _rows(logits: Tensor, boxes: Tensor, softmax: bool) -> Tensor:
-    return torch.cat([logits.softmax(-1) if softmax else logits.sigmoid(), boxes], dim=-1)
+def _rows(softmax: bool, logits: Tensor, boxes: Tensor, masks: Tensor | None = None) -> Tensor:
+    grids = [] if masks is None else [masks.sigmoid().flatten(2)]
+    return torch.cat([logits.softmax(-1) if softmax else logits.sigmoid(), boxes, *grids], dim=-1)
 
 
 def _pictures(batch: int, height: int, width: int) -> Iterator[Tensor]:

@@ -36,32 +36,51 @@ class ExportedPredictor:
         """The graph, called like a PyTorch detector."""
         from teamdetr.detection.inference.pytorch import ExportedModule
 
+        if self.info.end_to_end:
+            raise InputError(f"{self._file}: is an end-to-end graph, which gives no logits. Use predict.")
         return ExportedModule(self.run)
 
     def run(self, pixels: NDArray[Any]) -> Arrays:
         """The graph's outputs."""
         try:
             outputs = self._runtime(pixels)
-            slots = outputs["logits"].shape[-1] - self.info.softmax
         except Exception as error:  # the runtimes' errors share no narrower base
             raise InputError(
                 f"{self._file}: cannot be run on pixels of shape {list(pixels.shape)} ({last_line(error)})."
             ) from error
-        if slots != len(self.info.classes):
-            raise InputError(
-                f"{self._file}: its metadata names {len(self.info.classes)} classes for {slots} slots."
-            )
+        info, named = self.info, len(self.info.classes)
+        wanted = {
+            "boxes",
+            *(("scores", "class_ids") if info.end_to_end else ("logits",)),
+            *("masks",) * info.masks,
+        }
+        if lacking := wanted - outputs.keys():
+            raise InputError(f"{self._file}: lacks the output '{min(lacking)}', which its metadata promises.")
+        if info.end_to_end:
+            slots = max(named, outputs["class_ids"].max(initial=0) + 1)
+        else:
+            slots = outputs["logits"].shape[-1] - info.softmax
+        if slots != named:
+            raise InputError(f"{self._file}: its metadata names {named} classes for {slots} slots.")
         return outputs
 
     def detect(self, images: Iterable[Image.Image], at_least: int = 0) -> Iterator[Detections]:
-        keep = max(at_least, self.info.detections)
         for image in images:
-            outputs = self.run(prepare(image, self.info.preprocessing))
-            scores, queries, slots = _rank(outputs["logits"][0], keep, self.info.softmax)
-            centres, sides = np.hsplit(outputs["boxes"][0, queries], 2)
-            boxes = np.hstack([centres - sides / 2, centres + sides / 2])
-            grids = _sigmoid(outputs["masks"][0, queries]) if self.info.masks else None
-            yield from_slots(self.info, image.size, boxes, scores, slots, grids)
+            columns = self._objects(image) if self.info.end_to_end else self._ranked(image, at_least)
+            yield from_slots(self.info, image.size, *columns)
+
+    def _ranked(self, image: Image.Image, at_least: int) -> tuple[Any, ...]:
+        outputs = self.run(prepare(image, self.info.preprocessing))
+        keep = max(at_least, self.info.detections)
+        scores, queries, slots = _rank(outputs["logits"][0], keep, self.info.softmax)
+        centres, sides = np.hsplit(outputs["boxes"][0, queries], 2)
+        grids = _sigmoid(outputs["masks"][0, queries]) if self.info.masks else None
+        return np.hstack([centres - sides / 2, centres + sides / 2]), scores, slots, grids
+
+    def _objects(self, image: Image.Image) -> tuple[Any, ...]:
+        outputs = self.run(np.asarray(image))
+        shares = outputs["boxes"] / np.array(image.size * 2, np.float32)
+        return shares, outputs["scores"], outputs["class_ids"], outputs.get("masks")
 
 
 def prepare(image: Image.Image, preprocessing: Preprocessing) -> Floats:

@@ -22,6 +22,7 @@ class Description(ModelInfo):
 
     scoring: Literal["sigmoid", "softmax"]  # with softmax, the logits end with a "no object" slot
     detections: int  # kept per image
+    end_to_end: bool = False  # the graph takes an image, and gives its objects
 
     def __post_init__(self) -> None:
         super().__post_init__()
