@@ -141,3 +141,20 @@ def test_written_settings_are_a_config_file(tmp_path, encoding):
 def test_settings_are_refused_without_waiting_for_torch():
     code = "import sys, teamdetr.engine.launch; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_former_name_works_wherever_settings_are_read(tmp_path):
+    @dataclass(frozen=True, kw_only=True)
+    class Renamed:
+        copies: int = field(default=1, metadata={"alias": "echoes"})
+
+    @dataclass(frozen=True, kw_only=True)
+    class Outer:
+        typed: Renamed = Renamed()
+        free: dict[str, Any] = field(default_factory=dict, metadata={"aliases": {"echoes": "copies"}})
+
+    (file := tmp_path / "c.yaml").write_text("typed:\n  echoes: 2\nfree:\n  echoes: 2\n")
+    assert collect(Outer, file) == {"typed": {"copies": 2}, "free": {"copies": 2}}
+    overrides = collect(Outer, file, ["typed.copies=3", "free.copies=3", "free.echoes=4"])
+    assert overrides == {"typed": {"copies": 3}, "free": {"copies": 4}}
+    assert to_dict(build(Renamed, {"echoes": 5})) == {"copies": 5}

@@ -4,16 +4,18 @@ import codecs
 import json
 import os
 import tempfile
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from teamdetr.errors import InputError, TeamDetrError
+from teamdetr.errors import FileInUseError, InputError, TeamDetrError
 
 PathLike = str | os.PathLike[str]
 MAX_FILES = 5_000_000  # under a folder that is searched
+_RETRY_SECONDS = (0.01, 0.05, 0.15, 0.3, 0.5)
 
 
 def decode_text(data: bytes) -> str:
@@ -38,6 +40,8 @@ def read_json(
     path: Path, max_bytes: int | None = None, object_hook: Callable[[Any], Any] | None = None
 ) -> Any:
     text = read_text(path, max_bytes)
+    if not text or text.isspace():
+        raise InputError(f"{path}: is empty, where JSON was expected. Export or copy it again.")
     try:
         return json.loads(text, object_hook=object_hook)
     except json.JSONDecodeError as error:
@@ -46,6 +50,16 @@ def read_json(
         raise InputError(f"{path}: is not usable JSON ({error}).") from error
     except RecursionError as error:
         raise InputError(f"{path}: the JSON is nested too deeply.") from error
+
+
+def move_over(source: Path, path: Path) -> None:
+    """Rename ``source`` to ``path``. On Windows, a viewer or a virus scanner may hold either for a moment."""
+    for pause in _RETRY_SECONDS:
+        with suppress(PermissionError):
+            source.replace(path)
+            return
+        time.sleep(pause)
+    raise FileInUseError(f"{path}: cannot be replaced. If another program has it open, close it there.")
 
 
 @contextmanager
@@ -58,7 +72,7 @@ def replacing(path: Path) -> Iterator[Path]:
             yield partial
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
-            partial.replace(path)
+            move_over(partial, path)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -5,6 +6,7 @@ import pytest
 import torch
 
 from teamdetr.engine import session
+from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.folder import read_history
 from teamdetr.engine.interrupts import Interrupted
 from teamdetr.errors import InputError
@@ -40,6 +42,40 @@ def test_a_device_that_cannot_compute_gives_way_to_the_cpu(monkeypatch, messages
     monkeypatch.setattr(devices, "_find", lambda name: torch.device("meta"))  # it has no values to read
     assert devices.choose_device() == torch.device("cpu")
     assert "meta failed a trial step" in messages.text
+
+
+@pytest.fixture
+def apple(monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+
+
+def test_apples_gpu_is_found_by_the_name_that_its_tensors_give(apple, monkeypatch):
+    monkeypatch.setattr(devices, "_compute_on", lambda device: 0)
+    assert devices.choose_device("mps:0").type == "mps"
+    assert TrainConfig(device="mps:0").device == "mps:0"
+
+
+def test_an_operation_that_apples_gpu_lacks_is_named_with_the_cure(apple, monkeypatch, messages):
+    def lack(device):
+        raise NotImplementedError("The operator 'aten::grid_sampler_2d_backward' is not on MPS. Vote for it.")
+
+    monkeypatch.setattr(devices, "_compute_on", lack)
+    assert devices.choose_device("mps").type == "cpu"
+    assert "grid_sampler_2d_backward" in messages.text and "needs 2.13" in messages.text
+
+
+@pytest.mark.parametrize(
+    ("processes_here", "indices", "is_refused"),
+    [(2, (1, 1), True), (2, (0, 0), True), (2, (0, 1), False), (1, (1,), False)],
+)
+def test_two_processes_are_never_given_one_gpu(monkeypatch, processes_here, indices, is_refused):
+    monkeypatch.setattr(session.processes, "world_size", lambda: 2)
+    monkeypatch.setattr(session.processes, "gather", lambda value: [value, value])
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(processes_here))
+    with pytest.raises(InputError, match="cannot share") if is_refused else nullcontext():
+        for rank, index in enumerate(indices):
+            monkeypatch.setenv("LOCAL_RANK", str(rank))
+            session._check_devices(torch.device("cuda", index))
 
 
 def test_a_working_device_passes_the_trial_even_during_inference():

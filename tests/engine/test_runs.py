@@ -233,3 +233,15 @@ def test_a_run_works_off_the_main_thread_and_leaves_signal_handlers_alone(tmp_pa
         toy.train(tmp_path / "main")
     toy.assert_same(tmp_path / "thread", tmp_path / "main")
     assert [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)] == handlers
+
+
+@pytest.mark.parametrize(
+    ("chance", "score", "is_useless"), [(None, 0, True), (0.01, 0.004, True), (0.01, 0.3, False)]
+)
+def test_a_model_that_learned_nothing_is_not_called_best(
+    tmp_path, monkeypatch, messages, chance, score, is_useless
+):
+    monkeypatch.setattr(toy.Toy, "chance_score", chance)
+    toy.train(tmp_path, f"scores={[score] * 4}")
+    assert ("(best)" not in messages.text) == is_useless
+    assert messages.text.count("no better than chance. Check the labels") == is_useless

@@ -4,6 +4,7 @@ import io
 import pickle
 import re
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,8 @@ def save_checkpoint(folder: Path, state: dict[str, Any], keep: int = 2) -> None:
     serial = older[0][0] + 1 if older else 1
     write_bytes(folder / f"{serial:06d}-{zlib.crc32(data):08x}.pt", data)
     for path in (*(path for _, _, path in older[keep - 1 :]), *folder.glob(".*.partial")):
-        path.unlink(missing_ok=True)
+        with suppress(PermissionError):  # Windows, while a backup reads it: the next save will remove it
+            path.unlink(missing_ok=True)
 
 
 def sharing(tensors: dict[str, Tensor], others: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from teamdetr.errors import InputError
-from teamdetr.runtime import DEVICE_NAME
+from teamdetr.runtime import check_device_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,5 +60,4 @@ class TrainConfig:
                 raise InputError(f"{name} is a share, from 0 to 1; got {value}.")
         if not all(0 <= beta < 1 for beta in self.betas):
             raise InputError(f"betas must each be from 0 to below 1; got {list(self.betas)}.")
-        if not DEVICE_NAME.fullmatch(self.device):
-            raise InputError(f"device must be auto, cpu, cuda, cuda:N or mps; got '{self.device}'.")
+        check_device_name(self.device)

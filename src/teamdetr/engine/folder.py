@@ -13,8 +13,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from teamdetr.errors import InputError, TeamDetrError
-from teamdetr.files import read_text, write_text
+from teamdetr.console import log
+from teamdetr.errors import FileInUseError, InputError, TeamDetrError
+from teamdetr.files import move_over, read_text, write_text
+from teamdetr.stored import WEIGHTS_FILE
 from teamdetr.yaml_files import format_yaml
 
 _RESULTS = ("config.yaml", "model", "checkpoint", "metrics.jsonl", "arrays")
@@ -42,6 +44,7 @@ class RunFolder:
         self.checkpoint = path / "checkpoint"
         self.metrics = path / "metrics.jsonl"
         self._lock = path / ".lock"
+        self._warnings: set[str] = set()
 
     @classmethod
     def new(cls, parent: Path = Path("runs")) -> "RunFolder":
@@ -110,7 +113,8 @@ class RunFolder:
         write_text(self.request, text)
 
     def write_config(self, settings: dict[str, Any], comment: str) -> None:
-        write_text(self.config, f"# {comment}\n{format_yaml(settings)}")
+        with self._unless_in_use(may_skip=self.config.exists()):
+            write_text(self.config, f"# {comment}\n{format_yaml(settings)}")
         self.request.unlink(missing_ok=True)
 
     def discard(self, existing: set[Path]) -> None:
@@ -129,29 +133,44 @@ class RunFolder:
         """Write a model beside its place. ``publish`` moves it in, once a checkpoint vouches for it."""
         staged = self._staged(step)
         with _writing(self.model, TeamDetrError):
-            staged.mkdir()
+            staged.mkdir(exist_ok=True)
             try:
                 write(staged)
             except BaseException:
                 shutil.rmtree(staged, ignore_errors=True)
                 raise
 
-    def publish(self, history: list[dict[str, Any]], best_step: int | None) -> None:
-        """Make the model, the metrics and the arrays agree with the latest checkpoint."""
-        with _writing(self.path, TeamDetrError):
+    def publish(self, history: list[dict[str, Any]], best_step: int | None, is_final: bool = False) -> None:
+        """Make the model, the metrics and the arrays agree with the latest checkpoint.
+
+        A file that another program holds open waits for the next call. Only the final model cannot.
+        """
+        with self._unless_in_use():
+            if history or self.metrics.exists():
+                write_text(self.metrics, "".join(json.dumps(line) + "\n" for line in history))
+        with _writing(self.path, TeamDetrError), self._unless_in_use(may_skip=not is_final):
             if best_step is not None and (staged := self._staged(best_step)).exists():
                 # File by file: between two renames of whole folders there would be no model at all.
                 if not self.model.exists():
-                    staged.rename(self.model)
-                for path in staged.glob("*"):
-                    path.replace(self.model / path.name)
+                    move_over(staged, self.model)
+                for path in sorted(staged.glob("*"), key=lambda path: path.name != WEIGHTS_FILE):
+                    move_over(path, self.model / path.name)  # the weights first: if they are held, all waits
             for leftover in self.path.glob(".model-*"):
-                shutil.rmtree(leftover)
+                shutil.rmtree(leftover, ignore_errors=True)
             listed = {self.path / line["arrays"] for line in history if "arrays" in line}
             for unlisted in set(self.path.glob("arrays/step-*.safetensors")) - listed:
                 unlisted.unlink()
-        if history or self.metrics.exists():
-            write_text(self.metrics, "".join(json.dumps(line) + "\n" for line in history))
+
+    @contextmanager
+    def _unless_in_use(self, may_skip: bool = True) -> Iterator[None]:
+        try:
+            yield
+        except FileInUseError as error:
+            if not may_skip:
+                raise
+            if str(error) not in self._warnings:
+                self._warnings.add(str(error))
+                log.warning(f"{error} The run goes on; a later validation or --resume brings it up to date.")
 
     def _staged(self, step: int) -> Path:
         return self.path / f".model-{step}"

@@ -12,6 +12,10 @@ from teamdetr.engine import processes
 from teamdetr.engine.averaging import running_statistics
 from teamdetr.engine.schedule import ScheduleState
 
+ADVICE = (
+    "Check the labels; then try a longer run, starting from trained weights, or a train.lr three times "
+    "lower or higher."
+)
 LONGEST_STREAK = 20  # of skipped steps
 _FIRST_STEPS = 10  # whose mean is the loss that the run started from
 # A run is judged once this share of it and the fewest steps are done, and a long one's loss sooner.
@@ -112,18 +116,19 @@ class LossMonitor:
         elif self._chance_score is None:
             losses.is_judged = True
 
+    def beats_chance(self, score: float) -> bool:
+        """Where the task does not know the score of chance, only an exact 0 is taken for it."""
+        return score != 0 if self._chance_score is None else score > self._chance_score
+
     def judge_score(self, state: ScheduleState, best_score: float, summary: str) -> None:
         """Say so, once and early, if the validations are no better than chance."""
         if self.losses.is_judged or self._chance_score is None:
             return
-        if best_score > self._chance_score:
+        if self.beats_chance(best_score):
             self.losses.is_judged = True
         elif state.progress >= _EARLY_SHARE and self.losses.finite >= _FEWEST_STEPS:
             self._warn(f"after {state.step} steps it scores {summary}")
 
     def _warn(self, evidence: str) -> None:
         self.losses.is_judged = True
-        log.warning(
-            f"The run is not learning: {evidence}. Check the labels; then try a longer run, starting from "
-            "trained weights, or a train.lr three times lower or higher."
-        )
+        log.warning(f"The run is not learning: {evidence}. {ADVICE}")

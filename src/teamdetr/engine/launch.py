@@ -24,7 +24,15 @@ def run(
     resume: str | os.PathLike[str] | None = None,
     clock: Clock | None = None,
 ) -> Finished:
-    """Train into ``out`` (by default a new folder under runs/), or continue the run in ``resume``."""
+    """Train into ``out`` (by default a new folder under runs/), or continue the run in ``resume``.
+
+    ``overrides`` change the defaults of ``job.settings``. ``clock`` has counted against ``train.minutes``
+    since it was made; by default the time starts now.
+
+    >>> from teamdetr.pointclouds.task import JOB
+    >>> run(JOB, {"data": "clouds", "train.epochs": 1}, out="my-run").best["step"]
+    1
+    """
     clock = clock or Clock()
     if resume is not None and out is not None and Path(out).resolve() != Path(resume).resolve():
         raise InputError("A run is resumed in its own folder: give --resume or --out, not both.")

@@ -16,7 +16,7 @@ from teamdetr.engine.checkpoints import save_checkpoint, sharing
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.display import Display, duration
 from teamdetr.engine.folder import RunFolder, plain_json
-from teamdetr.engine.health import LONGEST_STREAK, LossMonitor, LossStats
+from teamdetr.engine.health import ADVICE, LONGEST_STREAK, LossMonitor, LossStats
 from teamdetr.engine.interrupts import Interrupted, StopRequest
 from teamdetr.engine.loading import ThreadBudget, batches
 from teamdetr.engine.schedule import Schedule, ScheduleState
@@ -151,8 +151,11 @@ class Loop:
         record.is_finished = mark == 1 or runs_out
         self._save()
         if processes.is_first():
-            self._folder.publish(record.history, record.best_step)
-        display.validated(record.history[-1], found.summary, is_best)
+            self._folder.publish(record.history, record.best_step, is_final=record.is_finished)
+        has_learned = self._monitor.beats_chance(record.best_score)
+        display.validated(record.history[-1], found.summary, is_best and has_learned)
+        if record.is_finished and not has_learned:
+            log.warning(f"The run has ended with a model that is no better than chance. {ADVICE}")
         if runs_out and mark < 1:
             log.info(f"Stopping early: no better score in {record.without_gain} validations.")
 

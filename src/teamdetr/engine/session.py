@@ -24,7 +24,13 @@ from teamdetr.errors import InputError, TeamDetrError
 from teamdetr.extras import require
 from teamdetr.runtime.clock import Clock
 from teamdetr.runtime.cpu import fast_cpu, release_memory
-from teamdetr.runtime.devices import choose_device, fall_back, is_out_of_memory
+from teamdetr.runtime.devices import (
+    choose_device,
+    fall_back,
+    is_out_of_memory,
+    keeping_random_state,
+    seed_device,
+)
 from teamdetr.settings import build, merge, to_dict
 from teamdetr.version import __version__
 
@@ -52,8 +58,10 @@ class TrainingSession:
                 else:
                     held.callback(release_memory)
                     held.enter_context(fast_cpu())
+                    device = self._choose_device(overrides)
+                    held.enter_context(keeping_random_state(device))
                     request = stop or StopRequest()
-                    loop = self._prepare(folder, overrides, resuming, checkpoint, request)
+                    loop = self._prepare(folder, device, overrides, resuming, checkpoint, request)
                     del opened, checkpoint
                     with nullcontext() if stop else request.listening():
                         record = loop.run()
@@ -93,7 +101,7 @@ class TrainingSession:
                 "be used. To train again, start a new run."
             )
         record = ValidationLog(**checkpoint["record"]) if checkpoint else ValidationLog()
-        folder.publish(record.history, record.best_step)
+        folder.publish(record.history, record.best_step, is_final=record.is_finished)
         return folder.path, overrides, folder.config.exists(), checkpoint
 
     @contextmanager
@@ -118,16 +126,21 @@ class TrainingSession:
                 folder.discard(existing)
             raise
 
+    def _choose_device(self, overrides: dict[str, Any]) -> torch.device:
+        device = choose_device(build(self._job.settings, overrides).train.device)
+        _check_devices(device)
+        return device
+
     def _prepare(
         self,
         folder: RunFolder,
+        device: torch.device,
         overrides: dict[str, Any],
         resuming: bool,
         checkpoint: dict[str, Any] | None,
         stop: StopRequest,
     ) -> Loop:
-        asked = build(self._job.settings, overrides).train
-        if asked.tensorboard:
+        if build(self._job.settings, overrides).train.tensorboard:
             require("torch.utils.tensorboard", "tensorboard")
 
         def start_on(device: torch.device) -> tuple[Loop, Any]:
@@ -153,8 +166,6 @@ class TrainingSession:
                 trial_step(task, config, device)
             return loop, settings
 
-        device = choose_device(asked.device)
-        _check_devices(device)
         try:
             loop, settings = start_on(device)
         except (RuntimeError, TypeError) as error:  # MPS refuses float64 with the second
@@ -183,7 +194,7 @@ class TrainingSession:
         asked = build(self._job.settings, overrides)
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        torch.manual_seed(asked.train.seed)
+        seed_device(asked.train.seed, device)
         setup = Setup(
             folder=folder.path,
             device=device,
@@ -208,7 +219,9 @@ def _check_devices(device: torch.device) -> None:
         return
     if device.type == "mps":
         raise InputError("An MPS device takes one process. Leave out --processes, or add --device cpu.")
-    if device.type == "cuda" and int(os.environ.get("LOCAL_RANK", "0")) not in (0, device.index):
+    local_rank = int(os.environ.get("LOCAL_RANK", "0"))
+    shares_machine = local_rank > 0 or int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > 1
+    if device.type == "cuda" and shares_machine and device.index != local_rank:
         raise InputError(
             f"Several processes cannot share {device}. Use --device cuda, and choose the GPUs with "
             "CUDA_VISIBLE_DEVICES."

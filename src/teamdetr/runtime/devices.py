@@ -3,15 +3,18 @@
 import copy
 import dataclasses
 import os
-from collections.abc import Callable
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from teamdetr.console import log
 from teamdetr.errors import InputError
-from teamdetr.runtime import DEVICE_NAME
+from teamdetr.runtime import check_device_name
 from teamdetr.runtime.cpu import limit_threads
 
 T = TypeVar("T")
@@ -32,17 +35,23 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
 
 def fall_back(device: torch.device, error: Exception) -> torch.device:
     reason = str(error).strip().partition("\n")[0]
-    log.warning(f"{device} failed a trial step ({reason}). Using the CPU instead.")
+    advice = ""
+    if device.type == "mps" and isinstance(error, NotImplementedError):
+        reason = reason.partition(". ")[0]
+        advice = (
+            f" PyTorch {torch.__version__} cannot train this model on Apple's GPU, and a newer one may: "
+            "deformable attention needs 2.13."
+        )
+    log.warning(f"{device} failed a trial step ({reason}). Using the CPU instead.{advice}")
     return torch.device("cpu")
 
 
 def _find(name: str) -> torch.device:
-    if not DEVICE_NAME.fullmatch(name):
-        raise InputError(f"device must be auto, cpu, cuda, cuda:N or mps; got '{name}'.")
+    check_device_name(name)
     if name == "auto":
         has_mps = torch.backends.mps.is_available() and os.environ.get("WORLD_SIZE", "1") == "1"
         name = "cuda" if torch.cuda.is_available() else "mps" if has_mps else "cpu"
-    if name == "mps" and not torch.backends.mps.is_available():
+    if name.startswith("mps") and not torch.backends.mps.is_available():
         raise InputError("This machine has no MPS device. Use --device cpu, or leave the choice to auto.")
     if not name.startswith("cuda"):
         return torch.device(name)
@@ -77,6 +86,19 @@ def seed_device(seed: int, device: torch.device) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
         torch.get_device_module(device).manual_seed(seed)
+
+
+@contextmanager
+def keeping_random_state(device: torch.device) -> Iterator[None]:
+    """Leave Python's, NumPy's and PyTorch's global generators, and the device's, as the block found them."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    accelerators = [device] if device.type in ("cuda", "mps") else []
+    try:
+        with torch.random.fork_rng(accelerators, device_type=device.type if accelerators else "cpu"):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
