@@ -18,6 +18,7 @@ from teamdetr.runtime.clock import paused
 
 # A file that ends in the middle of a name is reported in the same words, but without a module and a class.
 _FOREIGN_OBJECT = re.compile(r"GLOBAL (\w+(?:\.\w+)+)")
+LOG_IN = "log in with 'hf auth login', or set HF_TOKEN, using a token"
 
 
 class DownloadError(InputError):
@@ -43,14 +44,37 @@ def fetch(repository: str, filename: str) -> Path:
     except Exception as error:  # the client's errors share no base: HTTP, sockets, names, the cache's disk
         raise DownloadError(
             f"'{repository}': {filename} could not be downloaded from the Hugging Face hub "
-            f"({type(error).__name__})."
+            f"({type(error).__name__}). {_advice(error)}"
         ) from error
+
+
+def _advice(error: BaseException) -> str:
+    """The hub answers alike for a repository that does not exist and for one that the caller may not see."""
+    from huggingface_hub import errors
+
+    causes: tuple[Any, ...] = error, error.__cause__  # the client wraps a refusal as a miss in its cache
+    status = next((c.response.status_code for c in causes if getattr(c, "response", None) is not None), None)
+    if isinstance(error, errors.RepositoryNotFoundError) or status in (401, 403):
+        return f"Check the name. If the repository is private or gated, {LOG_IN} that may read it."
+    return "The repository has no such file." if status == 404 else "Check the name and the network."
 
 
 def read_weights(path: Path) -> Weights:
     """A safetensors file, or a PyTorch file with a state dict, bare or under ``model``."""
     if not path.is_file():
         raise InputError(f"{path}: there is no such file.")
+    weights = _read(path)
+    for key, tensor in weights.tensors.items():
+        total = tensor.detach().float().sum() if tensor.is_floating_point() else torch.zeros(())
+        if total.isnan() or (total.isinf() and key.endswith(("weight", "bias"))):  # a mask may be infinite
+            raise InputError(
+                f"{path}: '{key}' holds NaN or infinite values, so the model cannot work. The file is "
+                "damaged, or its training diverged. Use another copy, or an earlier checkpoint."
+            )
+    return weights
+
+
+def _read(path: Path) -> Weights:
     if path.suffix == ".safetensors":
         try:
             return Weights(load_file(path))

@@ -61,8 +61,20 @@ def test_compact_models_differ_in_classes_and_queries():
     target = create_model("team-nano", 1, small | {"num_queries": 40}, pretrained=False)
     done = transfer_weights(source, INFO, target, ["dog"])
     assert (done.fresh, done.kept_classes, done.kept_queries) == ((), ("dog",), 20)
+    assert done.dropped_classes == ("cat",) and "will not find: cat." in str(done)
     for key in target.class_keys():
         assert torch.equal(target.state_dict()[key][0], source.state_dict()[key][2])
+
+
+def test_only_the_prefixes_that_the_target_inherits_are_loaded(monkeypatch):
+    source, target = shaken(tiny_model("team-dab-detr-r50")), tiny_model("team-dab-detr-r50", seed=1)
+    before = {key: tensor.clone() for key, tensor in target.state_dict().items()}
+    monkeypatch.setattr(target, "inherit", lambda source: ("decoder.layers.",))
+    transfer_weights(source, INFO, target, INFO.classes)
+    for key, tensor in target.state_dict().items():
+        assert torch.equal(
+            tensor, (source.state_dict() if key.startswith("decoder.layers.") else before)[key]
+        )
 
 
 def test_models_with_nothing_in_common_are_refused():

@@ -9,6 +9,7 @@ from teamdetr.detection.storage.export_layout import is_exported
 from teamdetr.detection.storage.importers import open_model
 from teamdetr.detection.storage.model_folder import CARD_FILE, save_model
 from teamdetr.errors import InputError, TeamDetrError
+from teamdetr.pretrained.weights import LOG_IN
 from teamdetr.stored import find_model_folder
 
 
@@ -33,7 +34,7 @@ def publish(model: str, name: str, *, public: bool = False, replace: bool = Fals
         except Exception as error:  # the client's errors share no base: HTTP, sockets, names
             raise TeamDetrError(
                 f"'{name}' could not be put on the Hugging Face hub ({type(error).__name__}). Check the "
-                "network, and log in with 'hf auth login' and a token that may write there."
+                f"network, and {LOG_IN} that may write there."
             ) from error
     return str(address)
 

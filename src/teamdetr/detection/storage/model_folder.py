@@ -66,6 +66,12 @@ before you rely on it. The licences of its training data and of the weights that
 
 
 def save_model(folder: str | Path, module: DetectionModel, info: ModelInfo) -> None:
+    """Write ``module`` and its ``info``, which names its classes, into ``folder``, with a model card.
+
+    >>> save_model("copy", *load_model("runs/first/model"))
+    >>> sorted(path.name for path in Path("copy").iterdir())
+    ['README.md', 'config.json', 'model.safetensors']
+    """
     if len(info.classes) != module.config.num_classes:
         raise ValueError(f"{len(info.classes)} class names do not fit {module.config.num_classes} slots.")
     fields = {"architecture": architecture_of(module.config), "model": settings.to_dict(module.config)}
@@ -74,7 +80,12 @@ def save_model(folder: str | Path, module: DetectionModel, info: ModelInfo) -> N
 
 
 def load_model(folder: str | Path) -> tuple[DetectionModel, ModelInfo]:
-    """The model, on the CPU and in evaluation mode."""
+    """The model in ``folder``, on the CPU and in evaluation mode, and its info.
+
+    >>> module, info = load_model("runs/first/model")
+    >>> module.training, len(info.classes)
+    (False, 2)
+    """
     config, info = read_description(Path(folder, CONFIG_FILE))
     weights = Path(folder, WEIGHTS_FILE)
     return restore(config, read_weights(weights).tensors, weights), info

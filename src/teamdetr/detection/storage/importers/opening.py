@@ -29,6 +29,10 @@ def open_model(name_or_path: str | os.PathLike[str]) -> tuple[DetectionModel, Mo
 
     Takes a run folder, a model folder, a checkpoint as the papers' authors publish them, a folder saved by
     transformers, or the hub name of either kind of folder. What exists locally wins over the hub.
+
+    >>> module, info = open_model("runs/first")
+    >>> info.name
+    'team-nano'
     """
     name = os.fspath(name_or_path)
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on an unknown ~user)
@@ -49,9 +53,7 @@ def open_model(name_or_path: str | os.PathLike[str]) -> tuple[DetectionModel, Mo
     try:
         return _open_folder(partial(fetch, name))
     except DownloadError as error:
-        raise DownloadError(
-            f"{error} Nor is it a file or folder here. Check the name and the network."
-        ) from error
+        raise DownloadError(f"There is no file or folder {name} here. {error}") from error
 
 
 def _could_be_on_the_hub(name: str) -> bool:

@@ -25,6 +25,7 @@ class Transfer:
     fresh: tuple[str, ...]  # those left as they were
     kept_classes: tuple[str, ...]
     new_classes: tuple[str, ...]
+    dropped_classes: tuple[str, ...]  # the source's, which the target will not find
     kept_queries: int
     num_queries: int
 
@@ -45,7 +46,9 @@ class Transfer:
         return (
             f"Loaded: {', '.join(parts)}. Not loaded: {_some(list(dict.fromkeys(left)))}. "
             f"Classes that keep their weights: {_some(self.kept_classes)}. New classes: "
-            f"{_some(self.new_classes)}. Queries that keep theirs: {self.kept_queries} of {self.num_queries}."
+            f"{_some(self.new_classes)}. Dropped classes, which the new model will not find: "
+            f"{_some(self.dropped_classes, 30)}. Queries that keep their weights: {self.kept_queries} of "
+            f"{self.num_queries}."
         )
 
 
@@ -53,7 +56,15 @@ class Transfer:
 def transfer_weights(
     source: DetectionModel, source_info: ModelInfo, target: DetectionModel, classes: Sequence[str | None]
 ) -> Transfer:
-    """Copy into ``target``, whose class slots are named ``classes``, all of ``source`` that has a place."""
+    """Copy into ``target``, whose class slots are named ``classes``, all of ``source`` that has a place.
+
+    ``source_info`` names the source's classes. A class keeps its weights if its name is in both.
+
+    >>> from teamdetr.detection.importers import open_model
+    >>> (source, info), (target, _) = open_model("runs/first"), open_model("runs/first")
+    >>> transfer_weights(source, info, target, [info.classes[1], "kite"]).new_classes
+    ('kite',)
+    """
     prefixes = target.inherit(source)
     given = {key: tensor for key, tensor in source.state_dict().items() if key.startswith(prefixes)}
     if _backbone_name(source) != _backbone_name(target):  # some layers would fit by chance
@@ -99,6 +110,7 @@ def transfer_weights(
         fresh=tuple(key for key in state if key not in loaded),
         kept_classes=tuple(name for name in kept if name is not None),
         new_classes=tuple(name for name in classes if name is not None and name not in kept),
+        dropped_classes=tuple(name for name in slot_of if name not in classes),
         kept_queries=len(query_rows[0]) if has_queries else 0,
         num_queries=target.config.num_queries,
     )
@@ -133,5 +145,5 @@ def _backbone_name(model: DetectionModel) -> str | None:
     return getattr(getattr(model.backbone, "config", None), "name", None)
 
 
-def _some(names: Sequence[str]) -> str:
-    return some_of(names, 6) or "none"
+def _some(names: Sequence[str], most: int = 6) -> str:
+    return some_of(names, most) or "none"
