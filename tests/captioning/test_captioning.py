@@ -200,6 +200,12 @@ def test_images_are_turned_upright_and_broken_ones_named(run, tmp_path):
         captioner.caption(tmp_path / "broken.jpg")
 
 
+def test_transparent_pixels_are_white(run):
+    assert captioning.Captioner.load(run).caption(
+        np.array([[[9, 9, 9, 0], [9, 9, 9, 255]]], np.uint8)
+    ).image.getpixel((0, 0)) == (255, 255, 255)
+
+
 def test_a_timm_backbone_gets_the_weights_of_its_name_from_the_hub(tmp_path, monkeypatch):
     published = timm.create_model("test_resnet")
     (home := tmp_path / "timm" / "test_resnet.r160_in1k").mkdir(parents=True)

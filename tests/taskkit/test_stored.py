@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from teamdetr.captioning import Captioner
 from teamdetr.errors import InputError
@@ -53,6 +54,11 @@ def test_a_damaged_model_is_refused_by_name(models, file, change, message):
     path.write_bytes(change(path.read_bytes()))
     with pytest.raises(InputError, match=message):
         Translator.load(path.parent)
+
+
+def test_a_captioner_of_format_1_still_ignores_transparency(models):
+    image = Image.fromarray(np.array([[[9, 8, 7, 0], [9, 9, 9, 255]]], np.uint8))
+    assert Captioner.load(models / "caption").caption(image).image.getpixel((0, 0)) == (9, 8, 7)
 
 
 def test_a_folder_without_a_model_is_refused(tmp_path):

@@ -7,7 +7,15 @@ from teamdetr.attention.dot_product import masked_softmax
 
 
 class AdditiveAttention(nn.Module):
-    """m_i = tanh(W_c c + W_y y_i), s = softmax_i(w · m_i), z = Σ s_i y_i."""
+    """m_i = tanh(W_c c + W_y y_i), s = softmax_i(w · m_i), z = Σ s_i y_i.
+
+    ``context_width`` is the width of c, ``input_width`` that of each y_i, and ``hidden`` that of m_i.
+
+    >>> attention = AdditiveAttention(context_width=8, input_width=6, hidden=16)
+    >>> mix, weights = attention(torch.randn(2, 8), torch.randn(2, 5, 6))
+    >>> mix.shape, weights.shape
+    (torch.Size([2, 6]), torch.Size([2, 5]))
+    """
 
     def __init__(self, context_width: int, input_width: int, hidden: int) -> None:
         super().__init__()

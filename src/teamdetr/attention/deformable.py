@@ -13,7 +13,16 @@ from torch.nn import functional as F
 
 
 class DeformableAttention(nn.Module):
-    """Each query reads a few points near its reference, where ordinary attention reads every cell."""
+    """Each query reads a few points near its reference, where ordinary attention reads every cell.
+
+    ``width`` is that of queries and cells. Each of the ``heads`` reads ``points`` places on each of the
+    ``levels`` feature maps.
+
+    >>> attention = DeformableAttention(width=16, heads=2, levels=2)
+    >>> queries, centres = torch.randn(1, 3, 16), torch.rand(1, 3, 1, 2)
+    >>> attention(queries, centres, torch.randn(1, 8 * 8 + 4 * 4, 16), [(8, 8), (4, 4)]).shape
+    torch.Size([1, 3, 16])
+    """
 
     def __init__(self, width: int, heads: int, levels: int, points: int = 4) -> None:
         super().__init__()

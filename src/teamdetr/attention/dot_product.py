@@ -27,6 +27,11 @@ def attend(
     padding is (B, S) and mask is (Q, S) or (B, Q, S). dropout is applied as given: pass 0 in evaluation.
     Returns the mix (B, Q, Dv) and, if asked for, the weights before dropout (B, H, Q, S).
     A query whose keys are all excluded gets zeros.
+
+    >>> values = torch.tensor([[[1.0], [3.0], [100.0]]])
+    >>> padding = torch.tensor([[False, False, True]])
+    >>> attend(torch.zeros(1, 1, 4), torch.randn(1, 3, 4), values, heads=1, padding=padding)[0]
+    tensor([[[2.]]])
     """
     q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (q, k, v))
     excluded = None if mask is None else mask.unsqueeze(-3)
@@ -53,18 +58,30 @@ def masked_softmax(scores: Tensor, excluded: Tensor | None) -> Tensor:
 
 
 def causal_mask(length: int, device: torch.device | None = None) -> Tensor:
-    """The (length, length) mask that hides later positions from each query."""
+    """The (length, length) mask, on ``device``, that hides later positions from each query.
+
+    >>> causal_mask(3).int().tolist()
+    [[0, 1, 1], [0, 0, 1], [0, 0, 0]]
+    """
     return torch.ones(length, length, dtype=torch.bool, device=device).triu(1)
 
 
 @dataclass
 class KeyValueCache:
-    """The projected keys and values, (B, S, D), that one attention layer has seen while decoding."""
+    """The projected keys and values, (B, S, D), that one attention layer has seen while decoding.
+
+    >>> attention, cache = MultiHeadAttention(width=8, heads=2), KeyValueCache()
+    >>> for token in torch.randn(3, 1, 1, 8):
+    ...     mix, _ = attention(token, token, token, cache=cache)
+    >>> cache.keys.shape
+    torch.Size([1, 3, 8])
+    """
 
     keys: Tensor | None = None
     values: Tensor | None = None
 
     def append(self, keys: Tensor, values: Tensor) -> None:
+        """Add the ``keys`` and ``values``, (B, new tokens, D), after those that it holds."""
         self.keys = keys if self.keys is None else torch.cat([self.keys, keys], dim=1)
         self.values = values if self.values is None else torch.cat([self.values, values], dim=1)
 
@@ -75,7 +92,15 @@ class KeyValueCache:
 
 
 class MultiHeadAttention(nn.Module):
-    """``attend`` between four linear maps: ``query``, ``key``, ``value`` and ``output``."""
+    """``attend`` between four linear maps: ``query``, ``key``, ``value`` and ``output``.
+
+    ``width`` must be a multiple of ``heads``. ``dropout`` acts on the attention weights in training.
+
+    >>> x = torch.randn(2, 5, 16)
+    >>> mix, weights = MultiHeadAttention(16, heads=4)(x, x, x, mask=causal_mask(5), need_weights=True)
+    >>> mix.shape, weights.shape
+    (torch.Size([2, 5, 16]), torch.Size([2, 4, 5, 5]))
+    """
 
     def __init__(self, width: int, heads: int, dropout: float = 0.0) -> None:
         super().__init__()

@@ -14,7 +14,14 @@ _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"relu": nn.ReLU, "prelu": nn
 
 
 class FeedForward(nn.Module):
-    """linear2(dropout(activation(linear1(x)))), at each position alone."""
+    """linear2(dropout(activation(linear1(x)))), at each position alone.
+
+    x has ``width`` channels, and ``hidden`` between the two maps. ``activation`` is relu, prelu or gelu.
+
+    >>> import torch
+    >>> FeedForward(width=16, hidden=64, activation="gelu")(torch.randn(2, 5, 16)).shape
+    torch.Size([2, 5, 16])
+    """
 
     def __init__(
         self, width: int, hidden: int, activation: Activation = "relu", dropout: float = 0.0
@@ -28,6 +35,7 @@ class FeedForward(nn.Module):
         self.linear2 = nn.Linear(hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
+        """x is (..., D), and so is the result."""
         return self.linear2(self.dropout(self.activation(self.linear1(x))))
 
 
@@ -36,6 +44,14 @@ class EncoderLayer(nn.Module):
 
     ``dropout`` acts on each f before the sum. ``inner_dropout`` acts on the attention weights and after
     the activation; it equals ``dropout`` unless given.
+
+    ``width`` and ``heads`` are those of ``MultiHeadAttention``; ``hidden`` and ``activation`` are those of
+    ``FeedForward``.
+
+    >>> import torch
+    >>> tokens, _ = EncoderLayer(width=16, heads=4, hidden=64, pre_norm=True)(torch.randn(2, 5, 16))
+    >>> tokens.shape
+    torch.Size([2, 5, 16])
     """
 
     def __init__(

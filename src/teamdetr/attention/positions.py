@@ -11,6 +11,9 @@ def sine(values: Tensor, width: int, temperature: float = 10000.0, scale: float 
 
     With θ_i = scale · v / temperature^(2i / width), entry 2i is sin θ_i and entry 2i + 1 is cos θ_i.
     The default scale suits coordinates from 0 to 1.
+
+    >>> sine(torch.tensor([0.0]), width=4)
+    tensor([[0., 1., 0., 1.]])
     """
     if width % 2:
         raise ValueError(f"Sines and cosines come in pairs, so the width must be even; got {width}.")
@@ -20,7 +23,12 @@ def sine(values: Tensor, width: int, temperature: float = 10000.0, scale: float 
 
 
 class SinePositions(nn.Module):
-    """Fixed positions of a sequence: sin and cos of position / 10000^(2i / width)."""
+    """Fixed positions of a sequence: sin and cos of position / 10000^(2i / width).
+
+    >>> SinePositions(width=2)(torch.zeros(1, 2, 2))
+    tensor([[0.0000, 1.0000],
+            [0.8415, 0.5403]])
+    """
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -33,13 +41,19 @@ class SinePositions(nn.Module):
 
 
 class LearnedPositions(nn.Module):
-    """One trained vector for each of the first ``length`` positions. Called like ``SinePositions``."""
+    """One trained vector for each of the first ``length`` positions. Called like ``SinePositions``.
+
+    >>> tokens = torch.randn(2, 5, 16)
+    >>> (tokens + LearnedPositions(length=100, width=16)(tokens)).shape
+    torch.Size([2, 5, 16])
+    """
 
     def __init__(self, length: int, width: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.randn(length, width))
 
     def forward(self, tokens: Tensor, start: int = 0) -> Tensor:
+        """The positions (S, width) to add to tokens (B, S, width), the first of which is number ``start``."""
         end = start + tokens.shape[1]
         if end > len(self.weight):
             raise ValueError(f"{end} positions are needed, but only {len(self.weight)} were learned.")

@@ -38,6 +38,16 @@ class Config:
 
 @dataclass(frozen=True, kw_only=True)
 class Caption:
+    """What ``Captioner.caption`` returns.
+
+    ``text`` describes ``image``, which is upright and RGB.
+
+    >>> caption = Captioner.load("runs/captions").caption("photo.jpg")
+    >>> len(caption.attention) == len(caption.text.split())
+    True
+    >>> caption.draw("attention.png")
+    """
+
     text: str
     attention: np.ndarray | None  # (words, rows, columns), each word's summing to 1; None from ``plain``
     image: Image.Image
@@ -62,7 +72,13 @@ class Caption:
 
 
 class Captioner:
-    """Describes images in lower case, without punctuation."""
+    """Describes images in lower case, without punctuation. Get one from ``load`` or ``train``.
+
+    >>> captioner = Captioner.load("runs/captions")
+    >>> text = captioner.caption("photo.jpg", beam=3).text
+    >>> sorted(captioner.evaluate("captioned"))
+    ['bleu4', 'images', 'signature', 'split']
+    """
 
     def __init__(
         self, backbone: Backbone, module: CaptionNetwork, vocabulary: Vocabulary, config: Config
@@ -84,6 +100,7 @@ class Captioner:
         return cls(parts.backbone, parts.network, vocabulary, config)
 
     def save(self, folder: PathLike) -> None:
+        """Write a model folder that ``load`` reads."""
         self.vocabulary.save(Path(folder))
         save_model(Path(folder), "caption", self.config, _Parts(self.backbone, self.module))
 
@@ -102,6 +119,7 @@ class Captioner:
         return Caption(text=" ".join(words[index] for index in spelled), attention=attention, image=opened)
 
     def check_attention(self) -> None:
+        """Raise an ``InputError`` if the model has no attention to show."""
         if not self.config.architecture.attention:
             raise InputError(_NO_ATTENTION)
 

@@ -115,6 +115,15 @@ JOB = Job(command="caption train", settings=Settings, build=_build, movable=("da
 def train(
     data: PathLike | None = None, *, model: str | None = None, **options: "Unpack[TrainOptions]"
 ) -> Captioner:
-    """Train on a dataset's folder. The keywords are the options of ``teamdetr caption train``."""
+    """Train on ``data``, a folder laid out as Flickr8k or COCO captions, and return the best model.
+
+    ``model`` is "attention", the default, or "plain".
+    ``options`` are ``out``, ``resume``, ``epochs``, ``minutes``, ``seed``, ``device``, ``config`` and
+    ``set``, as in ``teamdetr caption train``.
+
+    >>> small = {"architecture.backbone": "test_resnet", "architecture.image_size": 64, "pretrained": False}
+    >>> train("captioned", epochs=1, out="runs/colours", set=small).config.architecture.attention
+    True
+    """
     finished = start(JOB, data, {"model": model}, options, Clock())
     return Captioner.load(finished.model, options.get("device") or "auto")

@@ -28,7 +28,7 @@ from teamdetr.cli import (
     training,
     translate,
 )
-from teamdetr.cli.task_options import output_failure
+from teamdetr.cli.task_options import output_failure, print_line
 from teamdetr.console import printable
 from teamdetr.engine.interrupts import handling
 from teamdetr.errors import TeamDetrError
@@ -48,7 +48,7 @@ for _group in (*_GROUPS, translate, caption, points):
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"teamdetr {__version__}")
+        print_line(f"teamdetr {__version__}")
         raise typer.Exit
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from teamdetr.cli import task_options as shared
+from teamdetr.files import check_writable
 from teamdetr.runtime.clock import Clock
 
 _MODELS = "attention (the default), or plain, which sees only the pooled image."
@@ -37,6 +38,8 @@ def run(
     from teamdetr.captioning import Captioner
     from teamdetr.taskkit.pictures import picture_path
 
+    if attention_maps:
+        check_writable(attention_maps, is_folder=True)
     captioner = Captioner.load(model, device)
     if attention_maps:
         captioner.check_attention()

@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from teamdetr.cli.task_options import print_line
+
 
 def register(app: typer.Typer) -> None:
     app.command("models")(models)
@@ -19,14 +21,18 @@ def models(as_json: Annotated[bool, typer.Option("--json", help="Print the list 
 
     entries = catalogue()
     if as_json:
-        print(json.dumps([asdict(entry) for entry in entries]))
+        print_line(json.dumps([asdict(entry) for entry in entries]))
         return
     row = "{:<28} {:>11} {:>7} {:>12} {:>12}"
-    print(row.format("Name", "Parameters", "GFLOPs", "at size", "Paper GFLOPs"))
+    print_line(row.format("Name", "Parameters", "GFLOPs", "at size", "Paper GFLOPs"))
     for entry in entries:
         size = "{} x {}".format(*entry.image_size)
-        print(row.format(entry.name, f"{entry.parameters:,}", entry.gflops, size, entry.paper_gflops or "-"))
-    print("\nParameters: with 91 class slots. GFLOPs: multiply-adds of convolutions and matrix products.")
+        print_line(
+            row.format(entry.name, f"{entry.parameters:,}", entry.gflops, size, entry.paper_gflops or "-")
+        )
+    print_line(
+        "\nParameters: with 91 class slots. GFLOPs: multiply-adds of convolutions and matrix products."
+    )
 
 
 def import_(
@@ -44,4 +50,4 @@ def import_(
     info = import_model(checkpoint, out, classes)
     names = [name for name in info.classes if name is not None]
     shown = ", ".join(names[:3] + ["..."] * (len(names) > 3))
-    print(f"Saved {info.name} to {out}, with {len(names)} classes: {shown}")
+    print_line(f"Saved {info.name} to {out}, with {len(names)} classes: {shown}")

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from teamdetr.cli import task_options as shared
+from teamdetr.files import check_writable
 from teamdetr.runtime.clock import Clock
 
 
@@ -30,6 +31,8 @@ def run(
     from teamdetr.pointclouds import PointClassifier
     from teamdetr.taskkit.pictures import picture_path
 
+    if attention_maps:
+        check_writable(attention_maps, is_folder=True)
     classifier = PointClassifier.load(model, device)
     for number, file in enumerate(files, start=1):
         found = classifier.classify(file)

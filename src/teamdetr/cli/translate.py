@@ -8,6 +8,7 @@ import typer
 from typer import Option
 
 from teamdetr.cli import task_options as shared
+from teamdetr.files import check_writable
 from teamdetr.runtime.clock import Clock
 
 _MODELS = "transformer (the default), transformer-base, transformer-big, lstm-attention or lstm."
@@ -40,6 +41,8 @@ def run(
     from teamdetr.translation import Translator
     from teamdetr.translation.data import read_lines, split_lines
 
+    if attention_maps:
+        check_writable(attention_maps, is_folder=True)
     translator = Translator.load(model, device)
     if attention_maps:
         translator.check_attention()

@@ -29,6 +29,13 @@ class _Config:
 
 @dataclass(frozen=True, kw_only=True)
 class Classification:
+    """What ``PointClassifier.classify`` returns.
+
+    >>> found = PointClassifier.load("runs/shapes").classify("clouds/rod/0.xyz")
+    >>> found.label == max(found.probabilities, key=found.probabilities.get)
+    True
+    """
+
     label: str
     probabilities: dict[str, float]  # of every class
     points: np.ndarray  # (N, 3): the points that the network saw, normalised
@@ -53,7 +60,14 @@ class Classification:
 
 
 class PointClassifier:
-    """Names the class of a cloud of any number of points, in any order, at any place and size."""
+    """Names the class of a cloud of any number of points, in any order, at any place and size.
+
+    Get one from ``load`` or ``train``.
+
+    >>> classifier = PointClassifier.load("runs/shapes")
+    >>> sorted(classifier.classify(np.random.default_rng(0).normal(size=(500, 3))).probabilities)
+    ['ball', 'rod']
+    """
 
     def __init__(self, module: PointNetwork, classes: Sequence[str]) -> None:
         self.module, self.classes = module, tuple(classes)
@@ -66,6 +80,7 @@ class PointClassifier:
         return cls(module.to(choose_device(device)), config.classes)
 
     def save(self, folder: PathLike) -> None:
+        """Write a model folder that ``load`` reads."""
         config = _Config(architecture=self.module.architecture, classes=self.classes)
         save_model(Path(folder), "points", config, self.module)
 

@@ -16,7 +16,13 @@ _MESH_SAMPLES = 4096
 
 
 def read_cloud(path: PathLike) -> np.ndarray:
-    """The checked points (N, 3) of a file. A mesh's surface is sampled evenly, the same way each time."""
+    """The checked points (N, 3) of the OFF, PLY, PCD or XYZ file at ``path``.
+
+    A mesh's surface is sampled evenly, the same way each time.
+
+    >>> read_cloud("clouds/rod/0.xyz").shape
+    (60, 3)
+    """
     path = Path(path)
     suffix = path.suffix.lower()
     if suffix not in READERS:

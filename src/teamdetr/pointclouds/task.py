@@ -110,6 +110,13 @@ JOB = Job(command="points train", settings=Settings, build=_build, movable=("dat
 
 
 def train(data: PathLike | None = None, **options: "Unpack[TrainOptions]") -> PointClassifier:
-    """Train on a dataset's folder. The keywords are the options of ``teamdetr points train``."""
+    """Train on ``data``, which holds NPZ files or a folder for each class, and return the best model.
+
+    ``options`` are ``out``, ``resume``, ``epochs``, ``minutes``, ``seed``, ``device``, ``config`` and
+    ``set``, as in ``teamdetr points train``.
+
+    >>> train("clouds", epochs=1, out="runs/rods", set={"architecture.points": 128}).classes
+    ('ball', 'rod')
+    """
     finished = start(JOB, data, {}, options, Clock())
     return PointClassifier.load(finished.model, options.get("device") or "auto")

@@ -14,7 +14,13 @@ from teamdetr.text.vocabulary import END, START, Vocabulary
 
 @dataclass(frozen=True, kw_only=True)
 class Alignment:
-    """Rows attend to columns, and each row sums to 1."""
+    """What ``Translator.align`` returns. Rows attend to columns, and each row sums to 1.
+
+    >>> from teamdetr.translation import Translator
+    >>> alignment = Translator.load("runs/en-de").align("one two", "eins zwei")
+    >>> alignment.source, alignment.target, alignment.weights.shape
+    (['one', 'two', '</s>'], ['eins', 'zwei', '</s>'], (3, 3))
+    """
 
     source: list[str]  # words, then </s>
     target: list[str]  # words, then </s>

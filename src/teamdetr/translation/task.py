@@ -138,6 +138,14 @@ def train(
     model: str | None = None,
     **options: "Unpack[TrainOptions]",
 ) -> Translator:
-    """Train on a folder of aligned files. The keywords are the options of ``teamdetr translate train``."""
+    """Train on ``data``, a folder of files that are aligned by line, and return the best model.
+
+    ``source`` and ``target`` are the languages, as the files' names end. ``model`` names an architecture.
+    ``options`` are ``out``, ``resume``, ``epochs``, ``minutes``, ``seed``, ``device``, ``config`` and
+    ``set``, as in ``teamdetr translate train``.
+
+    >>> train("corpus", source="en", target="de", model="lstm", epochs=1, out="runs/lstm").config.target
+    'de'
+    """
     finished = start(JOB, data, {"source": source, "target": target, "model": model}, options, Clock())
     return Translator.load(finished.model, options.get("device") or "auto")

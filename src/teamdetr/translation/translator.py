@@ -42,7 +42,16 @@ def make_network(architecture: Architecture, vocabulary_size: int) -> Network:
 
 
 class Translator:
-    """Translates sentences from the language ``config.source`` into ``config.target``."""
+    """Translates sentences from the language ``config.source`` into ``config.target``.
+
+    Get one from ``load`` or ``train``.
+
+    >>> translator = Translator.load("runs/en-de")
+    >>> len(translator.translate(["one two", "three"], beam=4))
+    2
+    >>> translator.evaluate("corpus", "val")["sentences"]
+    5
+    """
 
     def __init__(self, module: Network, vocabulary: Vocabulary, config: Config) -> None:
         self.module, self.vocabulary, self.config = module, vocabulary, config
@@ -56,6 +65,7 @@ class Translator:
         return cls(module.to(choose_device(device)), vocabulary, config)
 
     def save(self, folder: PathLike) -> None:
+        """Write a model folder that ``load`` reads."""
         self.vocabulary.save(Path(folder))
         save_model(Path(folder), "translate", self.config, self.module)
 
@@ -83,6 +93,7 @@ class Translator:
         return Alignment.of_pieces(self.vocabulary, source, target, arrays)
 
     def check_attention(self) -> None:
+        """Raise an ``InputError`` if the model has no attention to show."""
         if self.config.architecture.kind == "lstm":
             raise InputError("The model 'lstm' has no attention to show. Train 'lstm-attention' instead.")
 
@@ -103,6 +114,7 @@ class Translator:
 
     def bleu(self, translations: Sequence[str], references: Sequence[str]) -> tuple[float, str]:
         # Scripts without spaces between words need another tokeniser.
+        """BLEU and its signature, for ``translations`` with one of ``references`` each."""
         tokenize = {"zh": "zh", "ja": "char", "th": "char"}.get(self.config.target, "13a")
         return bleu(translations, [[reference] for reference in references], tokenize)
 
