@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from teamdetr.console import count_of
 from teamdetr.detection.core.instances import Instances
+from teamdetr.detection.data.annotations import Box, Entry, RawDataset
 from teamdetr.detection.data.dataset import Sample, Truth
 from teamdetr.detection.data.image_checks import ImageFacts
-from teamdetr.detection.data.listing import Box, Entry, RawDataset, count_of
 from teamdetr.detection.data.paths import Match
 from teamdetr.errors import InputError
 from teamdetr.imaging.images import SIDEWAYS
@@ -30,10 +31,10 @@ def turn_box(box: Box, orientation: int, width: float, height: float, *, back: b
     return box._replace(x=x, y=y, width=box.height, height=box.width)
 
 
-def release_borrowed_images(listing: RawDataset) -> None:
+def release_borrowed_images(raw: RawDataset) -> None:
     """When different paths lead to one file, it belongs to the closest. The others' images are missing."""
     claims = defaultdict(list)
-    for entries in listing.splits.values():
+    for entries in raw.splits.values():
         for entry in entries:
             if entry.image.path:
                 claims[entry.image.path].append(entry)
@@ -47,26 +48,24 @@ def release_borrowed_images(listing: RawDataset) -> None:
                 entry.image = Match(entry.image.written)
 
 
-def clean_split(
-    listing: RawDataset, split: str, checked: Mapping[Path, ImageFacts | InputError]
-) -> list[Sample]:
-    """The split's usable images. What is wrong with the others is added to the listing's warnings."""
-    class_index = {name: index for index, name in enumerate(listing.classes)}
-    warnings = listing.warnings
+def clean_split(raw: RawDataset, split: str, checked: Mapping[Path, ImageFacts | InputError]) -> list[Sample]:
+    """The split's usable images. What is wrong with the others is added to the raw dataset's warnings."""
+    class_index = {name: index for index, name in enumerate(raw.classes)}
+    warnings = raw.warnings
     samples = []
-    for position, entry in enumerate(listing.splits[split], 1):
+    for position, entry in enumerate(raw.splits[split], 1):
         image = entry.image
         if image.path is None:
             warnings.append(f"{entry.source}: image {image.written} {image.failure}. It is left out.")
         elif isinstance(facts := checked[image.path], InputError):
             warnings.append(f"{facts} It is left out.")
         elif turned_by := _frame_of_boxes(entry, facts, warnings):
-            written = _in_upright_pixels(entry.boxes, facts, turned_by, listing.is_normalised)
+            written = _in_upright_pixels(entry.boxes, facts, turned_by, raw.is_normalised)
             sound, faults = _clean_boxes(written, facts.width, facts.height)
             if faults:
                 done = "; ".join(fault.format(count_of(n, "box")) for fault, n in Counter(faults).items())
-                warnings.append(f"{image.path if listing.is_scored_as_given else entry.source}: {done}.")
-            scored = list(filter(_is_numbers, written)) if listing.is_scored_as_given else sound
+                warnings.append(f"{image.path if raw.is_scored_as_given else entry.source}: {done}.")
+            scored = list(filter(_is_numbers, written)) if raw.is_scored_as_given else sound
             objects = [box for box in sound if not box.is_crowd]
             corners = [(box.x, box.y, box.x + box.width, box.y + box.height) for box in objects]
             samples.append(
@@ -79,7 +78,7 @@ def clean_split(
                         width=facts.width,
                         height=facts.height,
                     ),
-                    truth=_truth(scored, class_index, entry.category_ids or listing.classes, turned_by),
+                    truth=_truth(scored, class_index, entry.category_ids or raw.classes, turned_by),
                     digest=facts.digest,
                 )
             )

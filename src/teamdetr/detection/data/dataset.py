@@ -1,7 +1,7 @@
 """The one dataset type that every reader returns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -41,22 +41,38 @@ class Sample:
     def height(self) -> int:
         return self.objects.height
 
+    @property
+    def regions(self) -> Instances:
+        """The objects, then the regions to ignore."""
+        objects, truth = self.objects, self.truth
+        crowds = truth.boxes_xywh[truth.is_crowd].reshape(-1, 2, 2).cumsum(axis=1).reshape(-1, 4)
+        return replace(
+            objects,
+            boxes_xyxy=np.vstack([objects.boxes_xyxy, crowds]),
+            labels=np.concatenate([objects.labels, truth.labels[truth.is_crowd]]),
+        )
+
+
+def sample_of(path: Path, objects: Instances, image_id: int | str = 0) -> Sample:
+    """A sample whose truth is just its objects, whose labels are positions in the classes."""
+    exact = replace(objects, boxes_xyxy=objects.boxes_xyxy.astype(np.float64))
+    truth = Truth(
+        boxes_xywh=np.hstack([exact.boxes_xyxy[:, :2], exact.box_sizes]),
+        labels=objects.labels,
+        areas=exact.box_areas.astype(np.float64),
+        is_crowd=np.zeros(len(objects), np.bool_),
+    )
+    objects = replace(objects, boxes_xyxy=objects.boxes_xyxy.astype(np.float32))
+    return Sample(path=path, image_id=image_id, objects=objects, truth=truth)
+
 
 def new_sample(
     path: Path, size: tuple[int, int], boxes_xyxy: ArrayLike, labels: ArrayLike, image_id: int | str = 0
 ) -> Sample:
-    """A sample whose truth is just its objects. ``size`` is the upright (width, height)."""
-    corners = np.asarray(boxes_xyxy, np.float64).reshape(-1, 4)
-    indices = np.asarray(labels, np.int64)
-    sizes = corners[:, 2:] - corners[:, :2]
-    truth = Truth(
-        boxes_xywh=np.hstack([corners[:, :2], sizes]),
-        labels=indices,
-        areas=sizes.prod(axis=1),
-        is_crowd=np.zeros(len(indices), np.bool_),
-    )
-    objects = Instances(boxes_xyxy=corners.astype(np.float32), labels=indices, width=size[0], height=size[1])
-    return Sample(path=path, image_id=image_id, objects=objects, truth=truth)
+    """As ``sample_of``, from plain boxes. ``size`` is the upright (width, height)."""
+    corners, indices = np.asarray(boxes_xyxy, np.float64).reshape(-1, 4), np.asarray(labels, np.int64)
+    objects = Instances(boxes_xyxy=corners, labels=indices, width=size[0], height=size[1])
+    return sample_of(path, objects, image_id)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

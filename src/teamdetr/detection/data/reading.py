@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
+from teamdetr.console import count_of, some_of
+from teamdetr.detection.data.annotations import RawDataset
 from teamdetr.detection.data.cleaning import clean_split, release_borrowed_images
 from teamdetr.detection.data.dataset import Dataset, Sample
+from teamdetr.detection.data.formats import read_raw
 from teamdetr.detection.data.image_checks import check_images
-from teamdetr.detection.data.listing import RawDataset, count_of, some_of
 from teamdetr.detection.data.paths import SPLITS, fold, relative_name
-from teamdetr.detection.data.recognition import read_listing
 from teamdetr.errors import InputError
 
 
@@ -38,42 +39,42 @@ def read_dataset(path: str | PathLike[str]) -> Dataset:
     """
     given = Path(path)
     try:
-        listing = read_listing(given)
+        raw = read_raw(given)
     except OSError as error:
         raise InputError(f"{error.filename or given}: cannot be read ({error.strerror}).") from error
-    splits = _usable_splits(listing, given)
-    classes = tuple(listing.classes)
+    splits = _usable_splits(raw, given)
+    classes = tuple(raw.classes)
     shared = _shared_images(splits)
-    warnings = listing.warnings + _doubts(splits, classes, shared, listing.root)
-    inside = str(listing.root).rstrip(os.sep) + os.sep
+    warnings = raw.warnings + _doubts(splits, classes, shared, raw.root)
+    inside = str(raw.root).rstrip(os.sep) + os.sep
     return Dataset(
         path=given,
-        format=listing.format,
+        format=raw.format,
         classes=classes,
-        category_ids=tuple(listing.classes.values()),
+        category_ids=tuple(raw.classes.values()),
         splits=splits,
         warnings=tuple(dict.fromkeys(warning.removeprefix(inside) for warning in warnings)),
-        root=listing.root,
+        root=raw.root,
         shared_images=shared,
     )
 
 
-def _usable_splits(listing: RawDataset, given: Path) -> dict[str, list[Sample]]:
-    release_borrowed_images(listing)
-    entries = [entry for split in listing.splits.values() for entry in split]
+def _usable_splits(raw: RawDataset, given: Path) -> dict[str, list[Sample]]:
+    release_borrowed_images(raw)
+    entries = [entry for split in raw.splits.values() for entry in split]
     images = list(dict.fromkeys(entry.image.path for entry in entries if entry.image.path))
-    warnings = listing.warnings
+    warnings = raw.warnings
     if entries and not images and not warnings:
         first = entries[0]
         raise InputError(
             f"{given}: has labels but no images; {first.image.written}, of {first.source.name}, "
             f"{first.image.failure}. Export the images too, and pass the folder that holds both."
         )
-    checked = check_images(images, listing.root)
+    checked = check_images(images, raw.root)
     splits = {}
-    for split in (split for split in SPLITS if split in listing.splits):
+    for split in (split for split in SPLITS if split in raw.splits):
         known = len(warnings)
-        if samples := clean_split(listing, split, checked):
+        if samples := clean_split(raw, split, checked):
             splits[split] = samples
         elif split == "test":
             warnings.append("The test split has no usable image, so it is left out.")

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from teamdetr.console import log
+from teamdetr.console import count_of, log
 from teamdetr.detection.data.dataset import Dataset, Sample
-from teamdetr.detection.data.listing import count_of
 from teamdetr.detection.data.paths import SPLIT_WORDS, SPLITS, relative_name
 from teamdetr.errors import InputError, suggest
 from teamdetr.files import read_json, write_json

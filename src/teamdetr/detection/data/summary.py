@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from rich.cells import cell_len, set_cell_size
 
+from teamdetr.console import count_of, some_of
 from teamdetr.detection.data.dataset import Dataset, Sample
-from teamdetr.detection.data.listing import count_of, some_of
+from teamdetr.detection.data.formats import FORMATS
 from teamdetr.detection.data.paths import relative_name
 
 TEAM_CUTS = (0.2, 0.4)  # the paper's teams, by sqrt(w * h) of the normalised box
 TEAM_SHARES = (0.65, 0.20, 0.15)  # of the queries, after the shares of COCO's objects
 SCALES = ("small", "medium", "large")
-_FORMAT_NAMES = {"coco": "COCO", "yolo": "YOLO", "voc": "Pascal VOC"}
 
 
 def short_summary(dataset: Dataset) -> str:
@@ -27,7 +27,7 @@ def short_summary(dataset: Dataset) -> str:
         for name, samples in dataset.splits.items()
     )
     classes = f"{count_of(len(dataset.classes), 'class')} ({some_of(dataset.classes)})"
-    return f"{dataset.path}: {_FORMAT_NAMES[dataset.format]}, {classes}; {sizes}."
+    return f"{dataset.path}: {FORMATS[dataset.format].title}, {classes}; {sizes}."
 
 
 def short_warnings(dataset: Dataset, most: int = 5) -> list[str]:
@@ -59,9 +59,7 @@ def describe(dataset: Dataset, *, with_boxes: bool = False) -> dict[str, Any]:
 
 def _describe_split(dataset: Dataset, samples: Sequence[Sample], with_boxes: bool) -> dict[str, Any]:
     counts = [len(sample.objects) for sample in samples]
-    boxes = np.concatenate([sample.objects.boxes_xyxy for sample in samples]).astype(np.float64)
-    image_areas = np.repeat([sample.width * sample.height for sample in samples], counts)
-    scales = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) / image_areas)
+    scales = np.sqrt(np.concatenate([s.objects.box_areas / np.float64(s.width * s.height) for s in samples]))
     per_team = np.bincount(np.searchsorted(TEAM_CUTS, scales), minlength=len(SCALES))
     per_class = np.bincount(
         np.concatenate([s.objects.labels for s in samples]), minlength=len(dataset.classes)
@@ -116,7 +114,7 @@ def full_summary(dataset: Dataset, *, with_boxes: bool = False) -> str:
             for team, scale in enumerate(SCALES)
         ),
     ]
-    heading = f"{dataset.path}: {_FORMAT_NAMES[dataset.format]}, {count_of(len(dataset.classes), 'class')}"
+    heading = f"{dataset.path}: {FORMATS[dataset.format].title}, {count_of(len(dataset.classes), 'class')}"
     lines = [heading, "", *_align(rows), "", *_remarks(report)]
     for name, facts in splits.items():
         for item in facts.get("items", ()):

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from teamdetr import files
-from teamdetr.console import log
+from teamdetr.console import count_of, log
+from teamdetr.detection.core.instances import Instances
 from teamdetr.detection.core.windows import Window, always_whole_below, windows
-from teamdetr.detection.data.dataset import Sample, new_sample
+from teamdetr.detection.data.dataset import Sample, sample_of
 from teamdetr.detection.data.image_checks import cache_folder
-from teamdetr.detection.data.listing import count_of
 from teamdetr.errors import TeamDetrError
 from teamdetr.imaging.images import load_image
 from teamdetr.progress import track
@@ -65,44 +65,34 @@ def _plan(source: Sample, tile: int, folder: Path) -> list[_Crop]:
     if len(every) == 1:
         return [_Crop(source, every[0], source)]
     digest = source.digest or hashlib.sha256(source.path.read_bytes()).hexdigest()[:32]
-    longer_sides = (source.objects.boxes_xyxy[:, 2:] - source.objects.boxes_xyxy[:, :2]).max(axis=1)
+    longer_sides = source.objects.box_sizes.max(axis=1)
     crops = []
     for window in every:
         is_large = longer_sides > always_whole_below(window.level, tile)
-        if window.level == 0 or (_visible(source.objects.boxes_xyxy[is_large], window) > _MIN_VISIBLE).any():
+        if window.level == 0 or (_visible(source.objects[is_large], window) > _MIN_VISIBLE).any():
             name = "-".join(map(str, (tile, *window.box)))
             sample = _cut(source, window, tile, folder / digest / f"{name}.jpg")
             crops.append(_Crop(source, window, replace(sample, digest=f"{digest}-{name}")))
     return crops
 
 
-def _clip(boxes_xyxy: NDArray[np.floating], window: Window) -> NDArray[np.float64]:
-    return boxes_xyxy.astype(np.float64).clip(window.box[:2] * 2, window.box[2:] * 2)
-
-
-def _visible(boxes_xyxy: NDArray[np.floating], window: Window) -> NDArray[np.float64]:
+def _visible(objects: Instances, window: Window) -> NDArray[np.floating]:
     """The share of each box in the window; or, for a box larger than the window, of the window in the box."""
-    seen = _clip(boxes_xyxy, window)
-    most = np.minimum(boxes_xyxy[:, 2:] - boxes_xyxy[:, :2], np.subtract(window.box[2:], window.box[:2]))
-    return (seen[:, 2:] - seen[:, :2]).prod(axis=1) / most.prod(axis=1).clip(min=1e-9)
+    most = np.minimum(objects.box_sizes, np.subtract(window.box[2:], window.box[:2]))
+    return objects.clipped(window.box).box_areas / most.prod(axis=1).clip(min=1e-9)
 
 
 def _cut(source: Sample, window: Window, tile: int, path: Path) -> Sample:
     """Slivers, specks and crowds are not learnt; in validation, finding them is not an error."""
     extent = np.subtract(window.box[2:], window.box[:2])
     size = np.maximum(1, np.round(extent * min(1, tile / extent.max()))).astype(int)
-    truth = source.truth
-    crowds = truth.boxes_xywh[truth.is_crowd]
-    boxes = np.vstack([source.objects.boxes_xyxy, np.hstack([crowds[:, :2], crowds[:, :2] + crowds[:, 2:]])])
-    labels = np.concatenate([source.objects.labels, truth.labels[truth.is_crowd]])
-
-    visible = _visible(boxes, window)
-    is_object = (visible > _MIN_VISIBLE) & (np.arange(len(boxes)) < len(source.objects))
+    regions = source.regions
+    visible = _visible(regions, window)
+    is_object = (visible > _MIN_VISIBLE) & (np.arange(len(regions)) < len(source.objects))
     if window.level:
-        is_object &= (boxes[:, 2:] - boxes[:, :2]).max(axis=1) >= _SPECK * extent.max()
-    boxes = (_clip(boxes, window) - window.box[:2] * 2) * np.tile(size / extent, 2)
+        is_object &= regions.box_sizes.max(axis=1) >= _SPECK * extent.max()
     shown = visible > 0
-    sample = new_sample(path, tuple(size.tolist()), boxes[shown], labels[shown])
+    sample = sample_of(path, regions[shown].cropped(window.box).resized(size))
     return replace(
         sample,
         objects=sample.objects[is_object[shown]],

@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from teamdetr.detection.data.limits import MAX_COCO_BYTES
-from teamdetr.detection.data.listing import (
+from teamdetr.console import count_of, some_of
+from teamdetr.detection.data.annotations import (
+    MAX_COCO_BYTES,
     Box,
     Entry,
+    Found,
     RawDataset,
     around_rotated,
     class_name,
-    count_of,
     number_classes,
-    some_of,
     to_flag,
     to_number,
 )
@@ -34,7 +34,7 @@ from teamdetr.detection.data.paths import (
     unlabelled_split_folder,
 )
 from teamdetr.errors import InputError
-from teamdetr.files import read_text
+from teamdetr.files import read_text, write_json
 from teamdetr.imaging.images import is_image
 
 _USUAL_NAME = re.compile(rf"instances_.*|_annotations\.coco|({'|'.join(SPLIT_WORDS)})")
@@ -67,11 +67,12 @@ class _Document:
     category_ids: dict[str, int | str]  # shared by the entries; filled once the classes are known
 
 
-def find_coco_files(tree: Tree) -> list[Path]:
+def find(tree: Tree) -> Found | None:
     """The JSON files that open like COCO annotations. A usual name counts too, so that damage is reported."""
     files = [file for file in tree.with_suffix(".json") if not file.name.startswith(_OTHER_TASKS)]
     files = [file for file in files if _seems_coco(file)]
-    return [file for file in files if not file.name.startswith(_SECOND_CHOICE)] or files
+    files = [file for file in files if not file.name.startswith(_SECOND_CHOICE)] or files
+    return Found(files[0], lambda: _read_folder(tree, files)) if files else None
 
 
 def _seems_coco(file: Path) -> bool:
@@ -80,26 +81,28 @@ def _seems_coco(file: Path) -> bool:
     return not is_results_list and bool(_USUAL_NAME.fullmatch(file.stem.lower()) or _OPENING.match(opening))
 
 
-def read_coco_folder(tree: Tree, files: Sequence[Path]) -> RawDataset:
+def _read_folder(tree: Tree, files: Sequence[Path]) -> RawDataset:
     by_split: dict[str | None, list[Path]] = defaultdict(list)
     for file in files:
         by_split[_split_in_name(file) or split_of(file, tree.root)].append(file)
     if "train" not in by_split and None in by_split:
         by_split["train"] = by_split.pop(None)
     chosen = {split: _plainest(by_split[split], tree.root) for split in SPLITS if split in by_split}
-    listing = _read(tree, chosen)
+    raw = _read(tree, chosen)
     if unused := [relative_name(file, tree.root) for file in files if file not in chosen.values()]:
-        listing.warnings.append(f"{some_of(unused)}: not used. To use such a file, pass it as the dataset.")
-    used = (entry.image.path for entries in listing.splits.values() for entry in entries)
-    if folder := unlabelled_split_folder(filter(is_image, tree.files), used, listing.splits, tree.root):
+        raw.warnings.append(f"{some_of(unused)}: not used. To use such a file, pass it as the dataset.")
+    used = (entry.image.path for entries in raw.splits.values() for entry in entries)
+    if folder := unlabelled_split_folder(filter(is_image, tree.files), used, raw.splits, tree.root):
         raise InputError(
             f"{folder}: holds the images of a split, but no COCO file annotates them. Add that file, or pass "
             "another split's annotation file as the dataset to use it alone."
         )
-    return listing
+    return raw
 
 
-def read_coco_file(file: Path) -> RawDataset:
+def read_file(file: Path) -> RawDataset | None:
+    if file.suffix.lower() != ".json":
+        return None
     folder = file.parent
     root = folder.parent if folder.name.lower().startswith(("annotation", "label")) else folder
     return _read(Tree(root), {_split_in_name(file) or split_of_folders([root.name]) or "train": file})
@@ -133,7 +136,7 @@ def _plainest(files: list[Path], root: Path) -> Path:
 def _read(tree: Tree, files: dict[str, Path]) -> RawDataset:
     warnings: list[str] = []
     finder = Finder(tree.root, lambda: tree.files)
-    documents = {split: _read_file(file, tree.root, finder, warnings) for split, file in files.items()}
+    documents = {split: _read_document(file, tree.root, finder, warnings) for split, file in files.items()}
     used = set().union(*(document.used for document in documents.values()))
     named_ids = []
     for document in documents.values():
@@ -147,7 +150,6 @@ def _read(tree: Tree, files: dict[str, Path]) -> RawDataset:
                 named_ids.append((category.name, key))
                 document.category_ids.setdefault(category.name, category.own_id)
     return RawDataset(
-        format="coco",
         root=tree.root,
         classes=number_classes(named_ids),
         splits={split: document.entries for split, document in documents.items()},
@@ -235,7 +237,7 @@ def _image_homes(file: Path, split: str | None, root: Path) -> list[Path]:
     return [home for home in dict.fromkeys(homes) if home.is_dir()]
 
 
-def _read_file(file: Path, root: Path, finder: Finder, warnings: list[str]) -> _Document:
+def _read_document(file: Path, root: Path, finder: Finder, warnings: list[str]) -> _Document:
     images, annotations, category_records = _parse(file)
     document = _Document([], _read_categories(file, category_records), set(), {})
     split = _split_in_name(file) or split_of(file, root)
@@ -289,3 +291,27 @@ def _to_box(annotation: _Annotation, name: str) -> Box:
     x, y, width, height = map(to_number, bbox)
     box = Box(name, x, y, width, height, to_number(annotation.area), to_flag(annotation.iscrowd))
     return around_rotated(box, to_number(annotation.rotation)) if annotation.rotation else box
+
+
+def write(raw: RawDataset) -> None:
+    categories = [{"id": index + 1, "name": name} for name, index in raw.classes.items()]
+    for split, entries in raw.splits.items():
+        images, annotations = [], []
+        for image_id, entry in enumerate(entries, 1):
+            width, height = entry.recorded_size
+            images.append(
+                {"id": image_id, "file_name": entry.image.written, "width": width, "height": height}
+            )
+            annotations += [{"image_id": image_id, **_to_annotation(box, raw)} for box in entry.boxes]
+        annotations = [{"id": number, **fields} for number, fields in enumerate(annotations, 1)]
+        document = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+        write_json(raw.root / "annotations" / f"instances_{split}.json", document, indent=None)
+
+
+def _to_annotation(box: Box, raw: RawDataset) -> dict[str, Any]:
+    return {
+        "category_id": raw.classes[box.label] + 1,
+        "bbox": [round(value, 3) for value in box[1:5]],
+        "area": round(box.width * box.height, 3),
+        "iscrowd": int(box.is_crowd),
+    }

@@ -4,19 +4,21 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from xml.etree.ElementTree import Element, TreeBuilder
+from xml.etree.ElementTree import Element, SubElement, TreeBuilder, indent, tostring
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from teamdetr.detection.data.limits import MAX_LABEL_BYTES, MAX_LIST_BYTES, MAX_XML_DEPTH
-from teamdetr.detection.data.listing import (
+from teamdetr.console import count_of, some_of
+from teamdetr.detection.data.annotations import (
+    MAX_LABEL_BYTES,
+    MAX_LIST_BYTES,
+    MAX_XML_DEPTH,
     Box,
     Entry,
+    Found,
     RawDataset,
     around_rotated,
     class_name,
-    count_of,
-    some_of,
     to_flag,
     to_number,
 )
@@ -31,24 +33,31 @@ from teamdetr.detection.data.paths import (
     unlabelled_split_folder,
 )
 from teamdetr.errors import InputError
-from teamdetr.files import read_text
+from teamdetr.files import read_text, write_text
 from teamdetr.imaging.images import is_image
 
 
-def is_voc_file(file: Path) -> bool:
+def _is_voc_file(file: Path) -> bool:
     return bool(re.search(rb"<annotation[\s>/]", opening_of(file), re.IGNORECASE))
 
 
-def read_voc_folder(tree: Tree) -> RawDataset:
+def find(tree: Tree) -> Found | None:
+    file = next(filter(_is_voc_file, tree.with_suffix(".xml")), None)
+    return file and Found(file, lambda: _read_folder(tree))
+
+
+def _read_folder(tree: Tree) -> RawDataset:
     reader = _Reader(tree)
     lists = _find_lists(tree)
-    return reader.listing(reader.read_lists(lists) if lists else reader.read_whole_folder())
+    return reader.result(reader.read_lists(lists) if lists else reader.read_whole_folder())
 
 
-def read_voc_file(file: Path) -> RawDataset:
+def read_file(file: Path) -> RawDataset | None:
+    if file.suffix.lower() != ".xml":
+        return None
     folder = file.parent
     reader = _Reader(Tree(folder.parent if folder.name.lower() == "annotations" else folder))
-    return reader.listing({"train": [reader.to_entry(file, _parse(file))]})
+    return reader.result({"train": [reader.to_entry(file, _parse(file))]})
 
 
 def _find_lists(tree: Tree) -> dict[str, Path]:
@@ -84,7 +93,7 @@ class _Reader:
         self.image_homes = [f for f in tree.folders if f.name.lower() in ("jpegimages", "images")]
         self.label_homes = [f for f in tree.folders if f.name.lower() == "annotations"]
 
-    def listing(self, splits: dict[str, list[Entry]]) -> RawDataset:
+    def result(self, splits: dict[str, list[Entry]]) -> RawDataset:
         if self.unlabelled:
             self.warnings.append(
                 f"No XML file for {count_of(len(self.unlabelled), 'image')}, taken to show no objects: "
@@ -93,9 +102,7 @@ class _Reader:
         names = {box.label for entries in splits.values() for entry in entries for box in entry.boxes} - {""}
         ordered = sorted(names, key=lambda name: (name.casefold(), name))
         classes = {name: number for number, name in enumerate(ordered, 1)}
-        return RawDataset(
-            format="voc", root=self.tree.root, classes=classes, splits=splits, warnings=self.warnings
-        )
+        return RawDataset(root=self.tree.root, classes=classes, splits=splits, warnings=self.warnings)
 
     def read_lists(self, files: dict[str, Path]) -> dict[str, list[Entry]]:
         listed = {name: dict.fromkeys(_read_lines(file), file) for name, file in files.items()}
@@ -108,7 +115,7 @@ class _Reader:
             listed["train"] = listed.get("train", {}) | default
         splits = {split: self._read_split(split, lines) for split, lines in listed.items()}
         files_left = [file for file in self.tree.with_suffix(".xml") if file not in self.opened]
-        if unlisted := [file.name for file in files_left if is_voc_file(file)]:
+        if unlisted := [file.name for file in files_left if _is_voc_file(file)]:
             count = count_of(len(unlisted), "XML file")
             self.warnings.append(f"No split lists {count}, left unused: {some_of(unlisted)}.")
         return splits
@@ -260,3 +267,26 @@ def _to_box(element: Element) -> Box:
     extras = _child(element, "attributes")
     values = {} if extras is None else {_text(extra, "name"): _text(extra, "value") for extra in extras}
     return around_rotated(box, to_number(values.get("rotation", 0)))
+
+
+def write(raw: RawDataset) -> None:
+    folder = raw.root / "Annotations"
+    folder.mkdir()
+    for split, entries in raw.splits.items():
+        for entry in entries:
+            annotation, (width, height) = Element("annotation"), entry.recorded_size
+            _add_fields(annotation, filename=entry.image.written)
+            _add_fields(SubElement(annotation, "size"), width=width, height=height, depth=3)
+            for label, x, y, width, height, _, is_crowd in entry.boxes:
+                element = SubElement(annotation, "object")
+                _add_fields(element, name=label, difficult=int(is_crowd))
+                _add_fields(SubElement(element, "bndbox"), xmin=x, ymin=y, xmax=x + width, ymax=y + height)
+            indent(annotation)
+            (folder / entry.image.written).with_suffix(".xml").write_bytes(tostring(annotation, "utf-8"))
+        stems = "".join(f"{Path(entry.image.written).stem}\n" for entry in entries)
+        write_text(raw.root / "ImageSets" / "Main" / f"{split}.txt", stems)
+
+
+def _add_fields(parent: Element, **fields: str | float) -> None:
+    for tag, value in fields.items():
+        SubElement(parent, tag).text = value if isinstance(value, str) else f"{round(value, 3):.10g}"

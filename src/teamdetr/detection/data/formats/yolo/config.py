@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from teamdetr.detection.data.limits import MAX_LABEL_BYTES
-from teamdetr.detection.data.listing import class_name, some_of, to_number
+from teamdetr.console import some_of
+from teamdetr.detection.data.annotations import MAX_LABEL_BYTES, class_name, to_number
 from teamdetr.detection.data.paths import SPLIT_WORDS, SPLITS, Tree, relative_name, split_of
 from teamdetr.errors import InputError
 from teamdetr.files import read_json, read_text

@@ -1,13 +1,11 @@
-"""YOLO datasets, as Ultralytics, Roboflow, Darknet, CVAT, Label Studio and labelImg lay them out."""
+"""The images of each split of a YOLO dataset, with their labels."""
 
 from collections import defaultdict
 from pathlib import Path
 
-from teamdetr.detection.data.formats.yolo_config import YoloConfig, is_names_file, read_config
-from teamdetr.detection.data.formats.yolo_labels import read_labels
-from teamdetr.detection.data.formats.yolo_pairs import Pairs
-from teamdetr.detection.data.limits import MAX_LIST_BYTES
-from teamdetr.detection.data.listing import Entry, RawDataset, number_classes
+from teamdetr.detection.data.annotations import MAX_LIST_BYTES, Entry, RawDataset, number_classes
+from teamdetr.detection.data.formats.yolo.config import YoloConfig, is_names_file, read_config
+from teamdetr.detection.data.formats.yolo.labels import Pairs, read_labels
 from teamdetr.detection.data.paths import (
     SPLIT_WORDS,
     Finder,
@@ -31,7 +29,6 @@ def read_yolo(config_file: Path, tree: Tree) -> RawDataset:
     splits = reader.read_named_splits() if config.splits else reader.read_whole_folder()
     configs = [config, *reader.config_by_folder.values()]
     return RawDataset(
-        format="yolo",
         root=reader.tree.root,
         classes=number_classes((name, index) for each in configs for index, name in each.names.items()),
         splits=splits,

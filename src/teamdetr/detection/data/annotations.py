@@ -1,0 +1,107 @@
+"""Annotations as written, before any image is opened: what a format's reader gives and its writer takes."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from teamdetr.detection.data.paths import Match
+
+# Each limit is far above real use, and is checked before the work that it bounds.
+MAX_COCO_BYTES = 2 * 2**30
+MAX_LIST_BYTES = 256 * 2**20  # a text file of image paths
+MAX_LABEL_BYTES = 16 * 2**20  # the YOLO or VOC labels of one image, or a file of class names
+MAX_XML_DEPTH = 64
+
+
+class Box(NamedTuple):
+    """A box as written, by its top left corner and size. What is not a number is NaN."""
+
+    label: str
+    x: float = math.nan
+    y: float = math.nan
+    width: float = math.nan
+    height: float = math.nan
+    area: float = math.nan
+    is_crowd: bool = False
+
+
+@dataclass(kw_only=True, slots=True)
+class Entry:
+    """An image that the annotations speak of."""
+
+    image: Match
+    source: Path  # the file that holds its labels, or else the one that lists it
+    boxes: list[Box] = field(default_factory=list)
+    image_id: int | str | None = None
+    recorded_size: tuple[float, float] = (math.nan, math.nan)
+    category_ids: Mapping[str, int | str] | None = None
+
+
+@dataclass(kw_only=True)
+class RawDataset:
+    root: Path
+    classes: dict[str, int]  # the id of each name, in the dataset's order
+    splits: dict[str, list[Entry]]
+    warnings: list[str]
+    format: str = ""  # its key in FORMATS
+    is_normalised: bool = False  # boxes are shares of the upright image's width and height
+    is_scored_as_given: bool = False  # evaluation uses the boxes as written, not as cleaned
+
+
+class Found(NamedTuple):
+    """A format's claim to a folder. The highest rank wins; a claim of rank 0 is only a last resort."""
+
+    file: Path  # by which the format was recognised
+    read: Callable[[], RawDataset]
+    rank: int = 1
+
+
+def around_rotated(box: Box, degrees: float) -> Box:
+    """The box around one that is turned about its centre. CVAT writes such a box unturned, with its angle."""
+    if not (degrees and math.isfinite(degrees) and box.width > 0 and box.height > 0):
+        return box
+    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    width, height = box.width * cos + box.height * sin, box.width * sin + box.height * cos
+    x, y = box.x + (box.width - width) / 2, box.y + (box.height - height) / 2
+    return box._replace(x=x, y=y, width=width, height=height)
+
+
+def to_number(value: Any) -> float:
+    """A number in any usual notation, decimal commas included; NaN for anything else."""
+    if type(value) is float:
+        return value
+    try:
+        return float(value.replace(",", ".") if isinstance(value, str) else value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def to_flag(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.strip().lower() in ("true", "yes") or to_number(value) > 0
+    return bool(value)
+
+
+def class_name(written: str) -> str:
+    """Names that look the same are the same: any run of blanks or control characters is one space."""
+    plain = re.sub(r"[\s\x00-\x1f\x7f-\x9f\u200b\ufeff]+", " ", written).strip()
+    return unicodedata.normalize("NFC", plain).encode(errors="replace").decode()
+
+
+def number_classes(named_ids: Iterable[tuple[str, int | str]]) -> dict[str, int]:
+    """Each name with its first id, or with a new one if that is taken or is not a number."""
+    pairs = list(named_ids)
+    spare = max((own for _, own in pairs if isinstance(own, int)), default=0)
+    classes: dict[str, int] = {}
+    taken = set()
+    for name, own in pairs:
+        if name not in classes:
+            if not isinstance(own, int) or own in taken:
+                own = spare = spare + 1
+            classes[name] = own
+            taken.add(own)
+    return classes
