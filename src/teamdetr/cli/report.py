@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from teamdetr.cli.detection import Data, Model, Split
+from teamdetr.cli.detection import Data, Iou, Model, Split, Threshold
 from teamdetr.cli.task_options import Device, print_line
 
 
@@ -20,9 +20,14 @@ def report(
     out: Annotated[Path, Option(metavar="DIR", help="For the page. An earlier report there is replaced.")],
     against: Annotated[str | None, Option(metavar="MODEL", help="Put a second model beside it.")] = None,
     split: Split = None,
+    threshold: Threshold = None,
+    iou: Iou = None,
     device: Device = "auto",
 ) -> None:
     """Write a page on a detector's scores, mistakes and queries."""
     from teamdetr.detection.report import write_report
 
-    print_line(str(write_report(model, data, out, split=split, against=against, device=device)))
+    page = write_report(
+        model, data, out, split=split, against=against, threshold=threshold, iou=iou, device=device
+    )
+    print_line(str(page))

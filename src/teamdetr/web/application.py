@@ -12,9 +12,9 @@ from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from teamdetr import __version__
 from teamdetr.console import printable
 from teamdetr.errors import InputError, TeamDetrError
+from teamdetr.version import __version__
 from teamdetr.web.hosting import is_loopback
 
 _HEADERS = {

@@ -47,7 +47,7 @@ def one_of_each_error(path=Path("image.png")):
         ("dog", 0.80, 70, 0, 90, 20),  # badly placed: the IoU is 1/3
         ("cat", 0.75, 0, 80, 20, 100),  # background
         ("cat", 0.70, 60, 60, 70, 70),  # in the crowd
-        ("dog", 0.10, 0, 40, 20, 60),  # right, but below the threshold, so the object is missed
+        ("dog", 0.10, 0, 40, 20, 60),  # right, but below the threshold, so both dogs are missed
     )
     return sample, found
 

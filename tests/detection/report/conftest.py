@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import replace
+from functools import cache
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from teamdetr.detection.data.synthetic import SceneConfig, draw_scene
 from teamdetr.detection.data.writers import write_dataset
 from teamdetr.detection.models.presets import create_model
 from teamdetr.detection.storage.model_folder import save_model
+from tests.browser import browser, page  # noqa: F401
 from tests.detection.tiny import shaken, tiny_model
 
 _NANO = {"backbone.name": "test_resnet", "backbone.weights": "random", "width": 16, "num_queries": 12}
@@ -47,14 +49,15 @@ def data(tmp_path_factory, names, file_stem):
 def make_model(tmp_path_factory, names):
     """Saves a model, and returns its folder. Its first class slot is unused, as COCO's is."""
 
-    def make(name, *, classes=names, team=True, threshold=0.0, overrides=None, **preprocessing):
+    @cache
+    def make(name, *, classes=names, team=True, threshold=0.0, overrides=(), **preprocessing):
         slots, folder = (None, *classes), tmp_path_factory.mktemp("models") / name
         torch.manual_seed(0)
         if name == "team-nano":
-            model = create_model(name, len(slots), _NANO | (overrides or {}), team=team)
+            model = create_model(name, len(slots), _NANO | dict(overrides), team=team)
             preprocessing = Preprocessing(mode="stretch", size=(64, 64), **preprocessing)
         else:
-            model = tiny_model(name, len(slots), **(overrides or {}))
+            model = tiny_model(name, len(slots), **dict(overrides))
             preprocessing = Preprocessing(short_side=64, **preprocessing)
         info = ModelInfo(name=name, classes=slots, category_ids=(None, *range(len(classes))))
         save_model(folder, shaken(model), replace(info, preprocessing=preprocessing, threshold=threshold))

@@ -8,7 +8,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from teamdetr.detection.report.numbers import mistakes, roles
-from teamdetr.detection.report.numbers.analysis import analyse, choose_traces, precision_curves
+from teamdetr.detection.report.numbers.analysis import analyse, choose_traces
 from teamdetr.detection.report.numbers.records import Observations, Trace, load_history
 from tests.detection.report.cases import CLASSES, found_of, one_of_each_error, sample_of, three_queries
 
@@ -46,8 +46,8 @@ def test_each_kind_of_error_is_recognised():
         mistakes.BACKGROUND,
         mistakes.IGNORED,
     ]
-    assert model.per_image[0].is_missed.tolist() == [False, False, False, True, False]
-    assert model.to_json()["errors"] == dict.fromkeys(mistakes.KINDS, 1)
+    assert model.per_image[0].is_missed.tolist() == [False, False, True, True, False]
+    assert model.to_json()["errors"] == dict.fromkeys(mistakes.KINDS, 1) | {"missed": 2}
 
 
 def test_the_confusion_matrix_and_the_tallies_of_a_known_case():
@@ -83,6 +83,25 @@ def test_every_object_and_detection_is_counted_once(seed):
         assert model.confusion[index].sum() == objects
         assert model.confusion[:, index].sum() == shown - ignored
     assert model.errors[1:].sum() == model.counts().detections - model.counts().correct
+    missed, wrong_class, *false = model.errors
+    assert (missed, sum(false)) == (model.confusion[:, -1].sum(), model.confusion[-1].sum())
+    assert wrong_class == model.confusion[0, 1] + model.confusion[1, 0]
+
+
+def test_the_threshold_curves_agree_with_counting_at_each_threshold():
+    seen = analysis_of(*random_pairs(0)).seen
+    curves = analyse(seen, CLASSES, 0.5).to_json()["threshold_curves"]
+
+    for index in (0, 25, 55, 85):
+        there = analyse(seen, CLASSES, curves["thresholds"][index])
+        for name, curve in [(None, curves["all"]), *curves["per_class"].items()]:
+            counts = there.counts(name)
+            f1 = 2 * counts.correct / (counts.objects + counts.detections)
+            assert [curve[key][index] for key in ("precision", "recall", "f1")] == [
+                counts.precision,
+                counts.recall,
+                f1,
+            ]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -107,7 +126,7 @@ def test_precision_curves_are_those_of_pycocotools(seed):
     oracle.evaluate()
     oracle.accumulate()
 
-    curves = precision_curves([s.truth for s, _ in pairs], [f for _, f in pairs], CLASSES)
+    curves = analysis_of(*pairs).curves
 
     for index, name in enumerate(CLASSES):
         assert curves[name].any()
@@ -138,6 +157,15 @@ def test_the_worst_images_and_the_doubtful_labels():
 
     assert mistakes.worst_images(model.per_image, 10) == [3, 1, 2]
     assert mistakes.doubtful_labels(model.per_image, 10) == [(3, 0), (2, 0)]
+
+
+def test_one_patch_is_doubted_once():
+    patch = [(10, 10, 30, 30), (11, 10, 31, 30), (12, 14, 16, 18), (31, 10, 40, 30)]  # again, within, beside
+    rows = [(CLASSES[n % 2], 0.9 - n / 20, *box) for n, box in enumerate([*patch, (70, 70, 90, 90)])]
+    model = analysis_of((sample_of(), found_of(*rows)), (sample_of(), found_of(("cat", 0.6, *patch[0]))))
+
+    assert mistakes.doubtful_labels(model.per_image, 10) == [(0, 0), (0, 4), (1, 0)]
+    assert mistakes.doubtful_labels(model.per_image, 2) == [(0, 0), (0, 4)]
 
 
 @pytest.mark.parametrize(("second_query", "within_and_across"), [(1, (1, 0)), (2, (0, 1))])

@@ -16,12 +16,16 @@ def samples(data):
     return read_dataset(data).splits["val"]
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_every_family_is_seen_as_it_predicts(name, make_model, samples, names):
-    folder = make_model(name)
-    predicted = Detector.load(folder, "cpu").predict(samples[0].path)
+@pytest.fixture(scope="module", params=FAMILIES)
+def family(request, make_model, samples, names):
+    """A model's name and predictor, and the first image as it is predicted and as it is observed."""
+    predictor = Subject.open(make_model(request.param), "cpu").predictor
+    predicted = Detector(predictor).predict(samples[0].path)
+    return request.param, predictor, predicted, observe(predictor, samples[:1], names)
 
-    seen = observe(Subject.open(folder, "cpu").predictor, samples[:1], names)
+
+def test_every_family_is_seen_as_it_predicts(family):
+    name, _, predicted, seen = family
 
     found, log, sources = seen.detections[0], seen.queries, seen.queries.sources[0]
     assert found.labels.tolist() == predicted.labels.tolist()
@@ -33,12 +37,9 @@ def test_every_family_is_seen_as_it_predicts(name, make_model, samples, names):
     assert log.picks_per_image == (name == "team-nano")
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_a_trace_ends_in_the_detection_that_found_the_object(name, make_model, samples, names):
-    folder = make_model(name)
-    best = Detector.load(folder, "cpu").predict(samples[0].path)[0]
-    predictor = Subject.open(folder, "cpu").predictor
-    box = observe(predictor, samples[:1], names).detections[0].boxes_xyxy[0]
+def test_a_trace_ends_in_the_detection_that_found_the_object(family, samples, names):
+    name, predictor, predicted, seen = family
+    best, box = predicted[0], seen.detections[0].boxes_xyxy[0]
     taller = (*box[:3], box[3] + (box[3] - box[1]) / 4)
     sample = new_sample(samples[0].path, (96, 64), [taller], [names.index(best.labels[0])])
 
@@ -53,13 +54,25 @@ def test_a_trace_ends_in_the_detection_that_found_the_object(name, make_model, s
 
 
 def test_teams_in_pixels_go_by_the_size_at_which_the_model_sees(make_model, samples, names):
-    folder = make_model("team-dab-detr-r50", overrides={"team.scale": "absolute", "team.cuts": [16, 32]})
+    folder = make_model("team-dab-detr-r50", overrides=(("team.scale", "absolute"), ("team.cuts", (16, 32))))
 
     log = observe(Subject.open(folder, "cpu").predictor, samples, names).queries
 
     pixels = np.sqrt(log.boxes[..., 2] * 96 * log.boxes[..., 3] * 64)
     assert log.box_teams.tolist() == np.digitize(pixels, [16, 32]).tolist()
     assert log.box_teams.max() == 2
+
+
+def test_doubles_are_suppressed_as_predict_suppresses_them(make_model, samples, names):
+    predictor = Subject.open(make_model("team-nano"), "cpu").predictor
+    every, fewer = (Detector(predictor).predict(samples[0].path, iou=iou) for iou in (1, 0.1))
+
+    seen = observe(predictor, samples[:1], names, iou=0.1)
+
+    assert len(fewer) < len(every)
+    assert seen.detections[0].boxes_xyxy == pytest.approx(fewer.boxes_xyxy, abs=1e-3)
+    of_sources = to_xyxy(torch.from_numpy(seen.queries.boxes[0, seen.queries.sources[0]])).clamp(0, 1).numpy()
+    assert of_sources == pytest.approx(fewer.box_shares, abs=1e-4)
 
 
 def test_out_of_time_it_stops_after_one_image(make_model, samples, names):
@@ -73,6 +86,7 @@ def test_a_tiled_model_is_scored_on_whole_images_and_watched_on_tiles(make_model
 
     seen = observe(Subject.open(folder, "cpu").predictor, samples, names)
 
-    assert evaluate(seen.samples, seen.detections, names) == Detector.load(folder, "cpu").evaluate(data)
+    evaluated = Detector.load(folder, "cpu").evaluate(data)
+    assert evaluate(seen.samples, seen.detections, names).items() <= evaluated.items()
     assert len(seen.inside.queries.boxes) > len(samples)
     assert max(sample.width for sample in seen.inside.samples) == 64

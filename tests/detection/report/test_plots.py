@@ -44,7 +44,7 @@ def axes_of(draw, *arguments):
 def test_bars_are_as_long_as_their_numbers(model):
     other = replace(model, errors=np.array([5, 4, 3, 2, 0]))
     (axes,) = axes_of(scores.errors_by_kind, [model, other])
-    assert [bar.get_width() for bar in axes.patches] == [1, 1, 1, 1, 1, 5, 4, 3, 2, 0]
+    assert [bar.get_width() for bar in axes.patches] == [2, 1, 1, 1, 1, 5, 4, 3, 2, 0]
 
     # The first of two cats is found at precision 1, and the last of three dogs finds one of two.
     (axes,) = axes_of(scores.class_scores, [model])
@@ -70,6 +70,22 @@ def test_the_curves(model, history):
     ap, ap50, loss = axes_of(scores.learning_curves, [replace(model, history=history)])
     assert [axes.lines[0].get_ydata().tolist() for axes in (ap, ap50, loss)] == [[25, 12.5], [50, 75], [3, 2]]
     assert ap.lines[1].get_xydata().tolist() == [[1, 25]]
+
+
+def test_the_threshold_charts(model):
+    def at_half(axes):
+        return [
+            line.get_ydata()[50] for line in axes.lines if line.get_label() in ("precision", "recall", "F1")
+        ]
+
+    (axes,) = axes_of(scores.by_threshold, [model])
+    assert at_half(axes) == pytest.approx([1 / 5, 1 / 4, 2 / 9])
+    assert axes.lines[0].get_xdata()[0] == 0.5
+    assert axes.lines[-1].get_xydata()[0] == pytest.approx([0.925, 2 / 5])  # only the first box is worth it
+
+    cat, dog = axes_of(scores.classes_by_threshold, [model])
+    assert (cat.get_title("left"), at_half(cat)) == ("cat", pytest.approx([1 / 3, 1 / 2, 2 / 5]))
+    assert (dog.get_title("left"), at_half(dog)) == ("dog", [0, 0, 0])
 
 
 def test_a_query_is_drawn_with_its_centres_and_its_anchor(roles):

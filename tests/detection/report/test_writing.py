@@ -1,12 +1,15 @@
 import json
+import re
 import shutil
 from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 import safetensors.numpy
 import torch
+from matplotlib.figure import Figure
 from PIL import Image
 
 from teamdetr.detection.data.dataset import new_sample
@@ -16,8 +19,8 @@ from teamdetr.detection.data.writers import write_dataset
 from teamdetr.detection.detector import Detector
 from teamdetr.detection.report import Subject, write_quick_report, write_report
 from teamdetr.detection.report.numbers.analysis import analyse
-from teamdetr.detection.report.numbers.records import Observations
-from teamdetr.detection.report.page.document import Scope, build_document
+from teamdetr.detection.report.numbers.records import History, Observations
+from teamdetr.detection.report.page.document import Scope, build_document, findings
 from teamdetr.detection.report.writing import write_folder
 from teamdetr.errors import InputError
 from tests.detection.report.cases import CLASSES, found_of, one_of_each_error, sample_of
@@ -40,9 +43,9 @@ def as_run(model, run, validations=2):
     return run
 
 
-def document_of(samples, detections, classes):
-    model = analyse(Observations(samples=samples, detections=detections), classes, 0.5, name="model")
-    return build_document([model], Scope(dataset="data", split="val", split_size=len(samples)))
+def document_of(samples, detections, classes, **more):
+    model = analyse(Observations(samples=samples, detections=detections), classes, 0.5, name="model", **more)
+    return build_document([model], Scope(dataset=Path("my data"), split="val", split_size=len(samples)))
 
 
 @pytest.fixture
@@ -51,23 +54,33 @@ def image(tmp_path):
     return tmp_path / "image.png"
 
 
+@pytest.fixture
+def undrawn(monkeypatch):
+    """For tests of the words and the numbers: figures are built, but not rendered."""
+    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
+
+
 def test_the_command_puts_two_models_side_by_side(run_cli, make_model, data, tmp_path, names):
     run, other = as_run(make_model("team-dab-detr-r50"), tmp_path / "run"), make_model("detr-r50")
-    out = tmp_path / "out"
+    out, flags = tmp_path / "out", ("--device", "cpu", "--threshold", 0.01, "--iou", 0.3)
 
-    status, printed, _ = run_cli("report", run, data, "--out", out, "--against", other, "--device", "cpu")
+    status, printed, _ = run_cli("report", run, data, "--out", out, "--against", other, *flags)
 
     assert (status, printed.strip()) == (0, str(out / "index.html"))
     numbers = numbers_of(out)
     assert (numbers["split"], numbers["images"]) == ("val", 6)
     assert [model["name"] for model in numbers["models"]] == ["run", "detr-r50"]
     for model, folder in zip(numbers["models"], (run, other), strict=True):
-        assert model["scores"] == Detector.load(folder, "cpu").evaluate(data)
+        evaluated = Detector.load(folder, "cpu").evaluate(data, threshold=0.01, iou=0.3)
+        assert {"AP", "per_class"} < model["scores"].keys() and model["scores"].items() <= evaluated.items()
+        assert (model["threshold"], model["iou"], model["recall"]) == (0.01, 0.3, evaluated["recall"])
     assert [len(model["queries"]["teams"]) for model in numbers["models"]] == [3, 0]
     saved = {path.name for path in (out / "figures").iterdir()}
     assert saved == set(numbers["figures"])
     assert {
         "learning.svg",
+        "thresholds.svg",
+        "thresholds-by-class.svg",
         "anchors.png",
         "queries.png",
         "queries-against.png",
@@ -78,7 +91,9 @@ def test_the_command_puts_two_models_side_by_side(run_cli, make_model, data, tmp
     assert set(names) <= {text.strip() for text in texts["classes.svg"]}
 
 
-def test_a_quick_report_says_what_it_left_out_and_the_full_one_replaces_it(make_model, data, tmp_path):
+def test_a_quick_report_says_what_it_left_out_and_the_full_one_replaces_it(
+    make_model, data, tmp_path, undrawn
+):
     run = as_run(make_model("team-nano"), tmp_path / "my run")
 
     page = write_quick_report(run, data, seconds=0)
@@ -105,11 +120,11 @@ def test_a_model_that_has_diverged_still_gets_its_report(make_model, data, tmp_p
     assert (model["scores"]["AP"], model["precision"], model["queries"]["all"]["idle"]) == (0, None, 12)
 
 
-def test_a_model_that_shows_only_detections_gets_the_rest(make_model, data, tmp_path):
+def test_a_model_that_shows_only_detections_gets_the_rest(make_model, data, tmp_path, undrawn):
     inner = Subject.open(make_model("team-nano"), "cpu").predictor
 
     class Exported:
-        module, info, device, detect = torch.nn.Identity(), inner.info, inner.device, inner.detect
+        info, detect = inner.info, inner.detect
 
     page = write_report(Subject(predictor=Exported()), data, tmp_path)
 
@@ -150,14 +165,23 @@ def test_a_second_model_of_other_classes_is_refused(run_cli, make_model, data, t
 
 
 @pytest.mark.parametrize("name", ["index.html", "numbers.json", "figures"])
-def test_files_that_are_not_a_reports_are_kept(name, make_model, data, tmp_path):
+def test_files_that_are_not_a_reports_are_kept(name, data, tmp_path):
     (tmp_path / name).write_text("mine")
 
     with pytest.raises(InputError, match=f"{name}: is not part of a report"):
-        write_report(make_model("detr-r50"), data, tmp_path)
-    with pytest.raises(InputError, match="cannot be made a folder"):
+        write_report("a model that is never opened", data, tmp_path)
+    with pytest.raises(InputError, match="cannot be written"):
         write_folder(tmp_path / name, "", {}, {})
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_an_unwritable_place_is_refused_before_the_model_is_opened(tmp_path, monkeypatch):
+    def full_disk(**_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("tempfile.TemporaryFile", full_disk)
+    with pytest.raises(InputError, match=r"cannot be written \(No space"):
+        write_report("no model", "no data", tmp_path)
 
 
 def test_only_the_earlier_reports_own_figures_are_removed(tmp_path):
@@ -173,25 +197,48 @@ def test_only_the_earlier_reports_own_figures_are_removed(tmp_path):
     assert files == {"index.html", "numbers.json", "new.svg", "mine.png", "notes.txt"}
 
 
-def test_the_findings_of_a_known_case(image):
+def test_the_findings_of_a_known_case(image, undrawn):
     sample, found = one_of_each_error(image)
 
     html = document_of([sample], [found], CLASSES).html
 
     assert "finds 1 of 4 objects, with 4 false detections" in html
     assert "The weakest class is “dog”, with AP 16.8 on 2 objects" in html
+    assert "--threshold 0.92 raises F1 from 22% to 40%" in html
+    assert re.search("<code>teamdetr data audit &#3[49];my data", html)
 
 
-def test_one_class_and_no_mistake(image):
+@pytest.mark.parametrize(
+    ("loss", "ap", "words"),
+    [
+        ([5, 5.1], [0.1, 0.4], "but AP rose"),
+        ([5, 4.9], [0, 0], "AP did not rise"),
+        ([5, 2], [0.1, 0.4], None),
+    ],
+)
+def test_a_level_loss_is_explained(loss, ap, words):
+    history = History(
+        epochs=np.array([1, 2]), loss=np.array(loss), ap=np.array(ap), ap50=np.array(ap), anchors=None
+    )
+    seen = Observations(samples=[sample_of()], detections=[found_of()])
+
+    sentences = [
+        text for text, _ in findings([analyse(seen, CLASSES, 0.5, history=history)]) if "loss" in text
+    ]
+
+    assert [words in text for text in sentences] == ([True] if words else [])
+
+
+def test_one_class_and_no_mistake(image, undrawn):
     sample = sample_of(("cat", 0, 0, 20, 20), path=image)
 
     document = document_of([sample], [found_of(("cat", 0.9, 0, 0, 20, 20))], ("cat",))
 
-    assert set(document.figures) == {"classes.svg", "precision-recall.svg", "errors.svg", "confusion.svg"}
+    assert set(document.figures) == {"precision-recall.svg", "thresholds.svg", "errors.svg", "confusion.svg"}
     assert "finds 1 of 1 object, with 0 false detections" in document.html
 
 
-def test_a_split_without_objects(image):
+def test_a_split_without_objects(image, undrawn):
     document = document_of([sample_of(path=image)], [found_of()], CLASSES)
 
     assert set(document.figures) == {"errors.svg", "confusion.svg"}

@@ -12,16 +12,16 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from teamdetr.detection.core.boxes import iou, to_xyxy
+from teamdetr.detection.core.boxes import iou as box_iou
+from teamdetr.detection.core.boxes import to_xyxy
 from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.data.tiles import cut_samples
-from teamdetr.detection.evaluation.metrics import detection_cap, match_detections
+from teamdetr.detection.evaluation.metrics import class_cap, detection_cap, match_detections, scored_rows
 from teamdetr.detection.evaluation.scoring import run_folder_of
-from teamdetr.detection.inference.detections import Detections
+from teamdetr.detection.inference.detections import Detections, survivors
 from teamdetr.detection.inference.opening import open_predictor
-from teamdetr.detection.inference.predictor import Predictor
+from teamdetr.detection.inference.predictor import Predictor, detect, tile_of, with_thresholds
 from teamdetr.detection.inference.pytorch import ModelPredictor, batched, to_detections
-from teamdetr.detection.inference.tiles import detect, tile_of
 from teamdetr.detection.models.structures import Outputs
 from teamdetr.detection.report.numbers.records import Integers, LayerAttention, Observations, QueryLog, Trace
 from teamdetr.files import PathLike
@@ -76,35 +76,44 @@ class Subject:
     @property
     def classes(self) -> list[str]:
         """The names that the model knows."""
-        return [name for name in self.predictor.info.classes if name is not None]
+        return list(self.predictor.info.names)
 
 
 def observe(
-    predictor: Predictor, samples: Sequence[Sample], classes: Sequence[str], seconds: float = math.inf
+    predictor: Predictor,
+    samples: Sequence[Sample],
+    classes: Sequence[str],
+    seconds: float = math.inf,
+    iou: float | None = None,
 ) -> Observations:
     """Run the model on the samples in order, until ``seconds`` are spent; on the first in any case.
 
-    ``classes`` are the dataset's.
+    ``classes`` are the dataset's. ``iou`` replaces the overlap above which the model suppresses doubles.
     """
+    iou = with_thresholds(predictor.info, iou=iou).iou
     if isinstance(predictor, ModelPredictor) and not tile_of(predictor, None):
-        return _record(predictor, samples, classes, seconds)
-    cap = detection_cap(samples)
-    images = _images(predictor, samples, seconds)
-    found = [each[_scored(each, classes, cap)] for each in detect(predictor, images, cap)]
+        return _record(predictor, samples, classes, seconds, iou)
+    every = detect(predictor, _images(predictor, samples, seconds), detection_cap(samples), iou=iou)
+    cap = class_cap(samples)
+    found = [each[scored_rows(each, classes, cap)] for each in every]
     seen = Observations(samples=samples[: len(found)], detections=found)
     if not isinstance(predictor, ModelPredictor):
         return seen
     # A query's place and scale are relative to the tile that it sees, so queries are watched on tiles.
     sources = seen.samples[:: math.ceil(len(found) / _MOST_TILED_IMAGES)]
     tiles = cut_samples(sources, tile_of(predictor, None))
-    return replace(seen, tiles=_record(predictor, tiles, classes, seconds / 2))
+    return replace(seen, tiles=_record(predictor, tiles, classes, seconds / 2, iou))
 
 
 def _record(
-    predictor: ModelPredictor, samples: Sequence[Sample], classes: Sequence[str], seconds: float
+    predictor: ModelPredictor,
+    samples: Sequence[Sample],
+    classes: Sequence[str],
+    seconds: float,
+    iou: float | None,
 ) -> Observations:
     with_objects = [number for number, sample in enumerate(samples) if len(sample.objects)]
-    recorder = _Recorder(predictor, samples, classes, {0, *with_objects[:_TRACED_IMAGES]})
+    recorder = _Recorder(predictor, samples, classes, {0, *with_objects[:_TRACED_IMAGES]}, iou)
     images = _images(predictor, samples, seconds)
     for pixels, sizes in batched(images, predictor.info.preprocessing, predictor.device):
         with fast_cpu():
@@ -120,12 +129,6 @@ def _images(predictor: Predictor, samples: Sequence[Sample], seconds: float) -> 
             return
 
 
-def _scored(found: Detections, classes: Sequence[str], cap: int) -> Integers:
-    """The rows that evaluation scores."""
-    is_finite = np.isfinite(found.scores) & np.isfinite(found.boxes_xyxy).all(axis=-1)
-    return np.flatnonzero(np.isin(found.labels, classes) & is_finite)[:cap]
-
-
 class _Recorder:
     """Keeps 21 bytes per query and image, and the attention of only the detections that it follows."""
 
@@ -135,10 +138,11 @@ class _Recorder:
         samples: Sequence[Sample],
         classes: Sequence[str],
         traced: Collection[int],
+        iou: float | None,
     ) -> None:
         self._model = predictor.module
         self._info, self._samples, self._classes, self._traced = predictor.info, samples, classes, traced
-        self._cap = detection_cap(samples)
+        self._cap, self._class_cap, self._iou = detection_cap(samples), class_cap(samples), iou
         self._is_named = np.array([name is not None for name in self._info.classes])
         shape = (len(samples), self._model.config.num_queries)
         self._boxes, self._confidence = np.zeros((*shape, 4), np.float32), np.zeros(shape, np.float32)
@@ -162,7 +166,8 @@ class _Recorder:
         ranked = model.postprocess(outputs, max(self._cap, model.config.detections))
         for row, found in enumerate(to_detections(ranked, sizes, self._info)):
             queries = _array(ranked.queries[row])[self._is_named[_array(ranked.labels[row])]]
-            kept = _scored(found, self._classes, self._cap)
+            kept = survivors(found, self._iou)
+            kept = kept[scored_rows(found[kept], self._classes, self._class_cap)]
             self._found.append(found[kept])
             self._sources.append(queries[kept].astype(np.int32))
             if first + row in self._traced:
@@ -210,7 +215,7 @@ class _Recorder:
                 start=None if starts is None else _array(starts[query].float()),
                 boxes=_array(boxes),
                 scores=_array(scores[:, self._info.classes.index(label)]),
-                ious=_array(iou(to_xyxy(boxes), _corners(sample, annotation))) if hits else None,
+                ious=_array(box_iou(to_xyxy(boxes), _corners(sample, annotation))) if hits else None,
                 attention=[
                     LayerAttention(
                         points=_array(look.points[row, query].float()),

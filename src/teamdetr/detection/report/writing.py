@@ -3,8 +3,6 @@
 import math
 import os
 import random
-import shlex
-import subprocess
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,10 +15,12 @@ from teamdetr.detection.data.listing import some_of
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import SPLIT_FILE, honour_split, select_split
 from teamdetr.detection.evaluation.scoring import open_split
+from teamdetr.detection.inference.predictor import with_thresholds
 from teamdetr.detection.report.numbers.analysis import Analysis, analyse
 from teamdetr.detection.report.numbers.records import load_history
 from teamdetr.detection.report.observing import Subject, observe
 from teamdetr.detection.report.page.document import Scope, build_document
+from teamdetr.detection.report.page.parts import command_line
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
 
@@ -36,18 +36,22 @@ def write_report(
     *,
     split: str | None = None,
     against: Subject | PathLike | None = None,
+    threshold: float | None = None,
+    iou: float | None = None,
     device: str = "auto",
 ) -> Path:
     """Write the page of ``teamdetr report`` on ``model`` and the dataset ``data``; return its path.
 
     An earlier report in the folder ``out`` is replaced. ``split`` is "val" (the default), "test" or
-    "train". ``against`` puts a second model beside the first, on the same images. Models that are given
-    by their paths are loaded on ``device``.
+    "train". ``against`` puts a second model beside the first, on the same images. ``threshold`` and
+    ``iou`` replace each model's own. Models that are given by their paths are loaded on ``device``.
 
     >>> write_report("runs/first", "scenes", "my-report").name
     'index.html'
     """
+    check_folder(Path(out))
     subjects = [Subject.open(each, device) for each in (model, against) if each is not None]
+    with_thresholds(subjects[0].predictor.info, threshold, iou)  # refused before the images are read
     runs = [subject.run for subject in subjects if subject.run]
     divider = next((run for run in runs if (run / SPLIT_FILE).is_file()), None)
     dataset, name, samples = open_split(Path(data), split, subjects[0].classes, divider)
@@ -56,9 +60,10 @@ def write_report(
         subjects = _told_apart(*subjects)
         _check_classes(subjects[1], dataset)
         cautions = _compare_splits(runs) if dataset.is_validation_chosen else []
-    check_folder(Path(out))
-    models = [_analyse(subject, samples, dataset.classes) for subject in subjects]
-    scope = Scope(dataset=_name_of(dataset), split=name, split_size=len(samples), cautions=cautions)
+    models = [
+        _analyse(subject, samples, dataset.classes, threshold=threshold, iou=iou) for subject in subjects
+    ]
+    scope = Scope(dataset=dataset.path, split=name, split_size=len(samples), cautions=cautions)
     return _write(Path(out), models, scope)
 
 
@@ -75,20 +80,34 @@ def write_quick_report(run: Path, data: Dataset | Path, *, device: str = "cpu", 
     name, samples = select_split(dataset)
     check_folder(out := run / "report")
     chosen = random.Random(0).sample(samples, min(len(samples), _MOST_QUICK_IMAGES))
-    model = _analyse(Subject.open(run, device), chosen, dataset.classes, seconds)
-    words = ["teamdetr", "report", str(run), str(dataset.path), "--out", str(out)]
-    command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
-    scope = Scope(dataset=_name_of(dataset), split=name, split_size=len(samples), quick_of=command)
+    model = _analyse(Subject.open(run, device), chosen, dataset.classes, seconds=seconds)
+    command = command_line("report", run, dataset.path, "--out", out)
+    scope = Scope(dataset=dataset.path, split=name, split_size=len(samples), full_command=command)
     return _write(out, [model], scope)
 
 
 def _analyse(
-    subject: Subject, samples: Sequence[Sample], classes: Sequence[str], seconds: float = math.inf
+    subject: Subject,
+    samples: Sequence[Sample],
+    classes: Sequence[str],
+    *,
+    seconds: float = math.inf,
+    threshold: float | None = None,
+    iou: float | None = None,
 ) -> Analysis:
-    info, seen = subject.predictor.info, observe(subject.predictor, samples, classes, seconds)
+    info = with_thresholds(subject.predictor.info, threshold, iou)
+    seen = observe(subject.predictor, samples, classes, seconds, iou)
     queries = seen.inside.queries
     history = load_history(subject.run, len(queries.teams) if queries else None)
-    return analyse(seen, classes, info.threshold, name=subject.title, architecture=info.name, history=history)
+    return analyse(
+        seen,
+        classes,
+        info.threshold,
+        iou=info.iou,
+        name=subject.title,
+        architecture=info.name,
+        history=history,
+    )
 
 
 def _write(out: Path, models: Sequence[Analysis], scope: Scope) -> Path:
@@ -101,10 +120,6 @@ def _write(out: Path, models: Sequence[Analysis], scope: Scope) -> Path:
         "models": [model.to_json() for model in models],
     }
     return write_folder(out, document.html, document.figures, numbers)
-
-
-def _name_of(dataset: Dataset) -> str:
-    return dataset.path.resolve().name
 
 
 def _told_apart(first: Subject, second: Subject) -> list[Subject]:
@@ -138,10 +153,7 @@ def _compare_splits(runs: Sequence[Path]) -> list[str]:
 
 def check_folder(folder: Path) -> list[str]:
     """The figures of the report that is there, if any. Refuses a folder where other files would be lost."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be made a folder ({error.strerror}). Name another.") from error
+    files.check_writable(folder, is_folder=True)
     taken = [name for name in (PAGE, NUMBERS, FIGURES) if os.path.lexists(folder / name)]
     try:
         earlier = files.read_json(folder / NUMBERS) if NUMBERS in taken else None
@@ -149,6 +161,7 @@ def check_folder(folder: Path) -> list[str]:
         earlier = None
     match earlier:
         case {"format": str(format), "figures": list(names)} if format == _FORMAT:
+            files.check_writable(folder / FIGURES, is_folder=True)
             return [name for name in names if isinstance(name, str)]
     if taken:
         raise InputError(f"{folder / taken[0]}: is not part of a report, so it is kept. Name another folder.")

@@ -1,14 +1,14 @@
 """All that the report knows about one model."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
-from teamdetr.detection.data.dataset import Truth
-from teamdetr.detection.evaluation.metrics import evaluate, match_detections
-from teamdetr.detection.inference.detections import Detections
+from teamdetr.detection.evaluation.metrics import evaluate
+from teamdetr.detection.evaluation.thresholds import ThresholdCurve, threshold_curves
 from teamdetr.detection.report.numbers import mistakes, roles
 from teamdetr.detection.report.numbers.records import (
     Floats,
@@ -20,6 +20,7 @@ from teamdetr.detection.report.numbers.records import (
 from teamdetr.engine.folder import plain_json
 
 RECALLS = np.linspace(0, 1, 101)
+THRESHOLDS = np.arange(101) / 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,11 +45,14 @@ class Analysis:
     name: str
     architecture: str
     threshold: float
+    iou: float | None  # above which doubles were suppressed
     classes: Sequence[str]  # the dataset's
     seen: Observations
     history: History | None
     scores: dict[str, Any]  # as ``teamdetr eval`` gives them
-    curves: dict[str, Floats]
+    curves: dict[str, Floats]  # precision at each of ``RECALLS``, for each class that has objects
+    threshold_curve: ThresholdCurve
+    class_threshold_curves: dict[str, ThresholdCurve]
     per_image: list[mistakes.ImageErrors]
     errors: Integers  # of each of ``mistakes.KINDS``
     confusion: Integers
@@ -63,6 +67,14 @@ class Analysis:
             correct=int(self.confusion.diagonal()[rows].sum()),
         )
 
+    def mask_ap(self, name: str) -> float | None:
+        """Of one class, if masks were scored."""
+        return self.scores["masks"]["per_class"][name] if self.scores.get("masks") else None
+
+    def commonest(self, count: int) -> list[str]:
+        """The classes with the most objects."""
+        return sorted(self.curves, key=lambda name: -self.counts(name).objects)[:count]
+
     def to_json(self) -> dict[str, Any]:
         whole, queries = self.counts(), self.queries
         document = {
@@ -70,11 +82,17 @@ class Analysis:
             "architecture": self.architecture,
             "scores": self.scores,
             "threshold": self.threshold,
+            "iou": self.iou,
             "precision": whole.precision,
             "recall": whole.recall,
             "errors": dict(zip(mistakes.KINDS, self.errors, strict=True)),
             "confusion": self.confusion,
             "precision_curves": self.curves,
+            "threshold_curves": {
+                "thresholds": THRESHOLDS,
+                "all": _curve_json(self.threshold_curve),
+                "per_class": {name: _curve_json(own) for name, own in self.class_threshold_curves.items()},
+            },
             "queries": queries
             and {
                 "all": asdict(queries.whole),
@@ -97,6 +115,7 @@ def analyse(
     classes: Sequence[str],
     threshold: float,
     *,
+    iou: float | None = None,
     name: str = "",
     architecture: str = "",
     history: History | None = None,
@@ -104,15 +123,19 @@ def analyse(
     truths = [sample.truth for sample in seen.samples]
     per_image = _classify_all(seen, classes, threshold)
     per_tile = _classify_all(seen.tiles, classes, threshold) if seen.tiles else per_image
+    overall, by_class = threshold_curves(seen.samples, seen.detections, classes)
     return Analysis(
         name=name,
         architecture=architecture,
         threshold=threshold,
+        iou=iou,
         classes=classes,
         seen=seen,
         history=history,
         scores=evaluate(seen.samples, seen.detections, classes),
-        curves=precision_curves(truths, seen.detections, classes),
+        curves={label: precision_by_recall(own) for label, own in by_class.items() if own.objects},
+        threshold_curve=overall,
+        class_threshold_curves=by_class,
         per_image=per_image,
         errors=np.sum([errors.counts() for errors in per_image], axis=0),
         confusion=mistakes.confusion(truths, per_image, len(classes)),
@@ -148,28 +171,14 @@ def choose_traces(models: Sequence[Analysis], count: int) -> list[tuple[Trace, .
     return [common[place] for place in sorted(set(places.tolist()))]
 
 
-def precision_curves(
-    truths: Sequence[Truth], detections: Sequence[Detections], classes: Sequence[str]
-) -> dict[str, Floats]:
-    """For each class that has objects, the best precision at each of ``RECALLS`` or more, at IoU 0.5.
+def precision_by_recall(curve: ThresholdCurve) -> Floats:
+    """The best precision at each of ``RECALLS`` or more, as COCO interpolates it. Its mean is the AP50."""
+    found_so_far = curve.is_hit.cumsum()
+    precision = found_so_far / np.arange(1, len(found_so_far) + 1)
+    envelope = np.maximum.accumulate(np.append(precision, 0)[::-1])[::-1]
+    return envelope[np.searchsorted(found_so_far / curve.objects, RECALLS)]
 
-    A curve's mean is the class's AP50.
-    """
-    rows = []
-    objects = np.zeros(len(classes), np.int64)
-    for truth, found in zip(truths, detections, strict=True):
-        matches = match_detections(truth, found, classes)
-        counts = ~matches.is_ignored
-        labels = np.array([classes.index(name) for name in found.labels[counts].tolist()], np.int32)
-        rows.append((found.scores[counts], labels, matches.is_hit[counts]))
-        objects += np.bincount(truth.labels[~truth.is_crowd], minlength=len(classes))
-    scores, labels, hits = map(np.concatenate, zip(*rows, strict=True))
-    order = np.argsort(-scores, kind="stable")
-    labels, hits = labels[order], hits[order]
-    curves = {}
-    for index in np.flatnonzero(objects).tolist():
-        found_so_far = hits[labels == index].cumsum()
-        precision = found_so_far / np.arange(1, len(found_so_far) + 1)
-        envelope = np.maximum.accumulate(np.append(precision, 0)[::-1])[::-1]
-        curves[classes[index]] = envelope[np.searchsorted(found_so_far / objects[index], RECALLS)]
-    return curves
+
+def _curve_json(curve: ThresholdCurve) -> dict[str, Any]:
+    precision, recall, f1 = curve.at(THRESHOLDS)
+    return {"precision": precision, "recall": recall, "f1": f1, "best": curve.best_threshold(math.nan)}

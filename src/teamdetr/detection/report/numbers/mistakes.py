@@ -1,5 +1,8 @@
 """What went wrong at the model's threshold. The kinds follow TIDE (Bolya et al., 2020).
 
+They are counted as the confusion matrix counts: the missed are its last column, the wrong classes lie off
+its diagonal, and the other kinds make up its last row.
+
 N: detections from the threshold up, M: annotations, C: classes.
 """
 
@@ -17,6 +20,7 @@ KINDS = ("missed", "wrong class", "badly placed", "duplicate", "background")
 MISSED, WRONG_CLASS, BADLY_PLACED, DUPLICATE, BACKGROUND, CORRECT, IGNORED = range(7)
 ON_IOU = 0.5  # from here up a box is on an object
 NEAR_IOU = 0.1  # and from here up it is near one
+CLOSE_VIEW = 2.4  # a doubtful box is shown in a square of so many times its longer side
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,7 +32,12 @@ class ImageErrors:
     kinds: Integers  # (N,)
     targets: Integers  # (N,) the annotation that each found or was aimed at, or -1
     is_unfound: Booleans  # (M,) objects with no correct detection
-    is_missed: Booleans  # (M,) those of them at which no wrong-class or badly placed detection was aimed
+    is_missed: Booleans  # (M,) those of them that were not taken for another class either
+
+    @property
+    def has_object(self) -> Booleans:
+        """(N,) the one detection that stands for each object that was not missed."""
+        return np.isin(self.kinds, (CORRECT, WRONG_CLASS))
 
     def counts(self) -> Integers:
         """Of each of ``KINDS``."""
@@ -51,16 +60,14 @@ def classify_errors(
     kinds = np.where(matches.is_hit, CORRECT, np.where(matches.is_ignored, IGNORED, BACKGROUND))
     targets = np.where(matches.is_hit, matches.truth_index, -1)
     ious, is_same = matches.ious * ~truth.is_crowd, labels[:, None] == truth.labels
-    tests = (
-        (DUPLICATE, ious * is_same, ON_IOU),
-        (WRONG_CLASS, ious * ~is_same, ON_IOU),
-        (BADLY_PLACED, ious * is_same, NEAR_IOU),
-    )
-    for kind, overlaps, least in tests if len(truth.labels) else ():
-        rows = (kinds == BACKGROUND) & (overlaps.max(axis=1) >= least)
-        kinds[rows], targets[rows] = kind, overlaps[rows].argmax(axis=1)
     is_missed = matches.is_missed.copy()
-    is_missed[targets[targets >= 0]] = False
+    for row in np.flatnonzero((kinds == BACKGROUND) & (ious >= ON_IOU).any(axis=1)):
+        targets[row] = target = ious[row].argmax()
+        kinds[row] = WRONG_CLASS if is_missed[target] else DUPLICATE
+        is_missed[target] = False
+    near = ious * is_same
+    for row in np.flatnonzero((kinds == BACKGROUND) & (near >= NEAR_IOU).any(axis=1)):
+        kinds[row], targets[row] = BADLY_PLACED, near[row].argmax()
     return ImageErrors(
         found=found,
         labels=labels,
@@ -78,14 +85,10 @@ def confusion(truths: Sequence[Truth], per_image: Sequence[ImageErrors], class_c
     """
     matrix = np.zeros((class_count + 1, class_count + 1), np.int64)
     for truth, errors in zip(truths, per_image, strict=True):
-        is_open = errors.is_unfound.copy()
-        for label, kind, target in zip(errors.labels, errors.kinds, errors.targets, strict=True):
-            if kind == CORRECT or (kind == WRONG_CLASS and is_open[target]):
-                matrix[truth.labels[target], label] += 1
-                is_open[target] = False
-            elif kind != IGNORED:
-                matrix[-1, label] += 1
-        np.add.at(matrix[:, -1], truth.labels[is_open], 1)
+        rows = np.full(len(errors.kinds), -1)
+        rows[errors.has_object] = truth.labels[errors.targets[errors.has_object]]
+        np.add.at(matrix, (rows, errors.labels), errors.kinds != IGNORED)
+        np.add.at(matrix[:, -1], truth.labels[errors.is_missed], 1)
     return matrix
 
 
@@ -112,15 +115,26 @@ def worst_images(per_image: Sequence[ImageErrors], count: int) -> list[int]:
 def doubtful_labels(per_image: Sequence[ImageErrors], count: int) -> list[tuple[int, int]]:
     """(image, detection) of the most confident detections where the labels have nothing, or another class.
 
-    A second guess at an object that was also found under its own class casts no doubt on the label.
+    Of those that would appear in each other's close view, only the most confident is listed.
     """
     doubts = [
         (-float(errors.found.scores[row]), image, row)
         for image, errors in enumerate(per_image)
         for row in np.flatnonzero(np.isin(errors.kinds, (BACKGROUND, WRONG_CLASS))).tolist()
-        if errors.kinds[row] == BACKGROUND or errors.is_unfound[errors.targets[row]]
     ]
-    return [(image, row) for _, image, row in sorted(doubts)[:count]]
+    chosen: list[tuple[int, int]] = []
+    for _, image, row in sorted(doubts):
+        found = per_image[image].found
+        centres, reach = (
+            found.boxes_xyxy[:, :2] + found.box_sizes / 2,
+            CLOSE_VIEW / 2 * found.box_sizes.max(1),
+        )
+        is_near = np.abs(centres - centres[row]).max(axis=1) <= np.maximum(reach, reach[row])
+        if not any(is_near[other] for own, other in chosen if own == image):
+            chosen.append((image, row))
+        if len(chosen) == count:
+            break
+    return chosen
 
 
 def duplicates_by_team(
@@ -130,8 +144,8 @@ def duplicates_by_team(
     within = across = 0
     for errors, queries in zip(per_image, sources, strict=True):
         team = teams[queries[: len(errors.kinds)]]
-        is_correct = errors.kinds == CORRECT
-        finder = dict(zip(errors.targets[is_correct].tolist(), team[is_correct].tolist(), strict=True))
+        is_first = errors.has_object
+        finder = dict(zip(errors.targets[is_first].tolist(), team[is_first].tolist(), strict=True))
         for row in np.flatnonzero(errors.kinds == DUPLICATE):
             is_within = finder[int(errors.targets[row])] == int(team[row])
             within, across = within + is_within, across + (not is_within)

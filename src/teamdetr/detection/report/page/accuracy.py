@@ -1,10 +1,22 @@
 """The sections for someone who wants a better detector: its scores and its mistakes."""
 
 from collections.abc import Callable, Sequence
+from math import nan
+from pathlib import Path
 
 from teamdetr.detection.report.numbers import mistakes
 from teamdetr.detection.report.numbers.analysis import Analysis
-from teamdetr.detection.report.page.parts import Card, Curve, Picture, Section, Table, percent, points
+from teamdetr.detection.report.page.parts import (
+    Card,
+    Curve,
+    Picture,
+    Section,
+    Table,
+    command_line,
+    number,
+    percent,
+    points,
+)
 from teamdetr.detection.report.plots import pictures, scores
 from teamdetr.detection.report.plots.style import ORANGE, SKY, Drawing
 
@@ -28,14 +40,19 @@ def scores_section(models: Sequence[Analysis]) -> Section:
     if any(model.history for model in models):
         how = (
             "Each dot is a validation, and the ring marks the best, whose model the run kept. If AP still "
-            "climbs at the right, train longer; if it falls while the loss falls, add images."
+            "climbs at the right, train longer; if it falls while the loss falls, add images. The loss "
+            "may stay level while AP climbs: a score's target can grow as its box improves, and the training "
+            "images keep changing. Judge a run by its AP."
         )
         cards.append(Card("Learning curves", how, [Picture("learning", scores.learning_curves(models))]))
     if count := len(models[0].curves):
-        how = "A longer bar is better. Weak classes usually need more examples, or more consistent labels."
-        if count > scores.MOST_BARS:
-            how += f" These are the best and the worst of {count} classes; the table has all."
-        cards.append(Card("AP by class", how, [Picture("classes", scores.class_scores(models))]))
+        if count > 1:
+            how = (
+                "A longer bar is better. Weak classes usually need more examples, or more consistent labels."
+            )
+            if count > scores.MOST_BARS:
+                how += f" These are the best and the worst of {count} classes; the table has all."
+            cards.append(Card("AP by class", how, [Picture("classes", scores.class_scores(models))]))
         how = (
             "Lowering the threshold moves you to the right: more objects found, at a lower share of correct "
             "detections. A detection is correct from an IoU of 0.5; the area under a curve is its AP50."
@@ -44,9 +61,11 @@ def scores_section(models: Sequence[Analysis]) -> Section:
             how += f" Beside the mean stand the {scores.MOST_CURVES} commonest classes."
         curves = Picture("precision-recall", scores.precision_recall(models))
         cards.append(Card("Precision and recall", how, [curves]))
+        cards += _threshold_cards(models)
         how = (
-            "Precision and recall are at the model's threshold, and the small curve is precision against "
-            "recall. The scores of a class with few objects are uncertain. Click a heading to sort."
+            "Precision, recall and F1 are at the threshold in use. “Best at” is the threshold with the "
+            "class's best F1, and the small curve is precision against recall. The scores of a class with "
+            "few objects are uncertain. Click a heading to sort."
         )
         cards.append(Card("Every class", how, tables=[_class_table(models)]))
     introduction = (
@@ -56,6 +75,24 @@ def scores_section(models: Sequence[Analysis]) -> Section:
     return Section("scores", "Scores", introduction, cards)
 
 
+def _threshold_cards(models: Sequence[Analysis]) -> list[Card]:
+    how = (
+        "A higher threshold shows fewer detections: more of them are right, and fewer objects are found. F1 "
+        "weighs the two equally, and the ring marks its best. The upright line is the threshold in use; give "
+        "another to predict, eval or serve with --threshold."
+    )
+    how += " Solid lines are model A's, and dashed ones B's." * (len(models) > 1)
+    cards = [Card("Choosing a threshold", how, [Picture("thresholds", scores.by_threshold(models))])]
+    if (count := len(models[0].curves)) > 1:
+        how = "Precision (blue), recall (orange) and F1 (black) for each class. A class whose ring lies far "
+        how += "from the upright line would be better served by a threshold of its own."
+        if count > scores.MOST_CURVES:
+            how += f" These are the {scores.MOST_CURVES} commonest; the table and numbers.json have all."
+        drawing = scores.classes_by_threshold(models)
+        cards.append(Card("The threshold by class", how, [Picture("thresholds-by-class", drawing)]))
+    return cards
+
+
 def _class_table(models: Sequence[Analysis]) -> Table:
     marks = ("",) if len(models) == 1 else (" A", " B")
     measures: dict[str, Callable[[Analysis, str], str | Curve]] = {
@@ -63,8 +100,12 @@ def _class_table(models: Sequence[Analysis]) -> Table:
         "AP50": lambda model, name: points(float(model.curves[name].mean())),
         "Precision": lambda model, name: percent(model.counts(name).precision),
         "Recall": lambda model, name: percent(model.counts(name).recall),
+        "F1": lambda model, name: percent(float(model.class_threshold_curves[name].at(model.threshold)[2])),
+        "Best at": lambda model, name: number(model.class_threshold_curves[name].best_threshold(nan), ".2f"),
         "Curve": lambda model, name: Curve(model.curves[name][::2].tolist()),
     }
+    if any(model.scores.get("masks") for model in models):
+        measures = {"Mask AP": lambda model, name: points(model.mask_ap(name)), **measures}
     rows = [
         (
             name,
@@ -78,18 +119,19 @@ def _class_table(models: Sequence[Analysis]) -> Table:
     return Table(columns, rows, folded_as, is_sortable=True)
 
 
-def mistakes_section(models: Sequence[Analysis], gallery: int) -> Section:
+def mistakes_section(models: Sequence[Analysis], gallery: int, dataset: Path) -> Section:
     """``gallery`` is how many images to show."""
     first = models[0]
     how = (
-        "Missed: an object with no detection on or near it. Wrong class: a box on an object (IoU from 0.5) "
-        "of another class. Badly placed: near one of its class (IoU from 0.1). Duplicate: on one that was "
-        "found already. Background: none of these."
+        "Missed: an object with no box on it (IoU from 0.5). Wrong class: its box names another class. "
+        "Duplicate: a second box on an object. Badly placed: a box only near an object of its class (IoU "
+        "from 0.1). Background: any other box."
     )
     cards = [Card("Errors by kind", how, [Picture("errors", scores.errors_by_kind(models))])]
     how = (
         "A row is what was labelled, a column what was predicted, and the shade the share of the row. The "
-        "last column holds objects that were not found, and the last row detections that found no object."
+        "last column holds the missed objects, and the last row the duplicate, badly placed and background "
+        "boxes."
     )
     cards.append(Card("Confusion matrix", how, of_each(models, "confusion", scores.confusion_matrix)))
 
@@ -108,11 +150,17 @@ def mistakes_section(models: Sequence[Analysis], gallery: int) -> Section:
     if doubted := mistakes.doubtful_labels(first.per_image, 6 if gallery < 12 else 12):
         how = (
             "The most confident detections (orange) where the labels (blue) have nothing or another class. A "
-            "real object here is a missing or wrong label, which lowers the scores and misleads training."
+            "real object here is a missing or wrong label, which lowers the scores and misleads training. "
+            "To look for wrong labels in the whole dataset:"
         )
         note = first.name if len(models) > 1 else ""
-        cards.append(Card("Labels to check", how, [Picture("doubts", pictures.doubts(first, doubted), note)]))
-    thresholds = " for A, and ".join(f"{model.threshold:.2f} or more" for model in models)
+        shown = [Picture("doubts", pictures.doubts(first, doubted), note)]
+        cards.append(Card("Labels to check", how, shown, command=command_line("data", "audit", dataset)))
+    thresholds = " for A, and ".join(
+        f"{model.threshold:.2f} or more"
+        + (f" (doubles suppressed above IoU {model.iou:g})" if model.iou else "")
+        for model in models
+    )
     ending = "." if len(models) == 1 else " for B."
     introduction = f"Counted among the detections that predict shows: a score of {thresholds}{ending}"
     return Section("mistakes", "Mistakes", introduction, cards)

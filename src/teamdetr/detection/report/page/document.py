@@ -2,27 +2,31 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from teamdetr import __version__
 from teamdetr.detection.data.listing import count_of
 from teamdetr.detection.report.numbers.analysis import Analysis
 from teamdetr.detection.report.numbers.mistakes import KINDS
+from teamdetr.detection.report.numbers.records import History
 from teamdetr.detection.report.page.accuracy import mistakes_section, scores_section
 from teamdetr.detection.report.page.decoder import queries_section, traces_section
 from teamdetr.detection.report.page.parts import percent, points
 from teamdetr.detection.report.plots.style import MODEL_COLOURS
 from teamdetr.detection.report.rendering import render
+from teamdetr.version import __version__
 
 _LEARNT = 0.2  # the AP50 below which the kinds of error say little
+_F1_WORTH_TELLING, _AP_WORTH_TELLING = 0.03, 0.01
+_LEVEL_LOSS = 0.8  # a loss that ends above this share of its first value looks flat
 _HARDLY_LEARNT = "The model has learnt little of this data: train longer, and run teamdetr data check."
 _ADVICE = {
     "missed": "A lower --threshold finds more; for small objects, try a larger --image-size or --tile.",
     "wrong class": "See which classes are confused, and whether their labels agree.",
     "badly placed": "Longer training or a larger --image-size tightens boxes; loose labels limit them.",
     "duplicate": "Duplicates usually fade with longer training.",
-    "background": "Check whether these are real objects that have no label.",
+    "background": "They may be real objects that have no label; teamdetr data audit looks for those.",
 }
 
 
@@ -30,10 +34,10 @@ _ADVICE = {
 class Scope:
     """What the report is of."""
 
-    dataset: str
+    dataset: Path
     split: str
     split_size: int  # images; the models may have seen fewer
-    quick_of: str = ""  # of a quick report: the command that gives the full one
+    full_command: str = ""  # of a quick report: the command that gives the full one
     cautions: Sequence[str] = ()
 
 
@@ -44,10 +48,10 @@ class Document:
 
 
 def build_document(models: Sequence[Analysis], scope: Scope) -> Document:
-    gallery, traces = (4, 2) if scope.quick_of else (12, 4)
+    gallery, traces = (4, 2) if scope.full_command else (12, 4)
     every = (
         scores_section(models),
-        mistakes_section(models, gallery),
+        mistakes_section(models, gallery, scope.dataset),
         queries_section(models),
         traces_section(models, traces),
     )
@@ -80,8 +84,14 @@ def _headlines(models: Sequence[Analysis]) -> list[tuple[str, str, list[str]]]:
         "APm": "medium objects",
         "APl": "large objects",
     }
+    of_masks = [model.scores.get("masks") or {} for model in models]
+    mask_meanings = {"AP": "of the outlines", "AP50": "loose outlines count"} if any(of_masks) else {}
     return [
         *((key, text, [points(model.scores[key]) for model in models]) for key, text in meanings.items()),
+        *(
+            (f"Mask {key}", text, [points(own.get(key)) for own in of_masks])
+            for key, text in mask_meanings.items()
+        ),
         ("Precision", "detections right", [percent(model.counts().precision) for model in models]),
         ("Recall", "objects found", [percent(model.counts().recall) for model in models]),
     ]
@@ -116,6 +126,9 @@ def _of_one(model: Analysis) -> Iterator[tuple[str, str]]:
             f"The commonest error is “{kind}”, {model.errors.max():,} of {total:,}. {advice}",
             "mistakes",
         )
+    yield from _of_threshold(model)
+    if model.history:
+        yield from _of_loss(model.history)
     scores = model.scores["per_class"]
     if len(model.curves) > 1:
         name = min(model.curves, key=lambda name: (scores[name], -model.counts(name).objects))
@@ -133,6 +146,26 @@ def _of_one(model: Analysis) -> Iterator[tuple[str, str]]:
         if (share := group.of_detections.in_range) is not None:
             text += f", and {percent(share)} of those detections have a scale in their team's range"
         yield f"{text}.", "queries"
+
+
+def _of_threshold(model: Analysis) -> Iterator[tuple[str, str]]:
+    best = model.threshold_curve.best_threshold(model.threshold)
+    now, then = model.threshold_curve.at([model.threshold, best])[2].tolist()
+    if then - now >= _F1_WORTH_TELLING:
+        yield (
+            f"On these images, --threshold {best:.2g} raises F1 from {percent(now)} to {percent(then)}.",
+            "scores",
+        )
+
+
+def _of_loss(history: History) -> Iterator[tuple[str, str]]:
+    first, last = history.loss[[0, -1]]
+    if len(history.loss) > 1 and last > _LEVEL_LOSS * first:
+        if history.ap[history.best] > history.ap[0] + _AP_WORTH_TELLING:
+            why = "but AP rose, so the model is learning. A score's target can grow as its box improves."
+        else:
+            why = "and AP did not rise. Train longer, and run teamdetr data check."
+        yield f"The training loss fell little or not at all ({first:.2f}, then {last:.2f}), {why}", "scores"
 
 
 def _of_two(first: Analysis, second: Analysis) -> Iterator[tuple[str, str]]:

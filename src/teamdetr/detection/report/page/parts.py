@@ -1,6 +1,9 @@
 """What a page is made of, and how it writes numbers."""
 
 import math
+import os
+import shlex
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -61,6 +64,7 @@ class Card:
     pictures: Sequence[Picture] = ()
     tables: Sequence[Table] = ()
     key: Sequence[tuple[str, str]] = ()  # the colours of boxes, and what each means
+    command: str = ""  # follows ``how_to_read``
 
     @property
     def is_wide(self) -> bool:
@@ -73,6 +77,12 @@ class Section:
     title: str
     introduction: str
     cards: Sequence[Card]
+
+
+def command_line(*arguments: object) -> str:
+    """Quoted for this system's shell."""
+    words = ["teamdetr", *map(str, arguments)]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def number(value: float | None, form: str) -> str:

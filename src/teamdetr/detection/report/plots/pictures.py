@@ -11,8 +11,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from markupsafe import Markup
 from PIL import Image, ImageColor
+from scipy.ndimage import binary_erosion
 
+from teamdetr.detection.core.masks import Mask, Masks
 from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.report.numbers import mistakes
 from teamdetr.detection.report.numbers.analysis import Analysis
@@ -83,9 +86,12 @@ class Panel:
     heat_map: dict[str, Any] | None = None
     dots: list[tuple[float, float, float]] = field(default_factory=list)  # x, y and radius
     boxes: list[Box] = field(default_factory=list)
+    masks: list[tuple[Mask, str]] = field(default_factory=list)  # with their colours
 
-    def add_box(self, box_xyxy: Floats, colour: str, **look: Any) -> None:
+    def add_box(self, box_xyxy: Floats, colour: str, mask: Mask | None = None, **look: Any) -> None:
         """``look`` holds the optional fields of ``Box``."""
+        if mask:
+            self.masks.append((mask, colour))
         (left, top), (right, bottom) = self.photo.place(np.reshape(box_xyxy, (2, 2))).tolist()
         self.boxes.append(Box(left, top, max(0.0, right - left), max(0.0, bottom - top), colour, **look))
 
@@ -114,8 +120,6 @@ class Panel:
         """Dim the photo, and light it in yellow by weights (rows, columns) that cover the whole image."""
         heat = np.sqrt(weights / max(weights.max(), 1e-12))[..., None]
         dim, bright = np.array([0, 10, 30, 110]), np.array([*ImageColor.getrgb(YELLOW), 215])
-        file = io.BytesIO()
-        Image.fromarray((dim + heat * (bright - dim)).astype(np.uint8)).save(file, "PNG")
         x, y = self.photo.place(np.zeros(2)).tolist()
         width, height = (self.photo.image_size * self.photo.zoom).tolist()
         self.heat_map = {
@@ -123,8 +127,24 @@ class Panel:
             "y": y,
             "width": width,
             "height": height,
-            "url": data_url(file.getvalue(), "image/png"),
+            "url": _png_url(dim + heat * (bright - dim)),
         }
+
+    def mask_layer(self) -> Markup:
+        """The masks as one picture over the photo: each tinted, with a solid outline."""
+        size = [math.ceil(_SHARPNESS * side) for side in (self.photo.width, self.photo.height)]
+        layer = np.zeros((*size[::-1], 4), np.uint8)
+        for mask, colour in reversed(self.masks):
+            inside, rgb = mask.render(self.photo.window.tolist(), size), ImageColor.getrgb(colour)
+            layer[inside] = (*rgb, 255)
+            layer[binary_erosion(inside, iterations=2)] = (*rgb, 90)
+        return _png_url(layer)
+
+
+def _png_url(pixels: np.ndarray) -> Markup:
+    file = io.BytesIO()
+    Image.fromarray(pixels.astype(np.uint8)).save(file, "PNG")
+    return data_url(file.getvalue(), "image/png")
 
 
 def room_of_one(width: float, columns: int) -> float:
@@ -169,7 +189,7 @@ def labelled_and_found(models: Sequence[Analysis], image: int) -> Drawing:
     room = room_of_one(width, columns)
     photo = Photo(sample, (room, 330))
     panels = [Panel(photo, "Labels")]
-    _add_labels(panels[0], sample, models[0].classes, models[0].per_image[image].is_unfound)
+    _add_labels(panels[0], models[0], image, models[0].per_image[image].is_unfound)
     for model in models:
         panels.append(Panel(photo, model.name if is_wide else "Detections"))
         errors = model.per_image[image]
@@ -184,11 +204,13 @@ def doubts(model: Analysis, chosen: Sequence[tuple[int, int]]) -> Drawing:
     room = room_of_one(_FULL, columns)
     for image, row in chosen:
         sample, errors = model.seen.samples[image], model.per_image[image]
-        photo = Photo(sample, (room, room), window_around(errors.found.boxes_xyxy[row], sample, 2.4))
+        photo = Photo(
+            sample, (room, room), window_around(errors.found.boxes_xyxy[row], sample, mistakes.CLOSE_VIEW)
+        )
         target = errors.targets[row]
         labelled = "no label" if target < 0 else f"labelled {model.classes[sample.truth.labels[target]]}"
         panels.append(Panel(photo, labelled, sample.path.name))
-        _add_labels(panels[-1], sample, model.classes, np.zeros_like(errors.is_unfound))
+        _add_labels(panels[-1], model, image, np.zeros_like(errors.is_unfound))
         _add_detection(panels[-1], errors, row)
     return compose(panels, _FULL, columns, is_wide=True)
 
@@ -227,27 +249,34 @@ def _label_corners(sample: Sample) -> Floats:
     return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
 
 
-def _add_labels(panel: Panel, sample: Sample, classes: Sequence[str], is_unfound: np.ndarray) -> None:
+def _mask_of(masks: Masks | None, row: int) -> Mask | None:
+    return None if masks is None else masks.items[row]
+
+
+def _add_labels(panel: Panel, model: Analysis, image: int, is_unfound: np.ndarray) -> None:
+    """With their masks, if the model has masks to compare them with."""
+    sample = model.seen.samples[image]
+    masks = None if model.seen.detections[image].masks is None else sample.truth.masks
     truth, boxes, window = sample.truth, _label_corners(sample), panel.photo.window
     is_visible = (boxes[:, :2] < window[2:]).all(axis=1) & (boxes[:, 2:] > window[:2]).all(axis=1)
     for index in np.flatnonzero(is_visible | is_unfound).tolist():
-        name = classes[truth.labels[index]]
+        name, mask = model.classes[truth.labels[index]], _mask_of(masks, index)
         if is_unfound[index]:
-            panel.add_box(boxes[index], ORANGE, line=2.2, tip=f"{name}: not found", tag=label(name, 18))
+            panel.add_box(boxes[index], ORANGE, mask, line=2.2, tip=f"{name}: not found", tag=label(name, 18))
         else:
             is_crowd = bool(truth.is_crowd[index])
-            panel.add_box(boxes[index], SKY, is_dashed=is_crowd, tip=name + ": not scored" * is_crowd)
+            panel.add_box(boxes[index], SKY, mask, is_dashed=is_crowd, tip=name + ": not scored" * is_crowd)
 
 
 def _add_detection(panel: Panel, errors: mistakes.ImageErrors, row: int) -> None:
     found, kind = errors.found, int(errors.kinds[row])
     name, score = str(found.labels[row]), f"{found.scores[row]:.2f}"
-    box = found.clipped().boxes_xyxy[row]
+    box, mask = found[row].clipped().boxes_xyxy[0], _mask_of(found.masks, row)
     if kind >= mistakes.CORRECT:
-        panel.add_box(box, SKY, is_dashed=kind == mistakes.IGNORED, tip=f"{name} {score}")
+        panel.add_box(box, SKY, mask, is_dashed=kind == mistakes.IGNORED, tip=f"{name} {score}")
     else:
         tag = f"{label(name, 18)} {score}"
-        panel.add_box(box, ORANGE, line=2.2, tip=f"{name} {score}: {mistakes.KINDS[kind]}", tag=tag)
+        panel.add_box(box, ORANGE, mask, line=2.2, tip=f"{name} {score}: {mistakes.KINDS[kind]}", tag=tag)
 
 
 def _add_attention(panel: Panel, layer: LayerAttention, largest: float = 4.5) -> None:

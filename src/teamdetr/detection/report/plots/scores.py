@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from teamdetr.detection.report.numbers.analysis import RECALLS, Analysis
+from teamdetr.detection.evaluation.thresholds import ThresholdCurve
+from teamdetr.detection.report.numbers.analysis import RECALLS, THRESHOLDS, Analysis
 from teamdetr.detection.report.numbers.mistakes import KINDS, fold_confusion
 from teamdetr.detection.report.plots import style
 from teamdetr.detection.report.plots.style import (
@@ -27,6 +28,7 @@ MOST_CURVES = 6
 MOST_CONFUSED = 16
 MOST_BARS = 90
 _MOST_IN_ONE_COLUMN = 16
+_MEASURES = (("precision", style.BLUE, 1.4), ("recall", style.ORANGE, 1.4), ("F1", INK, 2.2))
 
 
 @plot("svg")
@@ -79,15 +81,15 @@ def precision_recall(models: Sequence[Analysis]) -> Figure:
     is_wide = len(first.curves) > _MOST_IN_ONE_COLUMN  # as the figure of the classes then is
     figure = canvas(FULL, 3.9, right=2.5) if is_wide else canvas(HALF, 3.9)
     axes = figure.subplots()
-    names = sorted(first.curves, key=lambda name: -first.counts(name).objects)[:MOST_CURVES]
+    names = first.commonest(MOST_CURVES)
     if len(models) == 1 and len(names) > 1:
         colours = (style.BLUE, style.ORANGE, style.GREEN, style.PINK, style.SKY, style.VERMILION)
         for name, colour, dashes in zip(names, colours, ("-", "-", "-", "--", "--", "--"), strict=False):
             axes.plot(RECALLS, first.curves[name], dashes, color=colour, linewidth=1.3, label=label(name))
     for model, colour in zip(models, MODEL_COLOURS if len(models) > 1 else (INK,), strict=False):
         mean = np.mean(list(model.curves.values()), axis=0)
-        name = label(model.name) if len(models) > 1 else "mean of all classes"
-        axes.plot(RECALLS, mean, color=colour, linewidth=2.4, label=name)
+        name = model.name if len(models) > 1 else "mean of all classes" if len(names) > 1 else names[0]
+        axes.plot(RECALLS, mean, color=colour, linewidth=2.4, label=label(name))
     axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.01), ylim=(0, 1.03))
     axes.grid()
     if is_wide:
@@ -95,6 +97,45 @@ def precision_recall(models: Sequence[Analysis]) -> Figure:
     else:
         axes.legend(loc="lower left" if first.scores["AP50"] > 0.3 else "upper right")
     return figure
+
+
+@plot("svg")
+def by_threshold(models: Sequence[Analysis]) -> Figure:
+    figure = canvas(HALF, 3.9, top=0.4)
+    axes = figure.subplots()
+    _threshold_lines(axes, models, [model.threshold_curve for model in models])
+    axes.set(xlabel="threshold")
+    figure.legend(ncols=4, loc="upper center")
+    return figure
+
+
+@plot("svg")
+def classes_by_threshold(models: Sequence[Analysis]) -> Figure:
+    """A panel for each of the commonest classes."""
+    names = models[0].commonest(MOST_CURVES)
+    columns = 2 if len(names) in (2, 4) else 3
+    figure = canvas(HALF, 3.9, left=0.4, top=0.3)
+    grid = figure.add_gridspec(math.ceil(len(names) / columns), columns, wspace=0.16, hspace=0.3)
+    for index, name in enumerate(names):
+        axes = figure.add_subplot(grid[index], xticks=[0, 0.5, 1], yticks=[0, 0.5, 1], xlabel="threshold")
+        _threshold_lines(axes, models, [model.class_threshold_curves[name] for model in models])
+        axes.set_title(label(name, 20), loc="left", y=1)
+        axes.label_outer()
+    return figure
+
+
+def _threshold_lines(axes: Axes, models: Sequence[Analysis], curves: Sequence[ThresholdCurve]) -> None:
+    """The second model's lines are dashed. A ring marks the best F1."""
+    for model, curve, dashes in zip(models, curves, ("-", "--"), strict=False):
+        is_first = model is models[0]
+        axes.axvline(model.threshold, color=style.MUTED, linewidth=0.9, linestyle=dashes)
+        for values, (name, colour, width) in zip(curve.at(THRESHOLDS), _MEASURES, strict=True):
+            axes.plot(THRESHOLDS, values, dashes, color=colour, linewidth=width, label=name * is_first)
+        if curve.is_hit.any():
+            best = curve.best_threshold()
+            axes.plot(best, curve.at(best)[2], "o", markersize=8, markerfacecolor="none", color=INK)
+    axes.set(xlim=(0, 1), ylim=(0, 1.03))
+    axes.grid()
 
 
 @plot("svg")
@@ -113,9 +154,9 @@ def errors_by_kind(models: Sequence[Analysis]) -> Figure:
 def confusion_matrix(model: Analysis) -> Figure:
     shown, matrix = fold_confusion(model.confusion, MOST_CONFUSED)
     names = [label(model.classes[index], 16) for index in shown]
-    names += ["(other classes)"] * (len(matrix) - len(names) - 1) + ["(nothing)"]
-    room, is_many = room_for(names) + 0.2, len(names) > 9
-    is_slanted = len(names) * (room - 0.35) > HALF - room
+    names += ["(other classes)"] * (len(matrix) - len(names) - 1)
+    room, is_many = room_for([*names, "(no object)"]) + 0.2, len(matrix) > 9
+    is_slanted = len(matrix) * (room - 0.35) > HALF - room
     bottom = 0.75 * room + 0.1 if is_slanted else 0.55
     figure = canvas(HALF, 4.4 + bottom if is_many else 3.9, left=room, bottom=bottom)
     axes = figure.subplots()
@@ -126,11 +167,11 @@ def confusion_matrix(model: Analysis) -> Figure:
         text = f"{count / 1000:.0f}k" if is_many and count > 999 else f"{count:,}"
         size = 7.5 if is_many else 10
         axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=colour, fontsize=size)
-    middles = np.arange(len(names)) + 0.5
+    middles = np.arange(len(matrix)) + 0.5
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_slanted else {}
-    axes.set_xticks(middles, names, **slant)
-    axes.set_yticks(middles, names)
-    axes.set(xlabel="predicted", ylabel="labelled", ylim=(len(names), 0))
+    axes.set_xticks(middles, [*names, "(missed)"], **slant)
+    axes.set_yticks(middles, [*names, "(no object)"])
+    axes.set(xlabel="predicted", ylabel="labelled", ylim=(len(matrix), 0))
     axes.tick_params(length=0, labelcolor=INK)
     axes.spines[:].set_visible(False)
     return figure
