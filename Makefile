@@ -2,12 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-default test-slow lint
 
 demo: .venv/.installed
 	$(BIN)/teamdetr demo
 
-test: lint
+test: lint test-default
+
+test-default: .venv/.installed-dev
 	$(PYTEST)
 
 test-slow: .venv/.installed-dev
@@ -27,5 +29,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -e ".[all,dev]"
+	$(BIN)/python -m pip install $(PIP_FLAGS) -e ".[all,dev]"
 	touch $@

@@ -25,6 +25,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
+      - run: sudo apt-get update && sudo apt-get install -y libgl1 libglib2.0-0 # for OpenCV
+        if: runner.os == 'Linux'
       - run: python -m pip install -e ".[all,dev]"
       - run: ruff check .
       - run: ruff format --check .
