@@ -1,14 +1,32 @@
-"""The package works once installed, away from the checkout."""
+"""The package works once installed: away from the checkout, and with the oldest libraries that it allows."""
 
 import os
 import shutil
 import subprocess
 import sys
+from itertools import chain
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
+
+# What is installed at its lowest versions, the tools that its tests need, and patterns for those tests.
+STAGES = [
+    (
+        ".",
+        "hypothesis markdown-it-py psutil pycocotools pytest",
+        "cli test_files.py test_weights.py test_yaml_files.py engine/test_windows.py engine/test_runs.py "
+        "detection/test_[ehs]*.py detection/data/test_images.py detection/predicting/test_api.py "
+        "detection/report/test_writing.py detection/models/test_backbone.py",
+    ),
+    (
+        ".[all]",
+        "httpx motmetrics playwright",
+        "test_docstrings.py text pointclouds/test_formats.py **/test_video.py web/test_application.py "
+        "detection/export/test_[ae]*.py detection/tracking detection/labelling/test_*.py",
+    ),
+]
 
 
 @pytest.mark.slow
@@ -26,6 +44,10 @@ def test_the_demo_runs_from_an_installed_copy(origin, tmp_path):
         [sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, source], check=True
     )
 
+    package = ROOT / "src" / "teamdetr"
+    for path in package.rglob("*.*"):  # web pages, templates and weights as well as code
+        assert "__pycache__" in path.parts or (site / "teamdetr" / path.relative_to(package)).exists()
+
     def python(*arguments):
         environment = os.environ | {"PYTHONPATH": str(site)}
         return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, env=environment, text=True)
@@ -33,3 +55,23 @@ def test_the_demo_runs_from_an_installed_copy(origin, tmp_path):
     assert str(site) in python("-c", "import teamdetr; print(teamdetr.__file__)")
     assert "On test scenes: AP" in python("-m", "teamdetr", "demo", "--minutes", "0.1")
     assert (tmp_path / "runs" / "demo" / "run" / "report" / "index.html").is_file()
+
+
+@pytest.mark.slow
+def test_the_lowest_versions_work(tmp_path):
+    """First the core's. Then the extras', whose own requirements raise some of those."""
+    python = tmp_path / "venv" / ("Scripts" if os.name == "nt" else "bin") / "python"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+
+    def install(*arguments):
+        command = [sys.executable, "-m", "uv", "pip", "install", "--python", python, *arguments]
+        subprocess.run(command, cwd=ROOT, check=True)
+
+    statuses = []
+    for wanted, tools, tests in STAGES:
+        install("--resolution", "lowest-direct", "--editable", wanted)
+        install(*tools.split())
+        found = [sorted(ROOT.glob(f"tests/{pattern}")) for pattern in tests.split()]
+        assert all(found), "a test has moved"
+        statuses.append(subprocess.call([python, "-m", "pytest", "-q", *chain(*found)], cwd=ROOT))
+    assert statuses == [0, 0]
