@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 from teamdetr import files
+from teamdetr.console import count_of
 from teamdetr.detection.core.model_info import ModelInfo
-from teamdetr.detection.data.listing import count_of
 from teamdetr.detection.evaluation.scoring import config_file_of, evaluate_predictor, run_folder_of
 from teamdetr.detection.inference.batches import find_sources, predict_files
 from teamdetr.detection.inference.detections import Detections

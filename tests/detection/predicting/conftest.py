@@ -13,5 +13,6 @@ def model(tmp_path_factory):
 @pytest.fixture
 def finder(monkeypatch):
     """A detector whose right answers are known. The commands get it too, whatever MODEL they name."""
-    monkeypatch.setattr("teamdetr.detection.detector.open_predictor", lambda model, device: ColourFinder())
+    for module in ("detector", "inference.opening"):
+        monkeypatch.setattr(f"teamdetr.detection.{module}.open_predictor", lambda *_: ColourFinder())
     return Detector(ColourFinder())

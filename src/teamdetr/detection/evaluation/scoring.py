@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from teamdetr import files
-from teamdetr.console import log, one_line
+from teamdetr.console import count_of, log, one_line, some_of
 from teamdetr.detection.data.dataset import Dataset, Sample
-from teamdetr.detection.data.listing import count_of, some_of
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import honour_split, select_split
 from teamdetr.detection.data.summary import short_warnings
