@@ -1,6 +1,6 @@
 import errno
 import os
-import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -32,10 +32,10 @@ def test_an_impossible_place_is_refused(tmp_path, name, is_folder):
 
 @pytest.mark.parametrize("number", [errno.EROFS, errno.EACCES, errno.ENOSPC])
 def test_a_disk_that_takes_nothing_is_refused_with_its_reason(tmp_path, monkeypatch, number):
-    def refuse(**_):
+    def refuse(*_):
         raise OSError(number, os.strerror(number))
 
-    monkeypatch.setattr(tempfile, "TemporaryFile", refuse)
+    monkeypatch.setattr(Path, "write_bytes", refuse)
     with pytest.raises(InputError, match=os.strerror(number)):
         new_folder(None, default=tmp_path / "runs" / "new")
 

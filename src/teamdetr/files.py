@@ -3,8 +3,8 @@
 import codecs
 import json
 import os
-import tempfile
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -105,10 +105,12 @@ def check_writable(path: Path, *, is_folder: bool = False) -> None:
         if nearest == path and path.is_dir() != is_folder:
             raise OSError(0, f"a {'file' if is_folder else 'folder'} has that name")
         # Tried for real: permissions tell nothing of a full disk, a read-only share or what root may do.
-        with tempfile.TemporaryFile(
-            dir=path.parent if nearest == path and not is_folder else nearest
-        ) as probe:
-            probe.write(b"0")
+        folder = path.parent if nearest == path and not is_folder else nearest
+        probe = folder / f".{uuid.uuid4().hex}"  # not tempfile: on Windows it retries a refusal without end
+        try:
+            probe.write_bytes(b"0")
+        finally:
+            probe.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from error
 

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 from teamdetr.engine.checkpoints import load_checkpoint
 from teamdetr.engine.folder import read_history
-from teamdetr.engine.interrupts import Interrupted, StopRequest
+from teamdetr.engine.interrupts import Interrupted, StopRequest, Terminated
 from teamdetr.errors import InputError, TeamDetrError
 from tests.engine import toy
 
@@ -193,3 +193,13 @@ def test_a_run_of_format_1_resumes(tmp_path):
     lines = read_history(tmp_path)
     assert [line["step"] for line in lines] == [5, 10, 15, 20]
     assert lines[-1]["loss"] < lines[0]["loss"] / 2
+
+
+def test_a_run_that_is_terminated_while_it_reads_its_data_can_be_resumed(tmp_path, monkeypatch):
+    def terminate(*_):
+        raise Terminated
+
+    with monkeypatch.context() as patch, pytest.raises(Terminated):
+        patch.setattr(toy, "Toy", terminate)
+        toy.train(tmp_path / "run", "train.epochs=2")
+    assert toy.resume(tmp_path / "run").best["step"] == 10

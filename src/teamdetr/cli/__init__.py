@@ -30,7 +30,7 @@ from teamdetr.cli import (
 )
 from teamdetr.cli.task_options import output_failure, print_line
 from teamdetr.console import printable
-from teamdetr.engine.interrupts import handling
+from teamdetr.engine.interrupts import Terminated, handling
 from teamdetr.errors import TeamDetrError
 from teamdetr.version import __version__
 
@@ -86,11 +86,11 @@ def _fail(error: TeamDetrError) -> NoReturn:
 
 @contextmanager
 def _unwinding_on_sigterm() -> Iterator[None]:
-    """SIGTERM raises ``KeyboardInterrupt`` as Ctrl-C does, so that a command can put its files in order."""
+    """SIGTERM raises a ``KeyboardInterrupt`` as Ctrl-C does, so a command can put its files in order."""
 
     def interrupt(number: int, _frame: object) -> None:
         signal.signal(number, signal.SIG_IGN)  # a launcher may send it twice
-        raise KeyboardInterrupt
+        raise Terminated
 
     with handling([signal.SIGTERM], interrupt):
         try:

@@ -70,7 +70,7 @@ def print_line(text: str) -> None:
 def output_failure(error: OSError) -> TeamDetrError:
     """For a full disk or a closed pipe. What is buffered is dropped, or leaving would fail on it again."""
     if sys.stdout is sys.__stdout__:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     return TeamDetrError(f"The output cannot be written ({error.strerror}), so it is incomplete.")
 
 

@@ -20,6 +20,10 @@ class Interrupted(TeamDetrError):
         self.exit_status = 128 + signal_number
 
 
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, outside the loop. A scheduler that sends it may come back with ``--resume``."""
+
+
 @contextmanager
 def handling(numbers: Iterable[int], handler: Callable[[int, object], None]) -> Iterator[None]:
     """Give these signals to ``handler`` during the block, if this is the main thread: no other may."""

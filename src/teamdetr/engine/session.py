@@ -15,7 +15,7 @@ from teamdetr.engine.checkpoints import load_checkpoint
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.display import duration
 from teamdetr.engine.folder import RunFolder
-from teamdetr.engine.interrupts import StopRequest
+from teamdetr.engine.interrupts import StopRequest, Terminated
 from teamdetr.engine.job import Finished, Job, Setup
 from teamdetr.engine.loop import Loop, ValidationLog
 from teamdetr.engine.stepping import trial_step
@@ -121,7 +121,9 @@ class TrainingSession:
                 folder.write_request(self._given)
                 yield folder
         except BaseException as error:
-            is_useless = not self._can_resume or isinstance(error, InputError)
+            is_useless = isinstance(error, InputError) or not (
+                self._can_resume or isinstance(error, Terminated)
+            )
             if is_ours and is_useless and not folder.checkpoint.exists():
                 folder.discard(existing)
             raise

@@ -1,6 +1,7 @@
 """DINOv2's published weights (Oquab et al., 2023), for timm's vision Transformer."""
 
 import re
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
@@ -17,7 +18,7 @@ _PUBLISHED_NAMES = {
 }
 
 
-def find_tensor(key: str, stored: dict[str, Tensor]) -> Tensor:
+def find_tensor(key: str, stored: Mapping[str, Tensor]) -> Tensor:
     """What timm calls ``key``, from weights in timm's layout or that of transformers."""
     if key in stored:
         return stored[key]
