@@ -1,26 +1,54 @@
-"""``teamdetr predict``."""
+"""``teamdetr predict``, and the options that ``track`` shares with it."""
 
 import json
+from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from teamdetr.cli.detection import Model, Tile
+from teamdetr.cli.detection import Iou, Model, Threshold, Tile
 from teamdetr.cli.task_options import Device, print_line
+from teamdetr.console import log
+from teamdetr.errors import InputError
+from teamdetr.files import check_writable, unused
+
+JsonLines = Annotated[bool, Option("--json", help="Print a line of JSON for each image or frame.")]
+Csv = Annotated[Path | None, Option(metavar="FILE", help="Write a table with a row for each detection.")]
+Classes = Annotated[str | None, Option(metavar="A,B", help="Keep only these classes.")]
+Every = Annotated[int, Option(metavar="N", help="Look at every Nth frame of a video.")]
+Reconnect = Annotated[
+    float | None,
+    Option(
+        metavar="SECONDS", help="How long to wait for a lost camera or stream; 0 ends with it. Default: 60."
+    ),
+]
 
 
 def register(app: typer.Typer) -> None:
     app.command()(predict)
 
 
+def reconnecting(seconds: float | None, has_stream: bool) -> dict[str, Any]:
+    """The argument for ``--reconnect``, if it was given."""
+    if seconds is not None and not has_stream:
+        log.warning("--reconnect does nothing here, since no source is a camera or a stream.")
+    return {} if seconds is None else {"reconnect": seconds}
+
+
 def predict(
     model: Model,
-    sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="Images, videos, or folders of them.")],
-    threshold: Annotated[
-        float | None, Option(metavar="T", help="The least score, from 0 to 1. Default: the model's own.")
-    ] = None,
+    sources: Annotated[
+        list[str],
+        Argument(
+            metavar="SOURCE...", help="Images, videos, folders, a camera's number, or an RTSP or HTTP URL."
+        ),
+    ],
+    threshold: Threshold = None,
+    classes: Classes = None,
+    iou: Iou = None,
+    tile: Tile = None,
     out: Annotated[
         Path | None,
         Option(
@@ -28,27 +56,52 @@ def predict(
             help="For pictures and JSON. Default: runs/predict, unless another output is asked for.",
         ),
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each image or frame.")] = False,
-    tile: Tile = None,
+    as_json: JsonLines = False,
+    csv: Csv = None,
+    crops: Annotated[bool, Option("--crops", help="Save each object as a picture, in DIR/crops.")] = False,
     save_dataset: Annotated[
         Path | None, Option(metavar="DIR", help="Copy the images here, with the predictions as labels.")
     ] = None,
-    format: Annotated[str, Option(help="Of that dataset: coco, yolo or voc.")] = "coco",
+    format: Annotated[str | None, Option(help="Of that dataset: coco (the default), yolo or voc.")] = None,
+    every: Every = 1,
+    reconnect: Reconnect = None,
     device: Device = "auto",
 ) -> None:
-    """Find objects in images and videos, and draw them."""
-    from teamdetr.detection.detector import Detector
+    """Find objects in images, videos and streams, and draw them."""
     from teamdetr.detection.inference.batches import find_sources, predict_files, summaries
-    from teamdetr.detection.labelling.prelabelling import check_prelabelling, saving_dataset
-    from teamdetr.files import unused
+    from teamdetr.detection.inference.opening import open_predictor
+    from teamdetr.detection.inference.video.reading import is_video
+    from teamdetr.detection.inference.video.streams import Stream, to_source
 
-    paths = find_sources(sources)
+    streams = [source for source in map(to_source, sources) if isinstance(source, Stream)]
+    paths = find_sources(source for source in sources if save_dataset or to_source(source) not in streams)
+    if crops or not (as_json or csv or save_dataset):
+        out = out or unused(Path("runs/predict"))
     if save_dataset:
-        check_prelabelling(paths, save_dataset, format, out)
-    detector = Detector.load(model, device)
-    out = out or (None if as_json or save_dataset else unused(Path("runs/predict")))
-    records = predict_files(detector, paths, threshold, out, tile)
-    if save_dataset:
-        records = saving_dataset(records, detector.classes, save_dataset, format)
-    for line in map(json.dumps, records) if as_json else summaries(records):
-        print_line(line)
+        from teamdetr.detection.labelling.prelabelling import check_prelabelling, saving_dataset
+
+        check_prelabelling(paths, save_dataset, format or "coco", out)
+        check_writable(save_dataset, is_folder=True)
+        if csv and csv.resolve().is_relative_to(save_dataset.resolve()):
+            raise InputError(f"{csv}: would lie in the dataset's folder. Name another place.")
+    elif format:
+        log.warning(
+            "--format does nothing without --save-dataset. For a table, use --csv FILE; for JSON, --json."
+        )
+    if every > 1 and not (streams or any(map(is_video, paths))):
+        log.warning("--every does nothing here, since no source is a video.")
+    options: dict[str, Any] = {"iou": iou, "classes": classes, "every": every, "csv": csv, "crops": crops}
+    options |= reconnecting(reconnect, bool(streams))
+
+    predictor = open_predictor(model, device)
+    job = predict_files(predictor, [*paths, *streams], threshold, out, tile, **options)
+    records = (
+        saving_dataset(job, predictor.info.names, save_dataset, format or "coco") if save_dataset else job
+    )
+    try:
+        with closing(job):
+            for line in map(json.dumps, records) if as_json else summaries(records):
+                print_line(line)
+    except KeyboardInterrupt:
+        if paths:  # a stream has no other end
+            raise

@@ -1,15 +1,27 @@
+import csv
+import errno
+import io
+import signal
 import sys
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageDraw
+from pycocotools import mask as coco_mask
 
 from teamdetr import Detector, InputError
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.inference.batches import predict_files
+from teamdetr.detection.inference.tables import csv_text
+from tests.detection.predicting.films import Outliner, av, film, lossless, use, watch
 from tests.detection.predicting.stand_ins import (
+    ColourFinder,
     assert_refused,
+    detections,
     json_lines,
     noise,
     painted,
@@ -93,8 +105,10 @@ def test_outputs_never_replace_anything(run_cli, finder):
     assert len(list(Path("in").iterdir())) == 6
 
 
-def test_an_interrupted_job_keeps_its_records(finder):
-    records = predict_files(finder, [save(painted(ROWS), f"{n}.png") for n in range(3)], None, Path("out"))
+def test_an_interrupted_job_keeps_its_records():
+    records = predict_files(
+        ColourFinder(), [save(painted(ROWS), f"{n}.png") for n in range(3)], None, Path("out")
+    )
     first = next(records)
     with pytest.raises(KeyboardInterrupt):
         records.throw(KeyboardInterrupt())
@@ -172,7 +186,7 @@ def test_bad_input_gives_one_message(run_cli, model):
     assert_refused(run_cli("predict", model, "empty"), "empty", "no images")
     assert_refused(run_cli("predict", model, "bad.jpg"), "bad.jpg", "not an image")
     assert_refused(run_cli("predict", "empty", good), "holds no model")
-    assert_refused(run_cli("predict", model, good, "--out", "bad.jpg"), "bad.jpg", "output folder")
+    assert_refused(run_cli("predict", model, good, "--out", "bad.jpg"), "bad.jpg", "cannot be written")
     assert_refused(run_cli("predict", model, good, "--tile", -3), "at least 32")
     for threshold in (50, "nan"):
         assert_refused(run_cli("predict", model, good, "--threshold", threshold), "from 0 to 1")
@@ -215,3 +229,159 @@ def test_prelabelling_from_python(finder, messages):
     assert "lower threshold" in messages.text
     with pytest.raises(InputError, match="not an empty folder"):
         finder.prelabel(path, "data")
+
+
+def table(name):
+    with Path(name).open(newline="", encoding="utf-8") as file:
+        return list(csv.reader(file))
+
+
+def finding(rows, scores=None):
+    """A predictor that finds these rows in every image."""
+    predictor, names = ColourFinder(), tuple(dict.fromkeys(row[0] for row in rows))
+    predictor.info = replace(predictor.info, classes=names, category_ids=tuple(range(len(names))))
+    predictor.detect = lambda images, at_least=0: (detections(rows, image.size, scores) for image in images)
+    return predictor
+
+
+def test_the_table_has_a_row_for_each_detection(run_cli, finder):
+    paths = save(painted([]), "empty.png"), save(painted(ROWS), "a.png"), film("b.mp4")
+    assert run_cli("predict", "any", *paths, "--csv", "new/all.csv")[0] == 0
+    header, *rows = table("new/all.csv")
+    assert header == ["file", "frame", "label", "score", "x1", "y1", "x2", "y2"]
+    assert rows[0] == ["a.png", "", "red", "0.9", "8.0", "4.0", "30.0", "20.0"]
+    assert [row[:3] for row in rows[2:]] == [["b.mp4", str(frame), "red"] for frame in range(8)]
+    assert not Path("runs").exists()
+
+    assert_refused(run_cli("predict", "any", "a.png", "--csv", "new/all.csv"), "all.csv", "overwritten")
+    assert run_cli("predict", "any", "empty.png", "--csv", "none.csv")[0] == 0
+    assert table("none.csv") == [header]
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        ("=1+1", "'=1+1"),
+        ("-20 C", "'-20 C"),
+        (" @SUM(A1)", "' @SUM(A1)"),
+        ("\t+1", "'\t'+1"),
+        ("a;=1", "a;'=1"),
+        ('a,"b"\nc-d 猫', 'a,"b"\nc-d 猫'),
+    ],
+)
+def test_no_cell_is_a_formula(name, cell):
+    assert list(csv.reader(io.StringIO(csv_text([[name, -1.5, None]])))) == [[cell, "-1.5", ""]]
+
+
+def test_any_class_name_gets_a_safe_cell_and_a_folder_of_crops(run_cli, monkeypatch):
+    names = ["=cmd()", "../up", "a/b", "a_b", "A_B", "..", "con", "猫" * 200]
+    use(monkeypatch, finding([(name, 10 * n, 0, 10 * n + 8.5, 20) for n, name in enumerate(names)]))
+    status, out, _ = run_cli("predict", "any", save(noise(), "+a.png"), "--json", "--crops", "--csv", "a.csv")
+    crops = [Path(one["crop"]) for one in json_lines(out)[0]["detections"]]
+    assert status == 0 and table("a.csv")[1][:3] == ["'+a.png", "", "'=cmd()"]
+    assert {crop.parent.parent for crop in crops} == {Path("runs/predict/crops")}
+    assert len({crop.parent.name.casefold() for crop in crops} - {"con", ".."}) == len(names)
+    assert {Image.open(crop).size for crop in crops} == {(9, 20)}
+
+
+def test_classes_and_iou_choose_what_is_kept(run_cli, monkeypatch):
+    rows = [("cat", 0, 0, 20, 20), ("cat", 2, 0, 22, 20), ("dog", 30, 0, 50, 20), ("hen", 50, 0, 70, 20)]
+    use(monkeypatch, finding(rows, [0.9, 0.8, 0.7, 0.6]))
+    path = save(noise(), "a.png")
+
+    def kept(*flags):
+        return rows_of(json_lines(run_cli("predict", "any", path, "--json", *flags)[1])[0])
+
+    assert kept() == rows
+    assert kept("--classes", "hen, dog") == rows[2:]
+    assert kept("--iou", 0.5) == [rows[0], *rows[2:]]
+    assert_refused(run_cli("predict", "any", path, "--classes", "dogs"), "'dog'")
+
+
+def test_masks_reach_the_json_the_table_the_picture_and_the_crops(run_cli, monkeypatch):
+    use(monkeypatch, Outliner())
+    image = painted([], (400, 300))
+    ImageDraw.Draw(image).polygon([(40, 40), (240, 40), (40, 240)], (0, 255, 0))
+    truth = np.asarray(image)[..., 1] > 0
+    flags = "--json", "--out", "out", "--crops", "--csv", "a.csv"
+    (record,) = json_lines(run_cli("predict", "any", save(image, "a.png"), *flags)[1])
+    (found,) = record["detections"]
+
+    assert (coco_mask.decode(found["mask"]) == truth).all()
+    assert [row[-1] for row in table("a.csv")] == ["area", str(truth.sum())]
+    assert (np.asarray(Image.open(found["crop"]))[..., 3] == 255 * truth[40:241, 40:241]).all()
+    picture = Image.open(record["output"])
+    assert sum(picture.getpixel((100, 100))[::2]) > 30 > sum(picture.getpixel((200, 200)))  # a tint
+
+
+@pytest.mark.parametrize("flags", [("--format", "csv"), ("--every", 2), ("--reconnect", 5)])
+def test_a_flag_that_would_do_nothing_gets_a_warning(run_cli, finder, flags):
+    status, out, err = run_cli("predict", "any", save(painted(ROWS), "a.png"), "--json", *flags)
+    assert (status, len(json_lines(out))) == (0, 1)
+    assert err.startswith(f"Warning: {flags[0]} does nothing")
+
+
+@pytest.mark.parametrize("flag", ["--out", "--csv", "--save-dataset"])
+def test_a_place_that_cannot_be_written_is_refused_before_the_work(run_cli, monkeypatch, flag):
+    predictor = ColourFinder()
+    predictor.detect = lambda images, at_least=0: (pytest.fail("The model ran.") for _ in images)
+    use(monkeypatch, predictor)
+    assert_refused(run_cli("predict", "any", save(noise(), "a.png"), flag, "a.png/inside"), "inside")
+
+
+def test_sigterm_keeps_the_records(run_cli, monkeypatch):
+    class Stopped(ColourFinder):
+        def detect(self, images, at_least=0):
+            for found in super().detect(images):
+                if not len(found):
+                    signal.raise_signal(signal.SIGTERM)
+                yield found
+
+    use(monkeypatch, Stopped())
+    paths = [save(painted(rows), f"{n}.png") for n, rows in enumerate([ROWS, ROWS, [], ROWS])]
+    status, out, _ = run_cli("predict", "any", *paths, "--json", "--out", "out", "--csv", "a.csv")
+    assert (status, len(json_lines(out)), len(table("a.csv"))) == (143, 2, 5)
+    assert Path("out/detections.jsonl").read_text() == out
+
+
+@contextmanager
+def files_limited_to(size):
+    """A write past this size is cut short and the next one fails, as on a full disk."""
+    resource = pytest.importorskip("resource")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def test_a_full_disk_keeps_whole_records(run_cli, monkeypatch):
+    use(monkeypatch, finding([("cat", n, 0, n + 1, 9) for n in range(50)]))
+    paths = [save(painted([], (330, 20)), f"{n}.png") for n in range(20)]
+    with files_limited_to(30_000):
+        status, out, err = run_cli("predict", "any", *paths, "--json", "--out", "out")
+    assert status == 1 and "detections.jsonl: cannot be written" in err
+    assert 0 < len(json_lines(out)) < 20 and Path("out/detections.jsonl").read_text() == out
+
+
+def test_a_full_disk_keeps_the_start_of_a_video(run_cli, monkeypatch):
+    use(monkeypatch, finding([("cat", 0, 0, 9, 9)]))
+    path = lossless("a.avi", (noise(seed=seed) for seed in range(60)), rate=5)
+    with files_limited_to(80_000):
+        status, _, err = run_cli("predict", "any", path, "--out", "out")
+    assert status == 1 and "a.mp4: cannot be written" in err
+    frames = [record["frame"] for record in json_lines(Path("out/detections.jsonl").read_text())]
+    assert frames == list(range(len(frames))) and 10 <= len(frames) < 60
+    with av.open("out/a.mp4") as video:
+        assert len(list(islice(video.decode(video=0), 10))) == 10
+
+
+def test_a_full_standard_output_gives_a_message_and_keeps_the_records(run_cli, finder, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("typer.echo", full)
+    status, _, err = run_cli("predict", "any", film("a.mp4"), "--json", "--out", "out")
+    assert status == 1 and "No space left" in err
+    assert len(json_lines(Path("out/detections.jsonl").read_text())) == len(watch("out/a.mp4")[1]) == 1

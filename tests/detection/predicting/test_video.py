@@ -1,4 +1,6 @@
+import gc
 import sys
+import threading
 import weakref
 from fractions import Fraction
 from pathlib import Path
@@ -11,49 +13,15 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from teamdetr import InputError
-from tests.detection.predicting.stand_ins import assert_refused, json_lines, painted, rows_of
-
-av = pytest.importorskip("av")
+from teamdetr.detection.inference.batches import predict_files
+from teamdetr.detection.inference.video import reading, writing
+from tests.detection.predicting.films import av, box_at, film, use, watch
+from tests.detection.predicting.stand_ins import ColourFinder, assert_refused, json_lines, painted, rows_of
 
 
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def box_at(index):
-    return (8 + 2 * index, 24, 32 + 2 * index, 56)
-
-
-def film(name, times=None, *, rate=25, codec="libx264", size=(96, 64), prepare=None, sound=None, **options):
-    """A red box that moves to the right on grey, with a patch of orange at the top right."""
-    times = [Fraction(index) / rate for index in range(8)] if times is None else times
-    with av.open(name, "w", options=options) as container:
-        stream = container.add_stream(codec, rate, width=size[0], height=size[1], bit_rate=2_000_000)
-        stream.pix_fmt = "yuv444p" if size[0] % 2 else "yuv420p"
-        stream.codec_context.time_base = tick = 1 / Fraction(rate)
-        track = sound and container.add_stream(sound, 8000, layout="mono")
-        if prepare:
-            prepare(stream)
-        for index, time in enumerate(times):
-            image = painted([("red", *box_at(index % 20))], size)
-            image.paste((220, 160, 40), (size[0] - 16, 0, size[0], 12))
-            frame = av.VideoFrame.from_image(image)
-            frame.pts, frame.time_base = round(time / tick), tick
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode(None))
-        if track:
-            wave = np.sin(np.arange(8000 * float(times[-1]), dtype=np.float32))[None]
-            frame = av.AudioFrame.from_ndarray(wave, "fltp", "mono")
-            frame.sample_rate, frame.pts = 8000, 0
-            container.mux([*track.encode(frame), *track.encode(None)])
-    return Path(name)
-
-
-def watch(path):
-    """The frame rate and the frames."""
-    with av.open(str(path)) as container:
-        return container.streams.video[0].average_rate, list(container.decode(video=0))
 
 
 @pytest.mark.parametrize(
@@ -101,7 +69,7 @@ def test_a_turned_video_is_seen_and_written_upright(run_cli, finder, degrees, mi
 def test_uneven_timing_odd_sides_and_sound_are_kept(run_cli, finder):
     times = [Fraction(tick, 25) for tick in (0, 1, 2, 9, 10, 30)]
     status, out, _ = run_cli("predict", "any", film("a.mp4", times, size=(97, 65), sound="aac"), "--out", ".")
-    assert (status, out) == (0, "a.mp4: 6 red in 6 frames\n")
+    assert (status, out) == (0, "a.mp4: 6 frames, with up to 1 red at once\n")
     frames = watch("a-2.mp4")[1]
     assert [frame.time for frame in frames] == pytest.approx([float(time) for time in times])
     assert (frames[0].width, frames[0].height) == (98, 66)
@@ -148,7 +116,7 @@ def test_frames_are_not_kept(finder):
     for frame, found in finder.predict_video(film("a.mp4", [Fraction(n, 25) for n in range(40)])):
         images.append(weakref.ref(frame.image))
         kept.append(found)
-        assert sum(image() is not None for image in images) <= 2
+        assert sum(image() is not None for image in images) <= 2  # of those that were given out
     assert len(kept) == 40
 
 
@@ -196,3 +164,64 @@ def test_without_pyav_the_message_says_what_to_install(run_cli, finder, monkeypa
     path = film("a.mp4")
     monkeypatch.setitem(sys.modules, "av", None)
     assert_refused(run_cli("predict", "any", path), "pip install", "video")
+
+
+def test_every_third_frame_keeps_its_number_and_its_time(run_cli, finder):
+    status, out, err = run_cli(
+        "predict", "any", film("a.mp4"), "--every", 3, "--json", "--out", "out", "--crops"
+    )
+    records = json_lines(out)
+    assert status == 0 and "Warning" not in err
+    assert [(record["frame"], record["time"]) for record in records] == [(0, 0), (3, 0.12), (6, 0.24)]
+    assert records[2]["detections"][0]["box"] == pytest.approx(box_at(6), abs=1)
+    rate, frames = watch("out/a.mp4")
+    assert (rate, [frame.time for frame in frames]) == (Fraction(25, 3), pytest.approx([0, 0.12, 0.24]))
+    assert sorted(file.name for file in Path("out/crops/red").iterdir()) == [
+        f"a_{n}_0.jpg" for n in (0, 3, 6)
+    ]
+    assert_refused(run_cli("predict", "any", "a.mp4", "--every", 0), "1 or more")
+
+
+def test_decoding_predicting_and_encoding_overlap(run_cli, monkeypatch):
+    """The encoder of frame 1, the model on frame 2 and the decoder of frame 3 wait for each other."""
+    together = threading.Barrier(3, timeout=60)
+
+    def meeting_at(index, function):
+        calls = iter(range(100))
+
+        def wrapped(*arguments, **options):
+            if next(calls) == index:
+                together.wait()
+            return function(*arguments, **options)
+
+        return wrapped
+
+    monkeypatch.setattr(writing.VideoWriter, "write", meeting_at(1, writing.VideoWriter.write))
+    monkeypatch.setattr(reading.Video, "as_shown", meeting_at(3, reading.Video.as_shown))
+    predictor, detect = ColourFinder(), meeting_at(2, ColourFinder().detect)
+    predictor.detect = lambda images, at_least=0: (found for image in images for found in detect([image]))
+    use(monkeypatch, predictor)
+    assert run_cli("predict", "any", film("a.mp4"), "--out", "out")[0] == 0
+    assert len(watch("out/a.mp4")[1]) == 8
+
+
+def test_no_frame_waits_for_the_garbage_collector():
+    path = film("a.mp4", [Fraction(n, 25) for n in range(40)])
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(type(thing) is av.VideoFrame for thing in gc.get_objects())
+        assert sum(1 for _ in predict_files(ColourFinder(), [path], out=Path("out"))) == 40
+        assert sum(type(thing) is av.VideoFrame for thing in gc.get_objects()) - before < 3
+    finally:
+        gc.enable()
+
+
+def test_an_interrupted_video_has_a_frame_for_each_record():
+    records = predict_files(ColourFinder(), [film("a.mp4")], out=Path("out"))
+    done = [next(records) for _ in range(5)]
+    with pytest.raises(KeyboardInterrupt):
+        records.throw(KeyboardInterrupt())
+    assert json_lines(Path("out/detections.jsonl").read_text()) == done
+    assert len(watch("out/a.mp4")[1]) == 5
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith(("decoder", "encoder"))]

@@ -1,44 +1,36 @@
-"""Predicting on files and folders: a record for each image and video frame, and pictures of them."""
+"""Predicting on files, folders and streams: a record for each image and video frame."""
 
-import json
-import os
-import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from itertools import chain, groupby
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from teamdetr import files
-from teamdetr.console import log, one_line
-from teamdetr.detection.data.listing import count_of
+from teamdetr.console import count_of, log, one_line
 from teamdetr.detection.inference.detections import in_words
-from teamdetr.detection.inference.drawing import draw
-from teamdetr.detection.inference.video.reading import is_video, open_video
-from teamdetr.detection.inference.video.writing import write_video
+from teamdetr.detection.inference.outputs import Outputs, Record, json_line
+from teamdetr.detection.inference.predictor import Predictor, predict
+from teamdetr.detection.inference.video.reading import is_video
+from teamdetr.detection.inference.video.streams import (
+    RECONNECT_SECONDS,
+    Source,
+    Stream,
+    check_reading,
+    open_source,
+    to_source,
+)
 from teamdetr.errors import InputError
-from teamdetr.files import walk
+from teamdetr.files import PathLike, walk
 from teamdetr.imaging.images import is_image, load_image
 
-if TYPE_CHECKING:
-    from teamdetr.detection.detector import Detector
 
-Record = dict[str, Any]
-
-RECORDS_FILE = "detections.jsonl"
-_LONGEST_STEM = 200  # bytes; file systems allow 255 for a whole name
-_LONGEST_JPEG_SIDE = 65_500
-_SECONDS_BETWEEN_NEWS = 15
-
-
-def find_sources(sources: Sequence[Path]) -> list[Path]:
+def find_sources(sources: Iterable[PathLike]) -> list[Path]:
     """The files named, and the images and videos in the folders named, each once."""
     found: list[Path] = []
-    for source in sources:
-        if not os.path.exists(source):  # noqa: PTH110 (this one never raises)
-            raise InputError(f"{source}: there is no such file or folder.")
+    for source in map(to_source, sources):
+        if isinstance(source, Stream):
+            raise InputError(f"{source}: is a camera or a stream, and only files can be used here.")
         inside = [p for p in walk(source) if is_image(p) or is_video(p)] if source.is_dir() else [source]
         if not inside:
             raise InputError(f"{source}: this folder holds no images or videos.")
@@ -47,124 +39,69 @@ def find_sources(sources: Sequence[Path]) -> list[Path]:
 
 
 def predict_files(
-    detector: "Detector",
-    paths: Sequence[Path],
-    threshold: float | None,
-    out: Path | None,
+    predictor: Predictor | Any,
+    sources: Sequence[Source],
+    threshold: float | None = None,
+    out: Path | None = None,
     tile: int | None = None,
-) -> Iterator[Record]:
+    *,
+    iou: float | None = None,
+    classes: str | Sequence[str] | None = None,
+    csv: Path | None = None,
+    crops: bool = False,
+    every: int = 1,
+    reconnect: float = RECONNECT_SECONDS,
+) -> Generator[Record, None, None]:
     """A record for each image and frame. A bad file is named and skipped; an ``InputError`` ends the list.
 
-    ``out`` gets the pictures, the videos and the records. Nothing that is there already is replaced.
+    ``out`` gets the pictures, videos, crops and records. Nothing that is there already is replaced.
     """
-    detector.predict([], threshold, tile=tile)  # a wrong setting is not the first file's fault
-    folder = _Folder(out) if out else None
+    predictor = getattr(predictor, "predictor", predictor)  # until no caller passes a Detector
+    options: dict[str, Any] = {"threshold": threshold, "iou": iou, "classes": classes, "tile": tile}
+    predict(predictor, [], **options)  # a wrong setting is not the first file's fault
+    check_reading(every, reconnect)
+    outputs = Outputs(out, crops=crops)
+    if out:
+        outputs.add_table(outputs.new_file("detections", ".jsonl"), json_line)
+    if csv:
+        outputs.add_csv(csv, ["area"] * predictor.info.masks)
+
     failures = []
-    with ExitStack() as stack:
-        records = None
-        for path in paths:
-            predict = _predict_video if is_video(path) else _predict_image
-            try:
-                for record in predict(detector, path, threshold, tile, folder):
-                    if folder:
-                        if records is None:
-                            partial = stack.enter_context(_keeping(folder.new_file(Path(RECORDS_FILE))))
-                            records = stack.enter_context(partial.open("w", encoding="utf-8"))
-                        records.write(json.dumps(record) + "\n")
-                    yield record
-            except InputError as error:
-                failures.append(one_line(str(error)))  # the error itself holds on to the decoded pixels
-                if len(paths) > 1:
-                    log.warning(failures[-1])
+    for source in sources:
+        try:
+            if isinstance(source, Path) and not is_video(source):
+                image = load_image(source, decoding=predictor.info.preprocessing.decoding)
+                yield outputs.write_image(source, image, *predict(predictor, [image], **options))
+                continue
+            with open_source(source, every, reconnect) as video, outputs.writing_frames(video) as write:
+                for frame in video.frames():
+                    yield write(frame, *predict(predictor, [frame.image], **options))
+        except InputError as error:
+            failures.append(one_line(str(error)))  # the error itself holds on to the decoded pixels
+            if len(sources) > 1:
+                log.warning(failures[-1])
     if failures:
-        summary = f"{len(failures):,} of {len(paths):,} files could not be read; they are named above."
-        raise InputError(failures[0] if len(paths) == 1 else summary)
+        summary = f"{len(failures):,} of {len(sources):,} files could not be read; they are named above."
+        raise InputError(failures[0] if len(sources) == 1 else summary)
 
 
 def summaries(records: Iterable[Record]) -> Iterator[str]:
-    """A line for each file, for a person."""
+    """A line for each file, for a person. A video's objects are not added up: most are in many frames."""
     for file, alike in groupby(records, key=itemgetter("file")):
-        counts: Counter[str] = Counter()
-        for record in alike:
-            counts.update(found["label"] for found in record["detections"])
-            if "frame" not in record:  # at once: to look for more would be to predict on the next file
-                yield one_line(f"{file}: {in_words(counts)}")
-        if "frame" in record:
-            yield one_line(f"{file}: {in_words(counts)} in {count_of(record['frame'] + 1, 'frame')}")
-
-
-class _Folder:
-    """Gives out file names that are free."""
-
-    def __init__(self, path: Path) -> None:
-        nearest = next(folder for folder in (path, *path.absolute().parents) if os.path.lexists(folder))
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-            raise InputError(f"{path}: cannot be the output folder, since {nearest} cannot take new files.")
-        self._path = path
-        self._uses: Counter[str] = Counter()  # so that a thousand inputs of one name are not a million tries
-
-    def new_file(self, source: Path, suffix: str | None = None) -> Path:
-        if not self._uses:
-            log.info(f"Writing pictures and JSON to {self._path}")
-        stem = os.fsencode(source.stem)[:_LONGEST_STEM].decode(errors="ignore").lstrip(".") or "image"
-        suffix = suffix or source.suffix
-        while True:
-            self._uses[stem + suffix] += 1
-            number = self._uses[stem + suffix]
-            file = self._path / f"{stem}{f'-{number}' if number > 1 else ''}{suffix}"
-            if not os.path.lexists(file):
-                return file
-
-
-@contextmanager
-def _keeping(path: Path) -> Iterator[Path]:
-    """As ``files.replacing``, but Ctrl-C or a damaged input keeps the work that was done."""
-    stop = None
-    with files.replacing(path) as partial:
+        most: Counter[str] = Counter()
+        frames, stop = 0, None
         try:
-            yield partial
-        except (KeyboardInterrupt, GeneratorExit, InputError) as error:
-            if not partial.exists():
-                raise
+            for record in alike:
+                most |= Counter(found["label"] for found in record["detections"])
+                if "frame" not in record:
+                    break  # at once: to look for more would be to predict on the next file
+                frames += 1
+        except (KeyboardInterrupt, InputError) as error:
             stop = error
-    if stop:
-        raise stop
-
-
-def _predict_image(
-    detector: "Detector", path: Path, threshold: float | None, tile: int | None, folder: _Folder | None
-) -> Iterator[Record]:
-    image = load_image(path)
-    found = detector.predict(image, threshold, tile=tile)
-    record = {"file": str(path), **found.to_dict()}
-    if folder:
-        fits_jpeg = max(image.size) <= _LONGEST_JPEG_SIDE
-        record["output"] = str(file := folder.new_file(path, ".jpg" if fits_jpeg else ".png"))
-        with files.replacing(file) as partial:
-            picture = draw(image, found, detector.classes)
-            picture.save(partial, "JPEG" if fits_jpeg else "PNG", quality=92, subsampling=0)
-    yield record
-
-
-def _predict_video(
-    detector: "Detector", path: Path, threshold: float | None, tile: int | None, folder: _Folder | None
-) -> Iterator[Record]:
-    with ExitStack() as stack:
-        video = stack.enter_context(open_video(path))
-        frames = video.frames()
-        first = next(frames)  # no file is begun for a video without frames
-        writer, output = None, {}
-        if folder:
-            output["output"] = str(file := folder.new_file(path, ".mp4"))
-            writer = stack.enter_context(write_video(stack.enter_context(_keeping(file)), video))
-        last_news = time.monotonic()
-        for frame in chain([first], frames):
-            found = detector.predict(frame.image, threshold, tile=tile)
-            if writer:
-                picture = draw(frame.image, found, detector.classes, enlarge=False, steady=True)
-                writer.write(picture, frame.time)
-            if time.monotonic() - last_news > _SECONDS_BETWEEN_NEWS:
-                last_news = time.monotonic()
-                log.info(f"{path}: at {frame.time:.1f} s" + f" of {video.seconds:.1f}" * bool(video.seconds))
-            moment = {"frame": frame.index, "time": round(frame.time, 6)}
-            yield {"file": str(path), **moment, **found.to_dict(), **output}
+        if frames:
+            seen = f"up to {in_words(most)} at once" if most else "nothing in them"
+            yield one_line(f"{file}: {count_of(frames, 'frame')}, with {seen}")
+        elif not stop:
+            yield one_line(f"{file}: {in_words(most)}")
+        if stop:
+            raise stop

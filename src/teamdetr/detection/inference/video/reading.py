@@ -1,8 +1,10 @@
 """A video file's frames, upright, one at a time."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -11,7 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from teamdetr.detection.data.listing import count_of
+from teamdetr.console import count_of
 from teamdetr.errors import InputError
 from teamdetr.extras import require
 from teamdetr.imaging.images import MAX_IMAGE_PIXELS
@@ -29,8 +31,11 @@ _SUFFIXES_BY_FORMAT = {
     "hevc": (".h265", ".hevc"),
 }
 VIDEO_SUFFIXES = frozenset().union(*_SUFFIXES_BY_FORMAT.values())
+FILE_FORMATS = ",".join(_SUFFIXES_BY_FORMAT)
 _STATES_ITS_LENGTH = ("mov", "matroska", "avi")  # for the others, FFmpeg guesses
 _USUAL_RATE = Fraction(25)  # for a file that states no credible one
+_LOWEST_RATE = Fraction(1, 1000)
+FRAMES_AHEAD = 2  # that one stage may be of the next
 LONGEST_PAUSE = 3600  # seconds between frames; a longer one is a damaged time stamp
 
 # The first two rows and columns of a display matrix, as signs, and the turn that they ask for.
@@ -47,8 +52,8 @@ _TURNS = {
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Frame:
-    index: int  # from 0
-    time: float  # seconds from the start of the file
+    index: int  # from 0; frames that were skipped or dropped count too
+    time: float  # seconds from the start
     image: Image.Image  # as a player shows it: upright, with square pixels
 
 
@@ -60,7 +65,7 @@ def is_video(path: Path) -> bool:
 def open_container(path: Path) -> Iterator[Any]:
     """Only plain video files are opened: a playlist under a video's name would make FFmpeg fetch others."""
     av = require("av", "video")
-    options = {"format_whitelist": ",".join(_SUFFIXES_BY_FORMAT), "protocol_whitelist": "none"}
+    options = {"format_whitelist": FILE_FORMATS, "protocol_whitelist": "none"}
     with ExitStack() as stack:
         try:
             file = stack.enter_context(path.open("rb"))
@@ -81,41 +86,61 @@ class _Nameless:
 
 
 class Video:
-    """An open video file, whose frames can be read once."""
+    """An open video, whose frames can be read once. ``rate`` is that of the frames that ``every`` leaves."""
 
-    def __init__(self, path: Path, container: Any) -> None:
-        self.path, self._container = path, container
+    def __init__(self, source: Any, container: Any, every: int = 1) -> None:
+        self.source, self._container, self._every = source, container, every
         self._av = require("av", "video")
         streams = [s for s in container.streams.video if not s.disposition & type(s.disposition).attached_pic]
         if not streams or streams[0].codec_context is None:
-            raise InputError(f"{path}: holds no video that can be decoded.")
+            raise InputError(f"{source}: holds no video that can be decoded.")
         self._stream = streams[0]
         self._stream.codec_context.options = {"max_pixels": str(MAX_IMAGE_PIXELS)}
         rates = self._stream.guessed_rate, self._stream.average_rate, _USUAL_RATE
-        self.rate = next(Fraction(rate) for rate in rates if rate and 1 / 1000 <= rate <= 10_000)
+        self._own_rate = next(Fraction(rate) for rate in rates if rate and _LOWEST_RATE <= rate <= 10_000)
+        self.rate = max(self._own_rate / every, _LOWEST_RATE)
         self.time_base = Fraction(self._stream.time_base)
         self.start = (container.start_time or 0) / self._av.time_base  # seconds, on the file's own clock
         self.seconds = (container.duration or 0) / self._av.time_base  # 0 if unknown
+        self._stretch = float(self._stream.sample_aspect_ratio or 1)
+        self._converter = self._av.video.reformatter.VideoReformatter()  # a new one for each frame is slow
+        self._decoder = ThreadPoolExecutor(1, "decoder")
         self._bad_packets = 0
         self._reached = 0.0
 
     def frames(self) -> Iterator[Frame]:
-        """Every frame that can be decoded; then an ``InputError``, if the file is damaged."""
+        """Decoded in a thread while the caller works. An ``InputError`` follows, if the video is damaged."""
+        frames = (
+            Frame(index=index, time=time, image=self.as_shown(frame))
+            for index, (time, frame) in enumerate(self.decoded())
+            if index % self._every == 0
+        )
+        ahead = deque(self._decoder.submit(next, frames, None) for _ in range(FRAMES_AHEAD))
+        while frame := ahead.popleft().result():
+            ahead.append(self._decoder.submit(next, frames, None))
+            yield frame
+
+    def close(self) -> None:
+        self._decoder.shutdown(cancel_futures=True)
+        self._container.close()
+
+    def decoded(self) -> Iterator[tuple[float, Any]]:
+        """The time and PyAV's frame of every picture that can be decoded."""
         count, time = 0, -math.inf
         for frame in self._decode():
             stated = -math.inf if frame.time is None else frame.time - self.start
             is_credible = time < stated < max(time, 0) + LONGEST_PAUSE
-            time = max(0.0, stated if is_credible else time + 1 / float(self.rate))
-            yield Frame(index=count, time=time, image=self._as_shown(frame))
+            time = max(0.0, stated if is_credible else time + 1 / float(self._own_rate))
+            yield time, frame
             count += 1
         if not count:
-            raise InputError(f"{self.path}: has no frame that can be decoded.")
+            raise InputError(f"{self.source}: has no frame that can be decoded.")
         states_length = self._container.format.name.startswith(_STATES_ITS_LENGTH)
-        is_cut_short = states_length and self._reached < 0.95 * self.seconds - 2 / self.rate
+        is_cut_short = states_length and self._reached < 0.95 * self.seconds - 2 / self._own_rate
         if self._bad_packets or is_cut_short:
             raise InputError(
-                f"{self.path}: the video is damaged or cut short. {count_of(count, 'frame')} could be read, "
-                f"up to {time:.1f} s."
+                f"{self.source}: the video is damaged or cut short. {count_of(count, 'frame')} could be "
+                f"read, up to {time:.1f} s."
             )
 
     def _decode(self) -> Iterator[Any]:
@@ -140,11 +165,14 @@ class Video:
             frame.time_base = self.time_base
         return frames
 
-    def _as_shown(self, frame: Any) -> Image.Image:
-        stretch = float(self._stream.sample_aspect_ratio or 1)
-        stretch = stretch if 0.25 <= stretch <= 4 else 1  # any other value is damage
-        image = Image.fromarray(frame.to_ndarray(width=max(1, round(frame.width * stretch)), format="rgb24"))
-        if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+    def as_shown(self, frame: Any) -> Image.Image:
+        stretch = self._stretch if 0.25 <= self._stretch <= 4 else 1  # any other value is damage
+        size = max(1, round(frame.width * stretch)), frame.height
+        # Pillow shares four-byte pixels without a copy, and converts them without holding up other threads.
+        pixels = self._converter.reformat(frame, *size, "rgb0").planes[0]
+        image = Image.frombuffer("RGBX", size, pixels, "raw", "RGBX", pixels.line_size, 1).convert("RGB")
+        # ``frame.side_data`` would tie the frame into a cycle, which stays until the garbage collector runs.
+        if (matrix := self._av.sidedata.sidedata.SideDataContainer(frame).get("DISPLAYMATRIX")) is None:
             return image
         corner = np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]].astype(float)
         turn = _TURNS.get(tuple(np.round(corner / max(abs(corner).max(), 1)).astype(int).tolist()))  # type: ignore[arg-type]
@@ -152,6 +180,6 @@ class Video:
 
 
 @contextmanager
-def open_video(path: Path) -> Iterator[Video]:
-    with open_container(path) as container:
-        yield Video(path, container)
+def open_video(path: Path, every: int = 1) -> Iterator[Video]:
+    with open_container(path) as container, closing(Video(path, container, every)) as video:
+        yield video
