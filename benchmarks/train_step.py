@@ -27,7 +27,7 @@ from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.synthetic import SceneConfig, generate_dataset
 from teamdetr.detection.models.presets import create_model
 from teamdetr.detection.training.augment import AugmentConfig
-from teamdetr.detection.training.views import Batch, Views
+from teamdetr.detection.training.views import AugmentedImages, Batch
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.stepping import Stepper
 from teamdetr.engine.task import Draw, Task
@@ -117,7 +117,7 @@ def write_batches(folder: Path, count: int, batch_size: int, side: int) -> float
     info = ModelInfo(
         name=MODEL, classes=classes, category_ids=(None,) * len(classes), preprocessing=preprocessing
     )
-    views, seconds = Views(dataset.splits["train"], classes, info, AugmentConfig(), 0), []
+    views, seconds = AugmentedImages(dataset.splits["train"], classes, info, AugmentConfig(), 0), []
     for number in range(count):
         start = time.process_time()
         batch = views.batch(range(number * batch_size, (number + 1) * batch_size))

@@ -30,18 +30,18 @@ def test_the_chosen_proposals_are_those_that_suppression_keeps(seed):
         40, 2, generator=generator
     )
     boxes, logits = torch.cat([places, torch.full((40, 2), 0.15)], 1), torch.randn(40, 2, generator=generator)
-    chosen, rivalry = choose_distinct(
+    chosen, overlap_ahead = choose_distinct(
         Proposals(logits=logits[None], boxes=boxes[None], priors=boxes), 20, 0.5
     )
     kept = nms(to_xyxy(boxes), logits.amax(1), 0.5)
     assert chosen[0, : len(kept)].tolist() == kept.tolist()
-    assert (rivalry[0] > 0.5).tolist() == [False] * len(kept) + [True] * (20 - len(kept))
+    assert (overlap_ahead[0] > 0.5).tolist() == [False] * len(kept) + [True] * (20 - len(kept))
 
 
-def test_rehearsals_leave_the_real_queries_unchanged(model):
+def test_denoising_queries_leave_the_real_queries_unchanged(model):
     pixels = torch.randn(2, 3, 64, 96)
     training, evaluation = model.train()(pixels), model.eval()(pixels)
-    assert training.rehearsed_boxes.shape[2] == model.config.rehearsals
+    assert training.denoised_boxes.shape[2] == model.config.denoising_queries
     torch.testing.assert_close(training.logits, evaluation.logits)
     torch.testing.assert_close(training.boxes, evaluation.boxes)
 
@@ -66,7 +66,8 @@ def test_dinov2_computes_what_transformers_does_from_the_same_file(tmp_path):
     peer = transformers.Dinov2Model(config).eval()
     peer.save_pretrained(tmp_path)
     ours = Dinov2(
-        BackboneConfig(name="vit_small_patch14_dinov2", weights=str(tmp_path / "model.safetensors"))
+        BackboneConfig(name="vit_small_patch14_dinov2", weights=str(tmp_path / "model.safetensors")),
+        (4, 8, 16, 32),
     )
     ours.load_pretrained()
     pixels = torch.randn(1, 3, 64, 96)

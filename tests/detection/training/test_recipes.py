@@ -4,15 +4,16 @@ import pytest
 import torch
 
 from teamdetr.detection.data.dataset import new_sample
+from teamdetr.detection.models.base import DataFacts
 from teamdetr.detection.models.presets import preset
-from teamdetr.detection.training.recipes import DataFacts, default_recipe, fit_model, paper_recipe
+from teamdetr.detection.training.recipes import default_recipe, paper_recipe
 from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.settings import build
 
 
 def facts(size=(1200, 900), side=200, objects=3, images=200, validation_images=50):
     sample = new_sample(Path("a.jpg"), size, [[0, 0, side, side]] * objects, [0] * objects)
-    return DataFacts.of([sample] * images, validation_images)
+    return DataFacts.of([sample.objects] * images, validation_images)
 
 
 def recipe(data, model="team-nano", device="cpu", **asked):
@@ -68,12 +69,12 @@ def test_a_large_validation_split_is_sampled_to_fit_the_time():
 
 
 def test_crowded_images_get_more_queries_than_objects():
-    assert fit_model(preset("team-nano"), facts(objects=150), fit_scales=True).num_queries > 150
+    assert preset("team-nano").fitted(facts(objects=150), fit_scales=True).num_queries > 150
 
 
 def test_the_papers_models_keep_their_teams_and_queries():
     published = preset("team-dab-detr-r50")
-    fitted = fit_model(published, facts(), fit_scales=True)
+    fitted = published.fitted(facts(), fit_scales=True)
     assert (fitted.num_queries, fitted.team.scale_cuts) == (300, (0.2, 0.4))
     assert fitted.team.shares == published.team.shares
     assert fitted.team.tau < 50

@@ -20,7 +20,7 @@ from tests.detection.training import commands
 from tests.detection.training.commands import DAB, NANO, assert_identical, train, words
 from tests.engine import toy
 
-# Twelve steps, validated after every third. Features are replayed for six, and then the backbone trains.
+# Twelve steps, validated after every third. Features are cached for six, and then the backbone trains.
 THAWING = NANO | {"train.epochs": 4, "thaw": 0.5, "reuse": 2}
 
 
@@ -75,7 +75,7 @@ def test_a_run_that_is_killed_while_it_imports_torch_resumes_too(data, unbroken,
     assert_identical(train("--resume", tmp_path / "run"), unbroken)
 
 
-# Among replayed views, with a validation due at the thaw itself, and after it.
+# Among cached views, with a validation due at the thaw itself, and after it.
 @pytest.mark.parametrize(("step", "number"), [(4, signal.SIGINT), (6, signal.SIGTERM), (8, signal.SIGINT)])
 def test_a_signal_saves_and_the_run_resumes_exactly(data, unbroken, tmp_path, run_cli, step, number):
     stop(run_cli, data, tmp_path, step, number)

@@ -6,7 +6,7 @@ from typing import Any
 
 from teamdetr import settings
 from teamdetr.detection.models.backbones.backbone import DEFAULT, BackboneConfig
-from teamdetr.detection.models.base import DetectionModel
+from teamdetr.detection.models.base import DetectionModel, ModelConfig
 from teamdetr.detection.models.matching import TermWeights
 from teamdetr.detection.models.nano import Nano, NanoConfig
 from teamdetr.detection.models.paper.config import DetrConfig
@@ -43,7 +43,7 @@ _WITH_ANCHOR_BOXES = {
     ),
 }
 
-PRESETS: dict[str, Any] = {
+PRESETS: dict[str, ModelConfig] = {
     "team-nano": NanoConfig(backbone=BackboneConfig(name="efficientnet_b0", weights=DEFAULT)),
     "team-small": NanoConfig(
         backbone=BackboneConfig(name="vit_small_patch14_dinov2", weights="facebook/dinov2-small"),
@@ -67,7 +67,7 @@ PRESETS: dict[str, Any] = {
 }
 
 
-def preset(name: str, *, team: bool = True) -> Any:
+def preset(name: str, *, team: bool = True) -> ModelConfig:
     """A named model's config; without ``team``, its baseline's."""
     if name not in PRESETS:
         raise InputError(f"There is no model '{name}'. {suggest(name, PRESETS)}")
@@ -93,12 +93,12 @@ def create_model(
     return build_model(settings.override(preset(name, team=team), *layers), pretrained=pretrained)
 
 
-def build_model(config: Any, *, pretrained: bool = False) -> DetectionModel:
+def build_model(config: ModelConfig, *, pretrained: bool = False) -> DetectionModel:
     model = ARCHITECTURES[architecture_of(config)][1](config)
     if pretrained:
-        model.backbone.load_pretrained()
+        model.load_pretrained()
     return model
 
 
-def architecture_of(config: Any) -> str:
+def architecture_of(config: ModelConfig) -> str:
     return next(key for key, (kind, _) in ARCHITECTURES.items() if type(config) is kind)

@@ -16,12 +16,11 @@ from teamdetr.detection.data.splits import honour_split, save_split, with_valida
 from teamdetr.detection.data.summary import short_summary, short_warnings
 from teamdetr.detection.data.tiles import cut_samples
 from teamdetr.detection.evaluation.scoring import note_cap, run_folder_of
-from teamdetr.detection.models.base import DetectionModel
-from teamdetr.detection.models.nano import Nano
+from teamdetr.detection.models.base import DataFacts, DetectionModel
 from teamdetr.detection.models.presets import PRESETS, build_model
 from teamdetr.detection.storage.importers import open_model, transfer_weights
-from teamdetr.detection.training import choosing
-from teamdetr.detection.training.recipes import DataFacts, default_recipe, fit_model, paper_recipe
+from teamdetr.detection.training import recipes
+from teamdetr.detection.training.feature_cache import Batches, FeatureCache
 from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.detection.training.task import DetectionTask
 from teamdetr.detection.training.validation import ValidationPass
@@ -31,14 +30,15 @@ from teamdetr.errors import InputError
 from teamdetr.settings import override, to_dict
 
 _CALIBRATION_VIEWS = 8
+_MAX_SLOTS_BY_ID = 1000
 
 
 def build_task(setup: Setup[DetectionSettings]) -> tuple[DetectionTask, DetectionSettings]:
     asked = setup.settings
     needs_source = not setup.restored or asked.model not in PRESETS
     source = open_model(asked.weights) if asked.weights and needs_source else None
-    name, config = choosing.starting_config(asked, source)
-    choosing.with_overrides(config, asked)  # a wrong setting is refused before the data is read
+    name, config = recipes.starting_config(asked, source)
+    recipes.with_overrides(config, asked)  # a wrong setting is refused before the data is read
     dataset = _read(setup)
     train, val = dataset.splits["train"], dataset.splits["val"]
     if source and source[1].classes == dataset.classes:
@@ -49,18 +49,18 @@ def build_task(setup: Setup[DetectionSettings]) -> tuple[DetectionTask, Detectio
         train, val = cut_samples(train, asked.tile), cut_samples(val, asked.tile, empty_share=1)
 
     if asked.recipe == "paper":
-        recipe = paper_recipe(asked, config)
+        recipe = recipes.paper_recipe(asked, config)
     else:
-        facts = DataFacts.of(train, len(val))
+        facts = DataFacts.of([sample.objects for sample in train], len(val))
         if not (source and source[0].config is config and source[1].classes == dataset.classes):
-            config = fit_model(config, facts, fit_scales=not choosing.chose_scales(asked))
-        recipe = default_recipe(asked, choosing.with_overrides(config, asked), facts, setup.device)
+            config = config.fitted(facts, fit_scales=not recipes.chose_scales(asked))
+        recipe = recipes.default_recipe(asked, recipes.with_overrides(config, asked), facts, setup.device)
     settings = override(asked, recipe, setup.overrides)
     if asked.recipe == "default":  # the user's one number has become a height and a width
         settings = replace(settings, image_size=recipe["image_size"])
     assert settings.image_size is not None
-    info = choosing.describe(name, dataset, settings.image_size, settings.tile)
-    config = choosing.final_config(config, asked, info)
+    info = describe(name, dataset, settings.image_size, settings.tile)
+    config = recipes.final_config(config, asked, len(info.classes), settings.image_size)
     architecture = to_dict(config)
     settings = replace(settings, model=name, team=architecture.pop("team"), architecture=architecture)
 
@@ -87,7 +87,7 @@ def build_task(setup: Setup[DetectionSettings]) -> tuple[DetectionTask, Detectio
         info,
         settings,
         dataset=dataset,
-        views=views,
+        batches=_batches(model, views, info, settings, setup.device),
         validation=validation,
         preference=preference,
         device=setup.device,
@@ -122,14 +122,49 @@ def _carrying_on(asked: DetectionSettings, known: Preprocessing) -> DetectionSet
 
 
 def _initialise(
-    model: DetectionModel, info: ModelInfo, source: choosing.Source | None, views: AugmentedImages
+    model: DetectionModel, info: ModelInfo, source: recipes.Source | None, views: AugmentedImages
 ) -> None:
     if not (source and transfer_weights(*source, model, info.classes).has_backbone):
-        model.backbone.load_pretrained()
-    if isinstance(model, Nano):
-        model.calibrate(views.batch(range(_CALIBRATION_VIEWS)).pixels)
+        model.load_pretrained()
+    model.calibrate(views.batch(range(_CALIBRATION_VIEWS)).pixels)
     if source:  # again, so that what the source has wins over both
         log.info(str(transfer_weights(*source, model, info.classes)))
+
+
+def describe(name: str, dataset: Dataset, size: int | tuple[int, int], tile: int | None = None) -> ModelInfo:
+    """``size`` is a height and a width or, in the paper's recipe, a short side."""
+    ids = dataset.category_ids
+    if isinstance(size, tuple):
+        preprocessing = Preprocessing(mode="stretch", size=size, tile=tile)
+        return ModelInfo(name=name, classes=dataset.classes, category_ids=ids, preprocessing=preprocessing)
+    paper = Preprocessing()
+    preprocessing = Preprocessing(short_side=size, cap=round(size * paper.cap / paper.short_side), tile=tile)
+    names = dict(zip(ids, dataset.classes, strict=True))
+    if dataset.format != "coco" or len(names) < len(ids) or not 0 <= min(ids) <= max(ids) < _MAX_SLOTS_BY_ID:
+        return ModelInfo(name=name, classes=dataset.classes, category_ids=ids, preprocessing=preprocessing)
+    slots = range(max(ids) + 1)  # in the paper a class's slot is its category id: COCO's 80 take 91
+    return ModelInfo(
+        name=name,
+        classes=tuple(names.get(slot) for slot in slots),
+        category_ids=tuple(slot if slot in names else None for slot in slots),
+        preprocessing=preprocessing,
+    )
+
+
+def _batches(
+    model: DetectionModel,
+    views: AugmentedImages,
+    info: ModelInfo,
+    settings: DetectionSettings,
+    device: torch.device,
+) -> Batches:
+    size, cache = info.preprocessing.size, None
+    if model.has_features and size and settings.reuse > 1:
+        cache = FeatureCache(model, views, size, settings.train.batch_size, settings.reuse)
+    # Batch norms that train would be changed by the loader, at times that no resumed run could repeat.
+    return Batches(
+        views, cache, model.backbone.is_constant and device.type == "cpu" and torch.get_num_threads() > 1
+    )
 
 
 def _advise(
@@ -145,7 +180,7 @@ def _advise(
             f"{crowded} training images have more objects (up to {most}) than the model has queries, "
             "and a query finds one object. Raise --set architecture.num_queries, or use --tile."
         )
-    elif not isinstance(model, Nano) and (overfull := sum(_fills_a_team(model, info, s) for s in train)):
+    elif not model.has_proposals and (overfull := sum(_fills_a_team(model, info, s) for s in train)):
         log.warning(
             f"{overfull} training images have more objects of one scale than its team has queries; the rest "
             "go unmatched ('surplus' in metrics.jsonl). Raise architecture.num_queries or change team.shares."
@@ -156,9 +191,7 @@ def _fills_a_team(model: DetectionModel, info: ModelInfo, sample: Sample) -> boo
     sizes = model.teams.sizes
     if len(sample.objects) <= min(sizes):
         return False
-    boxes = to_cxcywh(
-        torch.from_numpy(sample.objects.boxes_xyxy / np.array([sample.width, sample.height] * 2))
-    )
+    boxes = to_cxcywh(torch.from_numpy(sample.objects.box_shares))
     teams = model.teams.of_objects(boxes, info.preprocessing.size_for(sample.height, sample.width))
     return bool((teams.bincount(minlength=len(sizes)) > torch.tensor(sizes)).any())
 

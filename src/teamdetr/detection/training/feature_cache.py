@@ -1,9 +1,7 @@
-"""Training several times on the features of each view, while the backbone is frozen.
+"""Where a step's batch comes from: augmented images or, while the backbone is frozen, their cached features.
 
-The backbone costs about twice as much as all the rest of a step, forward and back, so on a CPU the loader
-runs it, beside the steps. Each place in the batch, a lane, has its own sequence of views. It starts a new one
-every ``reuse`` steps and trains on a random one of its latest. So processes share no work, and what a step
-sees does not depend on what is stored.
+The backbone costs more than all the rest of a step, so its features are trained on several times, and on a
+CPU the loader computes them, beside the steps. What a step sees never depends on what is in the cache.
 """
 
 import threading
@@ -13,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from teamdetr.detection.models.nano import Nano
+from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.structures import Targets
-from teamdetr.detection.training.views import AugmentedImages
+from teamdetr.detection.training.views import AugmentedImages, Batch
 from teamdetr.engine.task import BatchRequest
 from teamdetr.runtime.devices import to_device
 
@@ -24,14 +22,15 @@ _CHUNK_VIEWS = 4
 _CHUNK_PIXELS = 600_000
 _MAX_VIEWS = 256
 _MAX_BYTES = 600e6
-_REPLAY_STREAM = 3
+_CACHE_STREAM = 3
+_LOADER_SHARE = 0.5  # of a CPU's threads, while the loader runs the backbone
 
 
 @dataclass(frozen=True)
 class CachedBatch:
-    """A draw's views as they are stored, so that a queue of them takes no memory."""
+    """A batch's views as they are stored, so that a queue of them takes no memory."""
 
-    draw: BatchRequest
+    request: BatchRequest
     views: list[tuple[list[Tensor], Targets]]
 
     def unpack(self) -> tuple[list[Tensor], list[Targets]]:
@@ -46,26 +45,32 @@ class CachedBatch:
 
 
 class FeatureCache:
+    """Each place in the batch, a lane, has its own sequence of views, so processes share no work.
+
+    A lane starts a new view every ``reuse`` steps, and trains on a random one of its latest.
+    """
+
     def __init__(
         self,
-        model: Nano,
+        model: DetectionModel,
         views: AugmentedImages,
         size: tuple[int, int],
         lanes: int,
         reuse: int,
         capacity: int | None = None,
     ) -> None:
+        """``capacity`` is the number of views to keep; by default it follows from their size."""
         self._model, self._views, self._lanes, self._reuse = model, views, lanes, reuse
         self._chunk = int(np.clip(_CHUNK_PIXELS // (size[0] * size[1]), 1, _CHUNK_VIEWS))
-        stored_views = capacity or min(_MAX_VIEWS, _MAX_BYTES / (2 * model.feature_count(*size)))
+        stored_views = capacity or min(_MAX_VIEWS, _MAX_BYTES / (2 * feature_count(model, size)))
         self._window = max(1, int(stored_views / lanes) - self._chunk)
         self._chunks: dict[tuple[int, int], tuple[list[Tensor], list[Targets]]] = {}
         self._lock = threading.Lock()
 
-    def batch(self, draw: BatchRequest) -> CachedBatch:
+    def batch(self, request: BatchRequest) -> CachedBatch:
         """On the model's device."""
         with self._lock:
-            return CachedBatch(draw, [self._pick(draw.seed, position) for position in draw.samples])
+            return CachedBatch(request, [self._pick(request.seed, position) for position in request.samples])
 
     def clear(self) -> None:
         with self._lock:
@@ -75,7 +80,7 @@ class FeatureCache:
         step, lane = divmod(position, self._lanes)
         end = step // self._reuse + self._chunk
         start = max(0, end - self._window)
-        chosen = int(np.random.default_rng([seed, _REPLAY_STREAM, position]).integers(start, end))
+        chosen = int(np.random.default_rng([seed, _CACHE_STREAM, position]).integers(start, end))
         for key in [key for key in self._chunks if key[0] == lane and key[1] < start // self._chunk]:
             del self._chunks[key]
         chunk, place = divmod(chosen, self._chunk)
@@ -87,6 +92,46 @@ class FeatureCache:
     @torch.no_grad()
     def _compute(self, lane: int, chunk: int) -> tuple[list[Tensor], list[Targets]]:
         numbers = [(chunk * self._chunk + place) * self._lanes + lane for place in range(self._chunk)]
-        batch = to_device(self._views.batch(numbers), self._model.anchors.device)
+        batch = to_device(self._views.batch(numbers), next(self._model.parameters()).device)
         maps = self._model.features(batch.pixels)
         return [level.permute(0, 2, 3, 1).half().contiguous() for level in maps], batch.targets
+
+
+@torch.no_grad()
+def feature_count(model: DetectionModel, size: tuple[int, int]) -> int:
+    """How many numbers the features of one image of this height and width hold."""
+    mode, side = model.training, 64
+    maps = model.eval().features(torch.zeros(1, 3, side, side, device=next(model.parameters()).device))
+    model.train(mode)
+    return sum(level.numel() for level in maps) * size[0] * size[1] // side**2
+
+
+class Batches:
+    """Loads ahead what it can. The rest, a bare request, is left for the step to compute."""
+
+    def __init__(self, images: AugmentedImages, cache: FeatureCache | None, in_loader: bool) -> None:
+        self.images, self._cache, self._in_loader = images, cache, in_loader
+        self.loader_share = _LOADER_SHARE if cache and in_loader else 0.0
+
+    def load(self, request: BatchRequest, is_frozen: bool) -> Batch | CachedBatch | BatchRequest:
+        if self._cache and is_frozen:
+            return self._cache.batch(request) if self._in_loader else request
+        return self.images.batch(request.samples)
+
+    def complete(
+        self, loaded: Batch | CachedBatch | BatchRequest, is_frozen: bool, device: torch.device
+    ) -> Batch:
+        if isinstance(loaded, Batch):
+            return loaded
+        if self._cache and is_frozen:
+            maps, targets = (
+                self._cache.batch(loaded) if isinstance(loaded, BatchRequest) else loaded
+            ).unpack()
+            return Batch(maps, None, targets)
+        # The clock reached the thaw sooner than the loader expected.
+        request = loaded if isinstance(loaded, BatchRequest) else loaded.request
+        return to_device(self.images.batch(request.samples), device)
+
+    def drop_cache(self) -> None:
+        if self._cache:
+            self._cache.clear()

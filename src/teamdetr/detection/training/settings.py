@@ -9,6 +9,7 @@ from teamdetr.engine.config import TrainConfig
 from teamdetr.errors import InputError
 
 DEFAULT_MODEL = "team-nano"
+_FORMER_NAMES = {"rehearsals": "denoising_queries"}
 _SIDES = range(32, 4097)
 
 
@@ -23,14 +24,15 @@ class DetectionSettings:
     # The long side, or [height, width]. In the paper's recipe, the short side at evaluation.
     image_size: int | tuple[int, int] | None = None
     tile: int | None = None  # learn from, and later predict on, crops of this many pixels a side
-    architecture: dict[str, Any] = field(default_factory=dict)  # laid over the preset's config
+    # Laid over the preset's config.
+    architecture: dict[str, Any] = field(default_factory=dict, metadata={"aliases": _FORMER_NAMES})
     team: dict[str, Any] = field(default_factory=dict)  # laid over its TeamConfig
     augment: AugmentConfig = field(default_factory=AugmentConfig)  # the paper's recipe has its own
     group_by_aspect: bool = True  # in the paper's recipe, batch images of like shape, which need less padding
 
     backbone_lr: float = 0.1  # as a multiple of train.lr
     thaw: float = 0.0  # share of the run after which the backbone trains; at 1 it never does
-    reuse: int = 1  # until then, how often team-nano and team-small train on each augmented image
+    reuse: int = 1  # until then, how often a compact model trains on each augmented image's features
 
     validation_images: int | None = None  # validate on at most this many, chosen by the seed
     preference_split: Literal["val", "train"] = "val"  # the images that preference extraction looks at

@@ -14,21 +14,18 @@ from teamdetr.detection.data.dataset import Dataset
 from teamdetr.detection.evaluation.metrics import best_threshold, evaluate
 from teamdetr.detection.evaluation.scoring import summary_line
 from teamdetr.detection.models.base import DetectionModel
-from teamdetr.detection.models.nano import Nano
 from teamdetr.detection.storage.model_folder import save_model
 from teamdetr.detection.teams import PreferenceTracker
-from teamdetr.detection.training.feature_cache import CachedBatch, FeatureCache
+from teamdetr.detection.training.feature_cache import Batches, CachedBatch
 from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.detection.training.validation import ValidationPass
-from teamdetr.detection.training.views import AugmentedImages, Batch
+from teamdetr.detection.training.views import Batch
 from teamdetr.engine.task import BatchRequest, ParameterGroup, Task, Validation
 from teamdetr.errors import TeamDetrError
 from teamdetr.runtime.cpu import trim_memory
-from teamdetr.runtime.devices import to_device
 
 _QUICK_REPORT_SECONDS = 6.0
 _CHANCE_AP = 0.01
-_BACKBONE_SHARE = 0.5  # of the work, while its features are replayed
 
 
 class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
@@ -41,31 +38,23 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
         settings: DetectionSettings,
         *,
         dataset: Dataset,
-        views: AugmentedImages,
+        batches: Batches,
         validation: ValidationPass,
         preference: ValidationPass,
         device: torch.device,
     ) -> None:
         """``preference`` is the pass that preference extraction watches; usually it is ``validation``."""
         self.model, self._info, self._settings = model, info, settings
-        self._views, self._validation, self._preference = views, validation, preference
-        self.samples_per_epoch = views.image_count
+        self._batches, self._validation, self._preference = batches, validation, preference
+        self.samples_per_epoch = batches.images.image_count
         self.validation_cost = 0.5 * len(validation.samples)
         self.reserve_seconds = _QUICK_REPORT_SECONDS if settings.report else 0.0
-        # The compact models' loss can stay level while AP climbs, since their targets rise with the IoU.
-        if isinstance(model, Nano) and any(len(sample.objects) for sample in validation.samples):
+        if model.has_proposals and any(len(sample.objects) for sample in validation.samples):
             self.chance_score = _CHANCE_AP
-        self._dataset = dataset
+        self._dataset, self._device = dataset, device
         self._thawing = [p for p in model.backbone.parameters() if p.requires_grad]
         self._new_anchors: Tensor | None = None
         self._passes = 0  # since the last extraction
-        self._replay = None
-        if isinstance(model, Nano) and info.preprocessing.size and settings.reuse > 1:
-            size, lanes = info.preprocessing.size, settings.train.batch_size
-            self._replay = FeatureCache(model, views, size, lanes, settings.reuse)
-        # Batch norms that train would be changed by the loader, at times that no resumed run could repeat.
-        is_constant = isinstance(model, Nano) and model.has_constant_features
-        self._loader_replays = is_constant and device.type == "cpu" and torch.get_num_threads() > 1
         self._is_frozen = self._freezes_at(0.0)
         self.on_progress(0.0)
         trim_memory()  # of the set-up, whose batches are larger than a step's
@@ -92,11 +81,9 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
         was_frozen, self._is_frozen = self._is_frozen, self._freezes_at(progress)
         for parameter in self._thawing:
             parameter.requires_grad_(not self._is_frozen)
-        self.loader_share = (
-            _BACKBONE_SHARE if self._replay and self._is_frozen and self._loader_replays else 0
-        )
-        if self._replay and not self._is_frozen:
-            self._replay.clear()
+        self.loader_share = self._batches.loader_share if self._is_frozen else 0
+        if not self._is_frozen:
+            self._batches.drop_cache()
         if was_frozen and not self._is_frozen:  # the stored features make room for the backbone's gradients
             self._validation.forget_features()
             trim_memory()
@@ -104,23 +91,12 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
     def _freezes_at(self, progress: float) -> bool:
         return progress < self._settings.thaw or self._settings.thaw == 1
 
-    def batch(self, draw: BatchRequest) -> Batch | CachedBatch | BatchRequest:
-        """A draw is returned as it is where the step must run the backbone itself."""
-        if self._replay and self._freezes_at(draw.progress):
-            return self._replay.batch(draw) if self._loader_replays else draw
-        return self._views.batch(draw.samples)
+    def batch(self, request: BatchRequest) -> Batch | CachedBatch | BatchRequest:
+        return self._batches.load(request, self._freezes_at(request.progress))
 
     def loss(self, model: nn.Module, batch: Batch | CachedBatch | BatchRequest) -> dict[str, Tensor]:
         self._passes += 1
-        if not isinstance(batch, Batch):
-            if self._replay and self._is_frozen:
-                maps, targets = (
-                    self._replay.batch(batch) if isinstance(batch, BatchRequest) else batch
-                ).unpack()
-                return self.model.loss(model(maps), targets)
-            # The clock reached the thaw sooner than the loader expected.
-            draw = batch if isinstance(batch, BatchRequest) else batch.draw
-            batch = to_device(self._views.batch(draw.samples), next(model.parameters()).device)
+        batch = self._batches.complete(batch, self._is_frozen, self._device)
         return self.model.loss(model(batch.pixels, batch.padding, batch.targets), batch.targets)
 
     def validate(self, model: nn.Module, progress: float) -> Validation:
@@ -139,7 +115,7 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
                 self._preference.run(model, tracker, is_frozen=False)
         self._new_anchors = tracker.anchors(anchors) if tracker and anchors is not None else None
 
-        samples, classes = self._validation.samples, self._views.classes
+        samples, classes = self._validation.samples, self._dataset.classes
         scores = evaluate(samples, found, classes)
         self._info = replace(self._info, threshold=best_threshold(samples, found, classes))
         return Validation(
@@ -160,7 +136,7 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
         moved that often, by a model that has learned nothing yet, undo its training. Territories do not.
         """
         train = self._settings.train
-        if train.minutes is None or isinstance(self.model, Nano):
+        if train.minutes is None or self.model.has_proposals:
             return True
         return self._passes * train.batch_size >= self.samples_per_epoch * train.accumulation
 
@@ -181,7 +157,7 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
         if self._settings.report:
             from teamdetr.detection.report import write_quick_report
 
-            device = str(next(self.model.parameters()).device)
+            device = str(self._device)
             try:
                 log.info(f"Report: {write_quick_report(run, self._dataset, device=device)}")
             except TeamDetrError as error:

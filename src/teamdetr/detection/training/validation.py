@@ -12,8 +12,8 @@ from teamdetr.detection.evaluation.metrics import detection_cap
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.pytorch import batched, to_detections
 from teamdetr.detection.models.base import DetectionModel
-from teamdetr.detection.models.nano import Nano
 from teamdetr.detection.teams import PreferenceTracker
+from teamdetr.detection.training.feature_cache import feature_count
 from teamdetr.engine import processes
 from teamdetr.imaging.images import load_image
 
@@ -57,8 +57,8 @@ class ValidationPass:
     def _room(self, model: DetectionModel) -> int:
         """For how many images features can be stored."""
         size = self._info.preprocessing.size
-        if isinstance(model, Nano) and model.has_constant_features and size and self._device.type == "cpu":
-            return int(_MAX_BYTES / (4 * model.feature_count(*size)))
+        if model.has_features and model.backbone.is_constant and size and self._device.type == "cpu":
+            return int(_MAX_BYTES / (4 * feature_count(model, size)))
         return 0
 
     def _inputs(
@@ -72,7 +72,7 @@ class ValidationPass:
         remaining = self._numbers[len(self._stored) :]  # a CPU's batches are single images
         images = (load_image(self.samples[number].path) for number in remaining)
         for pixels, sizes in batched(images, self._info.preprocessing, self._device):
-            if isinstance(model, Nano) and len(self._stored) < room:
+            if len(self._stored) < room:
                 self._stored.append((model.features(pixels), sizes))
                 yield self._stored[-1]
             else:

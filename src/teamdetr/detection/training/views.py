@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,7 +27,7 @@ _ASPECT_CUTS = (1 / 1.9, 1 / 1.15, 1.15, 1.9)
 
 @dataclass(frozen=True)
 class Batch:
-    pixels: Tensor
+    pixels: Any  # (B, 3, H, W), or the list of their features
     padding: Tensor | None
     targets: list[Targets]
 

@@ -1,17 +1,25 @@
-"""The settings of the compact detectors. The defaults are team-nano's, before fitting to a dataset."""
+"""The settings of the compact detectors. ``presets`` gives each its backbone."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field, replace
 
-from teamdetr.detection.models.backbones.backbone import BackboneConfig
+import torch
+
+from teamdetr.detection.models.backbones import dinov2
+from teamdetr.detection.models.backbones.backbone import Backbone, BackboneConfig
+from teamdetr.detection.models.base import DataFacts, ModelConfig, Recipe
 from teamdetr.detection.teams import TeamConfig
+from teamdetr.detection.teams.fitting import fit_teams
 from teamdetr.errors import InputError
+
+_TRAIN = {"optimizer": "muon", "lr": 7e-3, "weight_decay": 0.05, "betas": (0.9, 0.99), "clip": 1.0}
+_TRAIN |= {"warmup": 0.04, "decay": "linear", "decay_start": 0.4, "average": 0.08}
 
 
 @dataclass(frozen=True, kw_only=True)
-class NanoConfig:
-    num_classes: int = 91
+class NanoConfig(ModelConfig):
     num_queries: int = 100
-    detections: int = 100  # kept per image
+    detections: int = 100
 
     backbone: BackboneConfig = BackboneConfig(name="resnet18", weights="a1_in1k")
     pretrained_head: bool = True  # start from the head that the package has for this backbone, if any
@@ -23,21 +31,43 @@ class NanoConfig:
 
     max_overlap: float = 0.55  # a proposal with more IoU than this with a better one is a duplicate
     positives: int = 6  # cells trained to propose each object
-    rehearsals: int = 16  # training-only queries per image: shaken copies of its best proposals
+    # Training-only queries per image: shaken copies of its best proposals.
+    denoising_queries: int = field(default=16, metadata={"alias": "rehearsals"})
 
     # Here the radius is a share of the size of the query's proposal: at 0.5, a centre must stay inside it.
     team: TeamConfig = TeamConfig(position_radius=0.5, position_weight=0.1)
 
     def __post_init__(self) -> None:
-        counts = (
-            "num_classes num_queries detections width pyramid_blocks decoder_layers heads points positives"
-        )
-        for name in counts.split():
-            if getattr(self, name) < 1:
-                raise InputError(f"{name} must be at least 1; got {getattr(self, name)}.")
+        self._check_counts("width pyramid_blocks decoder_layers heads points positives")
         if self.width % self.heads:
             raise InputError(f"width must be a multiple of heads ({self.heads}); got {self.width}.")
-        if self.rehearsals < 0:
-            raise InputError(f"rehearsals cannot be negative; got {self.rehearsals}.")
+        if self.denoising_queries < 0:
+            raise InputError(f"denoising_queries cannot be negative; got {self.denoising_queries}.")
         if not 0 < self.max_overlap <= 1:
             raise InputError(f"max_overlap is an IoU, above 0 and up to 1; got {self.max_overlap}.")
+
+    def build_backbone(self) -> Backbone:
+        return (dinov2.Dinov2 if self.backbone.name in dinov2.NAMES else Backbone)(
+            self.backbone, (4, 8, 16, 32)
+        )
+
+    def fitted(self, facts: DataFacts, *, fit_scales: bool) -> ModelConfig:
+        queries = min(10 * math.ceil(1.5 * facts.crowded / 10) + 20, 900)
+        copies = min(max(len(facts.scales) // facts.images + 12, 16), 64)
+        team = super().fitted(facts, fit_scales=False).team
+        team = fit_teams(team, facts.scales, facts.validation_images) if fit_scales else team
+        return replace(
+            self, num_queries=queries, detections=max(queries, 100), denoising_queries=copies, team=team
+        )
+
+    def recipe(self) -> Recipe:
+        with torch.random.fork_rng(devices=[]):
+            backbone = self.build_backbone()
+        cost = backbone.cost()
+        return Recipe(
+            prediction=0.03 + 0.09 * cost,
+            thawed_step=0.1 + 0.3 * cost,
+            backbone_lr=0.005 if backbone.is_transformer else 0.05,
+            reuse=4 if cost > 2 else 2,
+            train=_TRAIN,
+        )

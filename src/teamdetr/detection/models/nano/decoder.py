@@ -9,13 +9,13 @@ from teamdetr.attention import FeedForward, MultiHeadAttention
 from teamdetr.attention.deformable import DeformableAttention
 from teamdetr.detection.models.layers import MLP
 from teamdetr.detection.models.nano.config import NanoConfig
-from teamdetr.detection.models.nano.geometry import move, take
+from teamdetr.detection.models.nano.proposals import move, take
 from teamdetr.detection.models.nano.pyramid import Memory
 from teamdetr.detection.models.structures import AttentionTrace
 
 _STEP_SCALE = 0.5  # corrections are finer than the proposals' steps
 _DUPLICATE_PENALTY = 4.0  # off the logits of a query that repeats a better one
-_SHAKE = 0.2  # standard deviation of the steps that move a rehearsal's box
+_SHAKE = 0.2  # standard deviation of the steps that move a denoising query's box
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,18 +23,18 @@ class Queries:
     content: Tensor  # (B, Q, D)
     boxes: Tensor  # (B, Q, 4)
     logits: Tensor  # (B, Q, C)
-    rivalry: Tensor  # (B, Q, 1) the largest IoU with a better proposal, of any team
+    overlap_ahead: Tensor  # (B, Q, 1) the largest IoU with a better proposal, of any team
 
     def pick(self, index: Tensor) -> "Queries":
         return Queries(**{name: take(rows, index) for name, rows in vars(self).items()})
 
-    def with_rehearsals(self, count: int, max_overlap: float) -> "Queries":
+    def with_denoising(self, count: int, max_overlap: float) -> "Queries":
         """Append shaken copies of confident, distinct queries.
 
-        One-to-one matching trains the decoder on one box per object. The copies give it several, as
-        denoising queries do, but they start from what the decoder will really be given.
+        One-to-one matching trains the decoder on one box per object. The copies give it several.
+        Unlike DN-DETR's, they start from what the decoder will really be given, not from the labels.
         """
-        confidence = self.logits.amax(dim=-1).sigmoid() * (self.rivalry[..., 0] <= max_overlap)
+        confidence = self.logits.amax(dim=-1).sigmoid() * (self.overlap_ahead[..., 0] <= max_overlap)
         copies = self.pick(torch.multinomial(confidence.nan_to_num() + 1e-6, count, replacement=True))
         copies = replace(copies, boxes=move(copies.boxes, _SHAKE * torch.randn_like(copies.boxes)))
         return Queries(**{k: torch.cat([rows, getattr(copies, k)], dim=1) for k, rows in vars(self).items()})
@@ -94,9 +94,9 @@ class Decoder(nn.Module):
     ) -> tuple[Tensor, Tensor, tuple[AttentionTrace, ...]]:
         """Each layer's logits (L, B, Q, C) and boxes (L, B, Q, 4), and with ``trace`` where it looked."""
         standing = 2 * torch.cat(
-            [queries.rivalry, queries.logits.amax(dim=-1, keepdim=True).sigmoid()], dim=-1
+            [queries.overlap_ahead, queries.logits.amax(dim=-1, keepdim=True).sigmoid()], dim=-1
         )
-        first_logits = queries.logits - _DUPLICATE_PENALTY * (queries.rivalry > self.max_overlap)
+        first_logits = queries.logits - _DUPLICATE_PENALTY * (queries.overlap_ahead > self.max_overlap)
         content, boxes = queries.content, queries.boxes
         layer_logits, layer_boxes, looks = [], [], []
         for layer in self.layers:

@@ -1,4 +1,4 @@
-"""The compact detectors' loss. N: the batch's objects, T: cells, R: rehearsal queries, L: decoder layers."""
+"""The compact detectors' loss. N: the batch's objects, T: cells, R: denoising queries, L: decoder layers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,15 +19,15 @@ _EPS = 1e-9  # a box of ten pixels in a thousand has an area of only 1e-4
 _COST_WEIGHTS = TermWeights(label=1.0, l1=2.0, giou=4.0)
 _OTHER_TEAM_COST = 0.2  # enough to settle a tie; a better query of a neighbouring team still wins
 _MIN_MATCH_IOU = 0.2  # a query further than this from its object is not taught to reach for it
-_MIN_REHEARSAL_IOU = 0.35  # below this a rehearsal is background
+_MIN_DENOISING_IOU = 0.35  # below this a denoising query is background
 
 
 @dataclass(frozen=True, kw_only=True)
 class NanoOutputs(Outputs):
     proposals: Proposals
     starts: Tensor  # (B, Q, 4) the proposal that each query took
-    rehearsed_logits: Tensor  # (L, B, R, C); R is 0 outside training
-    rehearsed_boxes: Tensor  # (L, B, R, 4)
+    denoised_logits: Tensor  # (L, B, R, C); R is 0 outside training
+    denoised_boxes: Tensor  # (L, B, R, 4)
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ def nano_loss(
         "proposals": _proposal_loss(outputs.proposals, objects, config.positives) / (n * config.positives),
         "queries": _query_loss(outputs, targets, teams) / (n * layers),
     }
-    if outputs.rehearsed_boxes.numel():
-        terms["rehearsals"] = _rehearsal_loss(outputs, objects) / outputs.rehearsed_boxes.shape[:3].numel()
+    if outputs.denoised_boxes.numel():
+        terms["denoising"] = _denoising_loss(outputs, objects) / outputs.denoised_boxes.shape[:3].numel()
     total = torch.stack(list(terms.values())).sum()
     if config.team.position:
         # The paper's L_pos, with the query's proposal as the anchor and its size as the unit of length.
@@ -91,13 +91,13 @@ def _query_loss(outputs: Outputs, targets: Sequence[Targets], teams: Teams) -> T
     return _pair_loss(logits, boxes, matches.index, matches.labels, matches.boxes, _MIN_MATCH_IOU)
 
 
-def _rehearsal_loss(outputs: NanoOutputs, objects: _Objects) -> Tensor:
-    """Each rehearsal answers for the object that it overlaps most. Several may share one."""
-    logits, boxes = outputs.rehearsed_logits, outputs.rehearsed_boxes
+def _denoising_loss(outputs: NanoOutputs, objects: _Objects) -> Tensor:
+    """Each denoising query answers for the object that it overlaps most. Several may share one."""
+    logits, boxes = outputs.denoised_logits, outputs.denoised_boxes
     same_image = objects.images == torch.arange(boxes.shape[1], device=boxes.device)[:, None, None]
     overlaps = iou(to_xyxy(boxes.detach())[..., None, :], to_xyxy(objects.boxes), _EPS) * same_image
     overlap, nearest = F.pad(overlaps, (0, 1)).max(dim=-1)  # padded, for a batch with no objects
-    index = (overlap > _MIN_REHEARSAL_IOU).nonzero(as_tuple=True)
+    index = (overlap > _MIN_DENOISING_IOU).nonzero(as_tuple=True)
     return _pair_loss(logits, boxes, index, objects.labels[nearest[index]], objects.boxes[nearest[index]])
 
 

@@ -6,28 +6,25 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from teamdetr.detection.models.backbones import dinov2
-from teamdetr.detection.models.backbones.backbone import Backbone, BackboneConfig
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.nano.config import NanoConfig
 from teamdetr.detection.models.nano.decoder import Decoder, Queries, centred
-from teamdetr.detection.models.nano.features import Standardise, fold_finest
-from teamdetr.detection.models.nano.geometry import MIN_SIDE, take
 from teamdetr.detection.models.nano.loss import NanoOutputs, nano_loss
-from teamdetr.detection.models.nano.proposals import ProposalHead, choose_distinct
-from teamdetr.detection.models.nano.pyramid import Memory, Pyramid
+from teamdetr.detection.models.nano.proposals import MIN_SIDE, ProposalHead, choose_distinct, take
+from teamdetr.detection.models.nano.pyramid import Memory, Pyramid, Standardise, fold_finest
 from teamdetr.detection.models.structures import Outputs, Targets
 from teamdetr.detection.teams.territories import claim, territory_distance
 
 
 class Nano(DetectionModel):
     config: NanoConfig
+    has_proposals = True
     typical_size = (320, 320)
     anchors: Tensor  # (Q, 4) each query's territory; moved by preference extraction, not by gradients
 
     def __init__(self, config: NanoConfig) -> None:
         super().__init__(config)
-        self.backbone = _backbone(config.backbone)
+        self.backbone = config.build_backbone()
         finest, fine, *coarse = self.backbone.channels
         channels = [fine + 4 * finest, *coarse]
         self.standardise = nn.ModuleList(Standardise(count) for count in channels)
@@ -41,21 +38,12 @@ class Nano(DetectionModel):
             nn.init.zeros_(self.role.weight)
 
     def features(self, pixels: Tensor) -> list[Tensor]:
-        """All that a frozen backbone contributes. Training stores these maps and uses them several times."""
         maps = fold_finest(self.backbone(pixels))
         return [standardise(level) for standardise, level in zip(self.standardise, maps, strict=True)]
 
     @property
-    def has_constant_features(self) -> bool:
-        """Whether a backbone that is not trained stays as it is. Batch norms that train would change it."""
-        return self.config.backbone.norms == "frozen"
-
-    def feature_count(self, height: int, width: int) -> int:
-        """How many numbers the features of one image hold."""
-        channels = (len(level.get_buffer("mean")) for level in self.standardise)
-        return sum(
-            count * height * width // stride**2 for count, stride in zip(channels, (8, 16, 32), strict=True)
-        )
+    def has_features(self) -> bool:
+        return True
 
     @torch.no_grad()
     def calibrate(self, pixels: Tensor) -> None:
@@ -72,7 +60,6 @@ class Nano(DetectionModel):
         *,
         trace: bool = False,
     ) -> NanoOutputs:
-        """In place of pixels it also takes their ``features``."""
         config, count = self.config, self.config.num_queries
         maps = self.features(pixels) if isinstance(pixels, Tensor) else pixels
         memory = Memory(
@@ -81,21 +68,21 @@ class Nano(DetectionModel):
             filled=_filled_share(padding, maps[0]),
         )
         proposals = self.propose(memory)
-        chosen, rivalry = choose_distinct(proposals, count, config.max_overlap)
+        chosen, overlap_ahead = choose_distinct(proposals, count, config.max_overlap)
         queries = Queries(
             content=take(memory.cells, chosen),
             boxes=take(proposals.boxes.detach(), chosen),
             logits=take(proposals.logits.detach(), chosen),
-            rivalry=rivalry[..., None],
+            overlap_ahead=overlap_ahead[..., None],
         )
         if self.role is not None:
             size = (8 * maps[0].shape[2], 8 * maps[0].shape[3])
             queries = queries.pick(claim(territory_distance(queries.boxes, self.anchors, self.teams, size)))
             queries = replace(queries, content=queries.content + self.role(centred(self.anchors)))
         mask = self.teams.mask
-        if self.training and config.rehearsals:
-            queries = queries.with_rehearsals(config.rehearsals, config.max_overlap)
-            mask = ~torch.eye(count + config.rehearsals, dtype=torch.bool, device=chosen.device)
+        if self.training and config.denoising_queries:
+            queries = queries.with_denoising(config.denoising_queries, config.max_overlap)
+            mask = ~torch.eye(count + config.denoising_queries, dtype=torch.bool, device=chosen.device)
             mask[:count, :count] = False if self.teams.mask is None else self.teams.mask
 
         logits, boxes, looks = self.decoder(queries, memory, mask, trace)
@@ -106,8 +93,8 @@ class Nano(DetectionModel):
             looks=looks,
             proposals=proposals,
             starts=queries.boxes[:, :count],
-            rehearsed_logits=logits[:, :, count:],
-            rehearsed_boxes=boxes[:, :, count:],
+            denoised_logits=logits[:, :, count:],
+            denoised_boxes=boxes[:, :, count:],
         )
 
     def loss(self, outputs: Outputs, targets: Sequence[Targets]) -> dict[str, Tensor]:
@@ -123,12 +110,14 @@ class Nano(DetectionModel):
     def class_keys(self) -> Sequence[str]:
         return [key for key in self.state_dict() if ".classes." in key]
 
+    def inherit(self, source: DetectionModel) -> tuple[str, ...]:
+        if isinstance(source, Nano) and source.config.backbone.name != self.config.backbone.name:
+            # What reads the backbone's channels belongs to that backbone, even where the shapes agree.
+            return ("pyramid.blocks.", "pyramid.norms.", "propose.", "decoder.", "role.", "anchors")
+        return super().inherit(source)
+
     def anchor_key(self) -> str:
         return "anchors"
-
-
-def _backbone(config: BackboneConfig) -> Backbone:
-    return (dinov2.Dinov2 if config.name in dinov2.NAMES else Backbone)(config, (4, 8, 16, 32))
 
 
 def _filled_share(padding: Tensor | None, maps: Tensor) -> Tensor:

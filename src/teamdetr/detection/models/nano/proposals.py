@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from teamdetr.detection.core.boxes import iou, to_xyxy
-from teamdetr.detection.models.nano.geometry import move, take
 from teamdetr.detection.models.nano.pyramid import Memory
 
+MIN_SIDE = 1e-3
 PRIOR_CELLS = 4  # a cell's prior box is this many cells wide and high
 PRIOR_LOGIT = -math.log(99)
 _CANDIDATES_PER_QUERY = 4
@@ -50,11 +50,11 @@ def _priors(height: int, width: int, device: torch.device) -> Tensor:
 
 @torch.no_grad()
 def choose_distinct(proposals: Proposals, count: int, max_overlap: float) -> tuple[Tensor, Tensor]:
-    """The cells (B, P) of the best proposals that repeat no better one, best first, and their rivalry.
+    """The cells (B, P) of the best proposals that repeat no better one, best first, and their overlap ahead.
 
     A short run cannot learn to silence duplicates, so it is given none (as in DDQ-DETR). Suppression runs
     for all candidates at once, a fixed number of rounds, which keeps the graph static. If too few are
-    distinct, suppressed ones fill the list. Rivalry, (B, P), is the largest IoU with a proposal
+    distinct, suppressed ones fill the list. That, (B, P), is the largest IoU with a proposal
     ahead in the list.
     """
     scores = proposals.logits.amax(dim=-1)
@@ -73,3 +73,15 @@ def choose_distinct(proposals: Proposals, count: int, max_overlap: float) -> tup
 
 def _overlap_with_better(corners: Tensor) -> Tensor:
     return iou(corners[:, :, None], corners[:, None]).tril(-1)
+
+
+def move(boxes: Tensor, steps: Tensor) -> Tensor:
+    """Shift and scale boxes (..., 4) by steps (..., 4), which are in units of each box's own size."""
+    centre, size = boxes[..., :2], boxes[..., 2:]
+    scaled = size * steps[..., 2:].clamp(-4, 4).exp()
+    return torch.cat([centre + steps[..., :2] * size / 2, scaled.clamp(min=MIN_SIDE)], dim=-1)
+
+
+def take(rows: Tensor, index: Tensor) -> Tensor:
+    """rows (B, T, D) at index (B, Q), giving (B, Q, D)."""
+    return rows.gather(1, index[..., None].expand(-1, -1, rows.shape[-1]))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from teamdetr.detection.models.backbones.backbone import BackboneConfig
+from teamdetr.detection.models.base import ModelConfig, Recipe
 from teamdetr.detection.models.matching import TermWeights
 from teamdetr.detection.models.paper.denoising import DenoisingConfig
 from teamdetr.detection.teams import TeamConfig
@@ -16,11 +17,10 @@ _LIMITS = {"encoder_layers": 100, "decoder_layers": 100, "num_queries": 20_000}
 
 
 @dataclass(frozen=True, kw_only=True)
-class DetrConfig:
+class DetrConfig(ModelConfig):
     family: Family = "dab"
-    num_classes: int = 91  # class slots; DETR adds one for "no object"
     num_queries: int = 300
-    detections: int = 300  # kept per image
+    detections: int = 300
 
     backbone: BackboneConfig = field(default_factory=BackboneConfig)
     stride: int = 32  # of the backbone's coarsest map; small images need a finer one
@@ -47,10 +47,7 @@ class DetrConfig:
     def __post_init__(self) -> None:
         if self.family not in get_args(Family):
             raise InputError(f"There is no family '{self.family}'. {suggest(self.family, get_args(Family))}")
-        counts = "num_classes num_queries detections width heads decoder_layers ffn_width patterns points"
-        for name in counts.split():
-            if getattr(self, name) < 1:
-                raise InputError(f"{name} must be at least 1; got {getattr(self, name)}.")
+        self._check_counts("width heads decoder_layers ffn_width patterns points")
         for name, limit in _LIMITS.items():
             if getattr(self, name) > limit:
                 raise InputError(f"{name} can be at most {limit:,}; got {getattr(self, name):,}.")
@@ -72,3 +69,10 @@ class DetrConfig:
                 f"Teams need queries that are anchor boxes, and the '{self.family}' family has none. "
                 "Choose a DAB, DN or DINO model."
             )
+
+    def recipe(self) -> Recipe:
+        train = {"lr": 1e-4, "weight_decay": 1e-4, "clip": 0.1, "validations": 6}
+        batch_size = 12 if self.family == "dino" else 16
+        return Recipe(
+            prediction=0.45, thawed_step=1.5, backbone_lr=0.1, train=train, paper_batch_size=batch_size
+        )

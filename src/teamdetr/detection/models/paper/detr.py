@@ -44,7 +44,7 @@ class Detr(DetectionModel):
 
     def forward(
         self,
-        pixels: Tensor,
+        pixels: Tensor | Sequence[Tensor],
         padding: Tensor | None = None,
         targets: Sequence[Targets] | None = None,
         *,

@@ -3,9 +3,9 @@ import torch
 
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.models.presets import create_model
-from teamdetr.detection.training import feature_cache as replay
+from teamdetr.detection.training import feature_cache
 from teamdetr.detection.training.augment import AugmentConfig
-from teamdetr.detection.training.choosing import describe
+from teamdetr.detection.training.building import describe
 from teamdetr.detection.training.views import AugmentedImages
 from teamdetr.engine.task import BatchRequest
 from tests.detection.quick import scenes
@@ -21,19 +21,19 @@ def parts(tmp_path_factory):
     return model, AugmentedImages(dataset.splits["train"], dataset.classes, info, AugmentConfig(), seed=0)
 
 
-def draw(step):
+def request(step):
     return BatchRequest(seed=0, step=step, samples=range(step * LANES, (step + 1) * LANES), progress=0)
 
 
-def test_replayed_features_are_those_of_the_view_whose_boxes_come_with_them(parts):
+def test_cached_features_are_those_of_the_view_whose_boxes_come_with_them(parts):
     model, views = parts
-    maps, targets = replay.FeatureCache(model, views, SIZE, LANES, REUSE).batch(draw(7)).unpack()
+    maps, targets = feature_cache.FeatureCache(model, views, SIZE, LANES, REUSE).batch(request(7)).unpack()
     fresh = views.batch(range(16))
     features = model.features(fresh.pixels)
     for lane, target in enumerate(targets):
         view = next(i for i, other in enumerate(fresh.targets) if torch.equal(other.boxes, target.boxes))
-        for replayed, level in zip(maps, features, strict=True):
-            torch.testing.assert_close(replayed[lane], level[view].detach(), rtol=2e-3, atol=1e-4)
+        for cached, level in zip(maps, features, strict=True):
+            torch.testing.assert_close(cached[lane], level[view].detach(), rtol=2e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("chunk_pixels", [600_000, 500], ids=["small views", "views larger than a chunk"])
@@ -41,15 +41,15 @@ def test_a_step_does_not_depend_on_the_steps_before_and_the_store_stays_small(
     chunk_pixels, parts, monkeypatch
 ):
     model, views = parts
-    monkeypatch.setattr(replay, "_CHUNK_PIXELS", chunk_pixels)
-    monkeypatch.setattr(replay, "_MAX_VIEWS", 24)
-    unbroken, computed = replay.FeatureCache(model, views, SIZE, LANES, REUSE), []
+    monkeypatch.setattr(feature_cache, "_CHUNK_PIXELS", chunk_pixels)
+    monkeypatch.setattr(feature_cache, "_MAX_VIEWS", 24)
+    unbroken, computed = feature_cache.FeatureCache(model, views, SIZE, LANES, REUSE), []
     monkeypatch.setattr(
         views, "batch", lambda numbers, load=views.batch: computed.extend(numbers) or load(numbers)
     )
     for step in range(120):
-        maps, _ = unbroken.batch(draw(step)).unpack()
+        maps, _ = unbroken.batch(request(step)).unpack()
         assert sum(len(targets) for _, targets in unbroken._chunks.values()) <= 24
     assert len(set(computed)) == len(computed) == pytest.approx(120 * LANES / REUSE, rel=0.15)
-    resumed, _ = replay.FeatureCache(model, views, SIZE, LANES, REUSE).batch(draw(119)).unpack()
+    resumed, _ = feature_cache.FeatureCache(model, views, SIZE, LANES, REUSE).batch(request(119)).unpack()
     torch.testing.assert_close(resumed, maps, rtol=0, atol=0)
