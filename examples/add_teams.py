@@ -7,7 +7,6 @@ lines marked TEAM are all that teams need. Boxes are (cx, cy, w, h), as shares o
 """
 
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 from torchvision.ops import box_convert, box_iou
 
@@ -46,9 +45,8 @@ def set_loss(model: Detector, logits: Tensor, boxes: Tensor, objects: Tensor) ->
     distances = torch.cdist(boxes, objects, p=1)  # (B, Q, N)
     is_matched = torch.zeros_like(distances)
     for image, cost in enumerate((5 * distances - logits.sigmoid()[..., None]).detach()):
-        allowed = model.teams.allowed(objects[image])  # TEAM: (Q, N), True within an object's team
-        rows, columns = linear_sum_assignment(cost.masked_fill(~allowed, 1e6))
-        is_matched[image, rows, columns] = allowed[rows, columns].float()  # TEAM: a team may run short
+        queries, matched = model.teams.match(cost, objects[image])  # TEAM: only within an object's team
+        is_matched[image, queries, matched] = 1
     class_loss = nn.functional.binary_cross_entropy_with_logits(logits, is_matched.sum(2), reduction="sum")
     loss = (class_loss + 5 * (distances * is_matched).sum()) / len(objects.flatten(0, 1))
     return loss + CONFIG.position_weight * position_loss(boxes, model.anchors, CONFIG.position_radius)  # TEAM

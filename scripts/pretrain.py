@@ -121,7 +121,7 @@ class Pretraining(Task[CachedBatch]):
             settings.model, SLOTS, {"num_queries": 40, "pretrained_head": False}
         )
         model.backbone.requires_grad_(False)
-        size, backbone = (settings.side, settings.side), model.backbone
+        size, backbone = (settings.side, settings.side), model.config.backbone
         info = ModelInfo(
             name=settings.model,
             classes=tuple(map(str, range(SLOTS))),

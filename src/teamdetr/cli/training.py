@@ -42,11 +42,12 @@ def train(
     weights: Annotated[str | None, Option(metavar="MODEL", help="A model to start from.")] = None,
     image_size: ImageSize = None,
     tile: Annotated[
-        int | None, Option(metavar="PX", help="Learn large images in crops of this size.")
+        int | None, Option(metavar="PX", help="Learn large images in crops of this size; 0 for none.")
     ] = None,
     batch_size: BatchSize = None,
     processes: Annotated[int | None, Option(help="Processes on this machine, such as one per GPU.")] = None,
     no_team: Annotated[bool, Option("--no-team", help="Train the model's baseline.")] = False,
+    masks: Annotated[bool, Option("--masks", help="Also learn to outline each object.")] = False,
     recipe: Recipe = None,
     **options: Any,
 ) -> None:
@@ -57,6 +58,7 @@ def train(
     flags = {"data": data, "model": model, "weights": weights, "recipe": recipe, "image_size": image_size}
     flags |= {
         "tile": tile,
+        "architecture.masks": masks or None,
         "no_team": no_team or None,
         "train.batch_size": batch_size,
         "train.processes": processes,
@@ -66,7 +68,7 @@ def train(
     if finished.is_first:
         from teamdetr.detection.evaluation.scoring import score_table
 
-        print_line(f"Best model, in validation: {score_table(finished.best)}\nSaved in {finished.folder}")
+        print_line(f"The kept model, in validation: {score_table(finished.best)}\nSaved in {finished.folder}")
 
 
 def ablate(
@@ -74,6 +76,7 @@ def ablate(
     out: Annotated[Path, Option(metavar="DIR", help="A new folder, or that of an ablation to continue.")],
     model: ModelName = None,
     seeds: Annotated[int, Option(min=1, help="Runs of each setting.")] = 3,
+    settings: Annotated[str, Option(metavar="S1,S5", help="Which of the five. Default: all.")] = "",
     epochs: Annotated[float | None, Option(help="Of each run. Default: 12, as in the paper.")] = None,
     minutes: Annotated[float | None, Option(help="For each run, instead of --epochs.")] = None,
     image_size: ImageSize = None,
@@ -91,5 +94,9 @@ def ablate(
     flags: dict[str, Any] = {"data": data, "model": model, "recipe": recipe, "image_size": image_size}
     flags["train.device"] = device
     flags |= {"train.epochs": epochs, "train.minutes": minutes, "train.batch_size": batch_size}
-    print_line(run_ablation(collect(DetectionSettings, config, set, flags), seeds, out))
-    print_line(f"\nThe table, a plot and each run are in {out}")
+    print_line(
+        run_ablation(
+            collect(DetectionSettings, config, set, flags), seeds, out, settings.replace(",", " ").split()
+        )
+    )
+    print_line(f"\nThe table, plots and each run are in {out}")

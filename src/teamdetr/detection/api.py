@@ -26,6 +26,7 @@ def train(
     device: str | None = None,
     processes: int | None = None,
     no_team: bool = False,
+    masks: bool = False,
     recipe: str | None = None,
     config: PathLike | Mapping[str, Any] | None = None,
     set: Sequence[str] | Mapping[str, Any] | None = None,
@@ -34,6 +35,21 @@ def train(
     """Train a detector and return its best model. The keywords are the flags of ``teamdetr train``.
 
     ``set`` holds any other setting, as ``{"train.lr": 1e-3}`` or ``["train.lr=1e-3"]``.
+
+    Args:
+        data: a labelled dataset in any format that ``teamdetr data check`` reads.
+        model: a preset, by default "team-nano"; ``weights`` is a trained model to start from.
+        out: the run's folder, by default a new one under runs/. ``resume`` continues the run in that one.
+        minutes, epochs: the length of the run; one of them.
+        image_size: the long side of the input. With ``tile``, images are cut into crops of that side.
+        masks: also learn to outline each object.
+        no_team: train the model's baseline. ``recipe="paper"`` gives the published recipe.
+        config: a YAML file or a mapping of settings.
+
+    Example:
+        >>> detector = teamdetr.train("scenes", weights="runs/first", epochs=1, set={"report": False})
+        >>> len(detector.classes)
+        2
     """
     clock = Clock()
     from teamdetr.detection.detector import Detector  # slow, so it is imported while the clock runs
@@ -44,6 +60,7 @@ def train(
         "weights": weights,
         "recipe": recipe,
         "no_team": no_team or None,
+        "architecture.masks": masks or None,
         "image_size": image_size,
         "tile": tile,
         "train.epochs": epochs,

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from safetensors.torch import save_file
+from torch.utils._python_dispatch import TorchDispatchMode
 from torchvision.ops import nms
 
 from teamdetr.detection.core.boxes import to_xyxy
@@ -9,6 +10,7 @@ from teamdetr.detection.models.backbones.dinov2 import Dinov2
 from teamdetr.detection.models.nano.proposals import Proposals, choose_distinct
 from teamdetr.detection.models.presets import create_model
 from teamdetr.errors import InputError
+from tests.detection.tiny import random_targets
 
 SMALL = {"backbone.name": "test_resnet", "width": 16, "num_queries": 10}
 
@@ -80,3 +82,24 @@ def test_dinov2_computes_what_transformers_does_from_the_same_file(tmp_path):
     ours.config = BackboneConfig(name=ours.config.name, weights=str(tmp_path / "other.safetensors"))
     with pytest.raises(InputError, match=r"other\.safetensors: these are not weights"):
         ours.load_pretrained()
+
+
+@pytest.mark.parametrize("counts", [(3, 0), (0, 0)])
+def test_a_step_never_asks_for_a_value_or_a_size_that_would_make_a_gpu_wait(model, counts):
+    called = set()
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+            name = operation.overloadpacket.__name__
+            is_masked = (
+                name.startswith("index")
+                and isinstance(arguments[1], list)
+                and any(i is not None and i.dtype == torch.bool for i in arguments[1])
+            )
+            called.add("masked_select" if is_masked else name)
+            return operation(*arguments, **(keywords or {}))
+
+    maps, targets = model.features(torch.randn(2, 3, 64, 64)), random_targets(counts)
+    with Watching():
+        loss = model.loss(model.train()(maps), targets)["loss"]
+    assert loss.isfinite() and not called & {"nonzero", "masked_select", "_local_scalar_dense", "unique"}

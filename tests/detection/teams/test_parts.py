@@ -1,3 +1,4 @@
+import itertools
 import subprocess
 import sys
 import textwrap
@@ -113,3 +114,19 @@ def test_processes_pool_their_preferences_and_their_object_counts(tmp_path):
     finally:
         for rank in ranks:
             rank.kill()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_overfull_team_matches_its_cheapest_objects(seed):
+    teams = Teams(TeamConfig(cuts=(0.3,), shares=(0.5, 0.5)), 4)
+    boxes = torch.tensor([[0.5, 0.5, 0.1, 0.1]] * 3 + [[0.5, 0.5, 0.6, 0.6]])
+    cost = torch.rand(4, 4, generator=torch.Generator().manual_seed(seed))
+    queries, objects = teams.match(cost, boxes)
+    small = min(cost[0, a] + cost[1, b] for a, b in itertools.permutations(range(3), 2))
+    assert len(queries) == 3
+    assert cost[queries, objects].sum() == pytest.approx(small + cost[2:, 3].min())
+
+
+def test_boxes_in_pixels_are_refused():
+    with pytest.raises(InputError, match="shares of the image"):
+        Teams(TeamConfig(), 10).allowed(torch.tensor([[120.0, 80, 30, 40]]))

@@ -3,12 +3,15 @@ import shutil
 from pathlib import Path
 
 import pytest
+import timm
 import torch
 import yaml
 from safetensors.torch import load_file
 
 import teamdetr
 from teamdetr.detection.models.paper.detr import Detr
+from teamdetr.detection.training.recipes import starting_config
+from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.engine.folder import read_history
 from tests.detection.quick import DAB, NANO, as_flags, scenes
 
@@ -107,7 +110,7 @@ def test_data_with_one_split_gets_a_validation_split_that_eval_honours(run_cli, 
     data = scenes(tmp_path / "data", train=12, val=0, test=0, format="yolo")
     status, out, _ = run_cli("train", data, "--epochs", 1, "--out", tmp_path / "run", *as_flags(NANO))
     assert status == 0
-    assert "AP per class" in out
+    assert "ball" in out and "AP50" in out
     assert "validation" in messages.text
     assert (tmp_path / "run" / "split.json").is_file()
     status, out, _ = run_cli("eval", tmp_path / "run", data, "--json")
@@ -131,6 +134,55 @@ def test_a_model_that_learns_from_tiles_keeps_them(data, tmp_path):
     assert read_history(tmp_path / "first")[-1]["step"] > 1  # a quarter of the whole images is half a step
     teamdetr.train(data, weights=tmp_path / "first", epochs=0.1, out=tmp_path / "next", set={"report": False})
     assert settings_of(tmp_path / "next")["tile"] == 48
+    whole = teamdetr.train(
+        data, weights=tmp_path / "first", tile=0, epochs=0.1, out=tmp_path / "off", set={"report": False}
+    )
+    assert whole.tile is None
+
+
+def test_a_tiled_model_is_validated_on_whole_images_as_eval_sees_them(run, tmp_path):
+    folder, data = run
+    detector = teamdetr.train(data, weights=folder, tile=56, epochs=0.05, out=tmp_path, set={"report": False})
+    best = max(read_history(tmp_path), key=lambda line: line["AP"])
+    scores = detector.evaluate(data)
+    assert best["AP"] > 0.01 and (scores["AP"], scores["threshold"]) == pytest.approx(
+        (best["AP"], best["threshold"]), abs=1e-6
+    )
+
+
+def test_weights_of_another_backbone_bring_nothing_that_reads_its_channels(run, tmp_path):
+    folder, data = run
+    other = NANO | {"architecture.backbone.name": "resnet10t", "train.lr": 1e-9}
+    for name, weights in ("alone", None), ("started", folder):
+        teamdetr.train(
+            data, weights=weights, epochs=0.05, out=tmp_path / name, set=other | {"image_size": [64, 96]}
+        )
+    started, source = weights_of(tmp_path / "started"), weights_of(folder)
+    torch.testing.assert_close(started["propose.hidden.weight"], source["propose.hidden.weight"])
+    assert settings_of(tmp_path / "started")["preprocessing"]["mean"] == [0.485, 0.456, 0.406]
+    source_model = teamdetr.Detector.load(folder).module
+    assert not "standardise.0.mean".startswith(
+        teamdetr.Detector.load(tmp_path / "alone").module.inherit(source_model)
+    )
+
+
+@pytest.mark.parametrize("name", ["swin_tiny_patch4_window7_224", "timm/test_efficientnet.r160_in1k"])
+def test_a_backbone_by_name_trains_and_keeps_its_own_normalisation(name, data, tmp_path):
+    settings = NANO | {"architecture.backbone.name": name, "thaw": 0.5, "train.validations": 1}
+    detector = teamdetr.train(data, epochs=1, image_size=64, out=tmp_path, set=settings)
+    assert read_history(tmp_path)[-1]["skipped_steps"] == 0
+    assert detector.info.preprocessing.mean == timm.get_pretrained_cfg(name.removeprefix("timm/")).mean
+
+
+def test_weights_for_the_former_default_backbone_still_choose_it():
+    def backbone(weights):
+        asked = DetectionSettings(architecture={"backbone": {"weights": weights}})
+        return starting_config(asked, None)[1].backbone.name
+
+    assert [backbone(tag) for tag in ("a1_in1k", "ra_in1k", "random")] == [
+        "resnet18",
+        *["efficientnet_b0"] * 2,
+    ]
 
 
 def test_a_run_by_the_clock_scores_as_eval_does(data, tmp_path):
@@ -172,6 +224,8 @@ def test_default_absolute_cuts_shrink_with_the_image(data, tmp_path):
         (["{data}", "--set", "architecture.widht=8"], "width"),
         (["{data}", "--set", "team.tau=0"], "tau"),
         (["{data}", "--set", "augment.mosaic=2"], "mosaic"),
+        (["{data}", "--masks"], "data convert"),
+        (["{data}", "--masks", "--model", "detr-r50"], "boxes only"),
         (["{data}", "--recipe", "best"], "paper"),
         (["{data}", "--image-size", "3"], "image_size"),
         (["{data}", "--epochs", "1", "--minutes", "1"], "minutes"),

@@ -1,48 +1,85 @@
 """Training and scoring every setting with every seed. Running it again does only what is missing."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from safetensors.numpy import load_file
+
 from teamdetr import files
 from teamdetr.console import log
-from teamdetr.detection.ablation.settings import SETTINGS, Result
+from teamdetr.detection.ablation.roles import measure
+from teamdetr.detection.ablation.settings import SETTINGS, Result, Setting
 from teamdetr.detection.ablation.summary import write_summary
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.detector import Detector
 from teamdetr.detection.models.presets import PRESETS, preset
 from teamdetr.detection.training.launch import start, with_absolute_paths
 from teamdetr.detection.training.settings import DEFAULT_MODEL
-from teamdetr.engine.folder import RunFolder
+from teamdetr.engine.folder import RunFolder, read_history
 from teamdetr.errors import InputError
 from teamdetr.settings import flatten, merge, to_dict
+from teamdetr.stored import Format
 
-FORMAT_VERSION = 1
+_FORMAT = Format("an ablation", {})
 _PLAN_FILE, _SCORES_FILE = "ablation.json", "scores.json"
 _PAPER_EPOCHS = 12
 _VARIED = {"no_team", "train.seed", *(key for setting in SETTINGS for key in setting.overrides)}
 
 
-def run_ablation(overrides: Mapping[str, Any], seeds: int, out: Path) -> str:
-    """``overrides`` are the settings that all runs share. Returns the table, which is in ``out`` too."""
-    common = _checked(overrides)
-    split = "test" if read_dataset(common["data"]).splits.get("test") else "val"
+def run_ablation(
+    overrides: Mapping[str, Any],
+    seeds: int,
+    out: Path,
+    names: Sequence[str] = (),
+    *,
+    last_validation: bool = False,
+) -> str:
+    """``overrides`` are the settings that all runs share. Returns the table, which is in ``out`` too.
+
+    ``names`` chooses among the five settings. A run's kept model is scored on the test split, if there is
+    one. With ``last_validation`` its final validation counts instead, which needs no further pass.
+    """
+    common, settings = _checked(overrides), _chosen(names)
+    split = "test" if not last_validation and read_dataset(common["data"]).splits.get("test") else "val"
     _claim(out, common)
     results: list[Result] = []
     table = ""
     for seed in range(seeds):  # seed by seed, so that an unfinished ablation compares like with like
-        for setting in SETTINGS:
+        for setting in settings:
             folder = out / setting.name / f"seed-{seed}"
             if not (folder / _SCORES_FILE).exists():
                 log.info(
-                    f"Run {len(results) + 1} of {seeds * len(SETTINGS)}: {setting.description}, seed {seed}"
+                    f"Run {len(results) + 1} of {seeds * len(settings)}: {setting.description}, seed {seed}"
                 )
                 _train(merge(common, setting.overrides, {"train.seed": seed}), folder)
-                detector = Detector.load(folder, common["train"].get("device", "auto"))
-                files.write_json(folder / _SCORES_FILE, detector.evaluate(common["data"], split))
-            results.append(Result(setting, seed, files.read_json(folder / _SCORES_FILE)))
+                device = common["train"].get("device", "auto")
+                scores = (
+                    read_history(folder)[-1]
+                    if last_validation
+                    else Detector.load(folder, device).evaluate(common["data"], split)
+                )
+                files.write_json(folder / _SCORES_FILE, scores)
+            results.append(_result(setting, seed, folder, common.get("log_assignments", False)))
         table = write_summary(results, f"{common['model']}, {split} split", out)
     return table
+
+
+def _chosen(names: Sequence[str]) -> list[Setting]:
+    known = [setting.name for setting in SETTINGS]
+    if unknown := [name for name in names if name.upper() not in known]:
+        raise InputError(f"There is no setting '{unknown[0]}'. They are {', '.join(known)}.")
+    return [setting for setting in SETTINGS if not names or setting.name in map(str.upper, names)]
+
+
+def _result(setting: Setting, seed: int, folder: Path, has_assignments: bool) -> Result:
+    scores, history = files.read_json(folder / _SCORES_FILE), read_history(folder)
+    if not (isinstance(scores, dict) and "AP" in scores):
+        raise InputError(f"{folder / _SCORES_FILE}: holds no scores. Delete it, and the run is scored again.")
+    roles = None
+    if has_assignments and len(history) > 1:
+        roles = measure([load_file(folder / line["arrays"]) for line in history])
+    return Result(setting, seed, scores, [(line["step"], line["AP"] or 0) for line in history], roles)
 
 
 def _checked(overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,12 +105,9 @@ def _claim(out: Path, common: dict[str, Any]) -> None:
     if not (file.exists() and any(out.glob("*/seed-*/config.yaml"))):
         if not file.exists():
             files.new_folder(out, out)
-        files.write_json(file, {"format_version": FORMAT_VERSION, "settings": common})
+        files.write_json(file, _FORMAT.stamp({"settings": common}))
         return
-    plan = files.read_json(file)
-    if not (isinstance(plan, dict) and plan.get("format_version") == FORMAT_VERSION and "settings" in plan):
-        raise InputError(f"{file}: is damaged, or from a newer teamdetr.")
-    before, now = flatten(plan["settings"]), flatten(common)
+    before, now = flatten(_FORMAT.read(files.read_json(file), file).get("settings", {})), flatten(common)
     for key in sorted((before.keys() | now.keys()) - {"train.device"}):
         if before.get(key) != now.get(key):
             raise InputError(

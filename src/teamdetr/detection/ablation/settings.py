@@ -1,6 +1,6 @@
 """The five settings, and a run's result."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,8 @@ class Result:
     setting: Setting
     seed: int
     scores: Mapping[str, Any]
+    curve: Sequence[tuple[int, float]] = ()  # the step and the AP of each validation
+    roles: Mapping[str, float] | None = None  # see ``roles.measure``
 
 
 _GROUPING_ONLY = {"team.grouping": True, "team.position": False, "team.preference": False}

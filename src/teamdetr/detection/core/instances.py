@@ -45,6 +45,7 @@ class Instances:
 
     @property
     def box_areas(self) -> NDArray[np.floating]:
+        """(N,) in square pixels."""
         return self.box_sizes.prod(axis=1)
 
     @property
@@ -60,9 +61,11 @@ class Instances:
         return replace(self, boxes_xyxy=boxes, masks=masks, width=int(size[0]), height=int(size[1]))
 
     def resized(self: T, size: Sequence[int]) -> T:
+        """In the same image, stretched to this (width, height)."""
         return self.moved(size, np.divide(size, (self.width, self.height)))
 
     def flipped(self: T, *, horizontally: bool = False, vertically: bool = False) -> T:
+        """In the mirrored image."""
         size, axes = (self.width, self.height), np.array([horizontally, vertically])
         return self.moved(size, 1 - 2 * axes, size * axes)
 

@@ -40,14 +40,28 @@ class Mask:
         levels = np.rint(values * np.float32(255)).astype(np.uint8)
         return cls(levels, ((x2 - x1) / width, (y2 - y1) / height), (x1, y1))
 
-    def moved(self, scale: ArrayLike, offset: ArrayLike) -> "Mask":
-        factor, shift = np.broadcast_to(scale, 2), np.broadcast_to(offset, 2)
-        window = self.window and _box(np.reshape(self.window, (2, 2)) * factor + shift)
-        return Mask(self.source, tuple(self.scale * factor), tuple(self.offset * factor + shift), window)
+    # Augmentation moves every mask several times, so these two use plain floats: NumPy would take far longer.
+    def moved(self, scale: Sequence[float], offset: Sequence[float]) -> "Mask":
+        (a, b), (x, y), window = scale, offset, self.window
+        if window:
+            (x1, x2), (y1, y2) = (
+                sorted((window[0] * a + x, window[2] * a + x)),
+                sorted((window[1] * b + y, window[3] * b + y)),
+            )
+            window = x1, y1, x2, y2
+        own_scale, own_offset = (
+            (self.scale[0] * a, self.scale[1] * b),
+            (self.offset[0] * a + x, self.offset[1] * b + y),
+        )
+        return Mask(self.source, own_scale, own_offset, window)
 
-    def clipped(self, window: ArrayLike) -> "Mask":
-        low, high = np.reshape(window, (2, 2))
-        return replace(self, window=_box(np.reshape(self.window or window, (2, 2)).clip(low, high)))
+    def clipped(self, window: Sequence[float] | NDArray[Any]) -> "Mask":
+        left, top, right, bottom = window
+        x1, y1, x2, y2 = window if self.window is None else self.window
+        x1, y1 = min(max(x1, left), right), min(max(y1, top), bottom)
+        return Mask(
+            self.source, self.scale, self.offset, (x1, y1, max(min(x2, right), x1), max(min(y2, bottom), y1))
+        )
 
     @property
     def polygons(self) -> list[NDArray[np.float64]] | None:
@@ -79,7 +93,7 @@ class Mask:
         if min(*size, *extent, *np.abs(self.scale)) <= 0:
             return np.zeros((height, width), np.bool_)
         zoom = np.divide(size, extent)
-        seen = self.moved(zoom, -zoom * box[:2])
+        seen = self.moved(zoom.tolist(), (-zoom * box[:2]).tolist())
         if not isinstance(seen.source, tuple):
             inside = seen._resample(width, height)
         else:
@@ -170,12 +184,14 @@ class Masks:
         return [(mask or Mask(())).rle(self.width, self.height) for mask in self.items]
 
     def moved(self, size: Sequence[int], scale: ArrayLike, offset: ArrayLike) -> "Masks":
+        factor, shift = np.broadcast_to(scale, 2).tolist(), np.broadcast_to(offset, 2).tolist()
         return Masks(
-            tuple(mask and mask.moved(scale, offset) for mask in self.items), int(size[0]), int(size[1])
+            tuple(mask and mask.moved(factor, shift) for mask in self.items), int(size[0]), int(size[1])
         )
 
     def clipped(self, window: ArrayLike) -> "Masks":
-        return replace(self, items=tuple(mask and mask.clipped(window) for mask in self.items))
+        box = np.ravel(window).tolist()
+        return replace(self, items=tuple(mask and mask.clipped(box) for mask in self.items))
 
 
 def _box(points: NDArray[Any]) -> Box:

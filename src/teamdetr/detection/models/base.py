@@ -30,6 +30,7 @@ class DataFacts:
     scales: NDArray[np.float64]  # of every object: sqrt(w·h) as a share of its image
     small_scale: float  # a fifth of the objects lie below it, if every class counts the same, as in AP
     crowded: int  # objects in the most crowded images
+    tiles: float = 1.0  # passes of the model that a validation image needs
 
     @classmethod
     def of(cls, train: Sequence[Instances], validation_images: int) -> "DataFacts":
@@ -61,6 +62,7 @@ class Recipe:
     prediction: float
     thawed_step: float
     backbone_lr: float  # as a multiple of the learning rate
+    classifier_lr: float = 1.0  # likewise
     reuse: int | None = None  # steps on each image's cached features; None if the backbone trains throughout
     train: Mapping[str, Any]  # of ``TrainConfig``
     paper_batch_size: int = 16
@@ -75,6 +77,10 @@ class ModelConfig(ABC):
     detections: int  # kept per image
     backbone: BackboneConfig
     team: TeamConfig
+
+    @property
+    def has_masks(self) -> bool:
+        return False
 
     @abstractmethod
     def recipe(self) -> Recipe: ...

@@ -5,16 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from teamdetr.detection.core.boxes import giou, to_xyxy
 from teamdetr.detection.models.structures import Assignment, Targets, join_targets
+from teamdetr.detection.teams.grouping import assign, forbid
 from teamdetr.errors import InputError
 
 FOCAL_ALPHA = 0.25
-_WORST = 1e4  # stands for a cost that is not finite, so that it is the loss that reports a diverged model
-_FORBIDDEN = 1e9  # dearer than any set of allowed pairs, so as many of those as possible are chosen
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,9 +62,7 @@ def match(cost: Tensor, targets: Sequence[Targets], allowed: Sequence[Tensor] | 
     allowed has a (Q, objects) mask per image, True where a pair may be matched. With teams' masks this is
     one assignment per team. Objects for which no allowed query is left are counted in ``surplus``.
     """
-    cost = cost.float().nan_to_num(_WORST).clamp(-_WORST, _WORST)
-    if allowed is not None:
-        cost = cost.masked_fill(~torch.cat(list(allowed), dim=1).T, _FORBIDDEN)
+    cost = forbid(cost, None if allowed is None else torch.cat(list(allowed), dim=1).T)
     bounds = np.cumsum([0, *(len(t.labels) for t in targets)])
     pairs = [_match_layer(layer, bounds) for layer in cost.cpu().numpy()]  # the step's one transfer
     on_host = torch.from_numpy(np.stack(pairs, axis=1)).long()
@@ -77,7 +73,6 @@ def _match_layer(cost: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     """(3, P): image, query and object. Image i has the rows from bounds[i] to bounds[i + 1]."""
     found = []
     for image, start in enumerate(bounds[:-1]):
-        objects, queries = linear_sum_assignment(cost[start : bounds[image + 1]])
+        objects, queries = assign(cost[start : bounds[image + 1]])
         found.append(np.stack([np.full_like(queries, image), queries, start + objects]))
-    pairs = np.concatenate(found, axis=1)
-    return pairs[:, cost[pairs[2], pairs[1]] < _FORBIDDEN]
+    return np.concatenate(found, axis=1)

@@ -43,7 +43,7 @@ _WITH_ANCHOR_BOXES = {
     ),
 }
 
-PRESETS: dict[str, ModelConfig] = {
+PRESETS: dict[str, Any] = {  # each is the ``ModelConfig`` of its architecture
     "team-nano": NanoConfig(backbone=BackboneConfig(name="efficientnet_b0", weights=DEFAULT)),
     "team-small": NanoConfig(
         backbone=BackboneConfig(name="vit_small_patch14_dinov2", weights="facebook/dinov2-small"),

@@ -18,6 +18,9 @@ class Targets:
     boxes: Tensor  # (N, 4)
     labels: Tensor  # (N,) class slots
     size: tuple[int, int]  # the image's height and width in pixels, for absolute scales
+    masks: Tensor | None = None  # (N, M, M) levels 0 to 255, for a model that learns masks
+    # (N, 4) x1, y1, x2, y2: where the first and the last corner of each grid lie. All 0 if it has no mask.
+    mask_frames: Tensor | None = None
 
 
 def join_targets(targets: Sequence[Targets]) -> tuple[Tensor, Tensor]:

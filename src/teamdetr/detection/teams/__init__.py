@@ -5,8 +5,9 @@ the image's width and height. ``examples/add_teams.py`` adds all three parts to 
 """
 
 from teamdetr.detection.teams.config import TeamConfig
+from teamdetr.detection.teams.fitting import fit_teams
 from teamdetr.detection.teams.grouping import Teams
 from teamdetr.detection.teams.position import position_loss
 from teamdetr.detection.teams.preference import PreferenceTracker
 
-__all__ = ["PreferenceTracker", "TeamConfig", "Teams", "position_loss"]
+__all__ = ["PreferenceTracker", "TeamConfig", "Teams", "fit_teams", "position_loss"]

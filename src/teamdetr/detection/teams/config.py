@@ -14,6 +14,13 @@ _NOMINAL_SIDE = 640  # pixels; relates absolute scales to anchors, which are sha
 
 @dataclass(frozen=True, kw_only=True)
 class TeamConfig:
+    """Which of the three parts are on, and their settings. Each field is explained beside it.
+
+    Example:
+        >>> TeamConfig(cuts=(0.1,), shares=(0.8, 0.2), preference=False).anchor_sides
+        (0.05, 0.55)
+    """
+
     grouping: bool = True  # each team of queries takes the objects of one range of scales
     position: bool = True  # a query pays for predicting far from its anchor
     preference: bool = True  # after validation, an anchor becomes the mean of its query's best boxes

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from teamdetr.detection.teams.config import TeamConfig
 
@@ -13,18 +13,23 @@ _EVEN_SHARE = 0.3  # of the queries, dealt out equally, so that a team of rare o
 _TAU_SHARE = 0.2  # of the validation images
 
 
-def fit_teams(config: TeamConfig, scales: NDArray[np.floating], validation_images: int) -> TeamConfig:
+def fit_teams(config: TeamConfig, scales: ArrayLike, validation_images: int) -> TeamConfig:
     """``config`` with cuts, shares, anchor sizes and τ that suit these objects, keeping the number of teams.
 
     ``scales`` holds sqrt(w·h) of each training object, as a share of its image. Teams are k-means clusters
-    of the logarithm of scale.
+    of the logarithm of scale. τ is a fifth of ``validation_images``, the images that extraction watches.
+
+    Example:
+        >>> fit_teams(TeamConfig(), [0.02, 0.02, 0.08, 0.32], validation_images=50).cuts
+        (0.04, 0.16)
     """
+    scales = np.asarray(scales, np.float64)
     tau = int(np.clip(round(_TAU_SHARE * validation_images), 1, config.tau))
     config = replace(config, tau=tau, late_tau=min(tau, config.late_tau))
     count = len(config.shares)
     if not len(scales) or config.scale != "relative":
         return config
-    logs = np.log(np.clip(scales.astype(np.float64), 2e-3, 1))
+    logs = np.log(np.clip(scales, 2e-3, 1))
     centres = np.quantile(logs, (np.arange(count) + 0.5) / count)
     for _ in range(_ROUNDS):
         team = np.searchsorted((centres[1:] + centres[:-1]) / 2, logs)

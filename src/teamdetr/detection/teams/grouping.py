@@ -4,10 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
 from teamdetr.detection.teams.config import TeamConfig
 from teamdetr.errors import InputError
+
+_LARGEST_SHARE = 2  # a box may cross the border, but one beyond this is in pixels
+_WORST = 1e4  # stands for a cost that is not finite, so that it is the loss that reports a diverged model
+_FORBIDDEN = 1e9  # dearer than any set of allowed pairs, so as many of those as possible are chosen
 
 
 class Teams(nn.Module):
@@ -15,6 +20,16 @@ class Teams(nn.Module):
 
     With grouping off there is one team, which takes every object. This is a module only so that its
     tensors follow a model to its device; it has no parameters and adds nothing to a state dict.
+
+    Args:
+        config: the scales between the teams, and each team's share of the queries.
+        num_queries: Q.
+
+    Example:
+        >>> teams = Teams(TeamConfig(shares=(0.5, 0.25, 0.25)), num_queries=4)
+        >>> large_objects = torch.tensor([[0.3, 0.3, 0.5, 0.5], [0.7, 0.7, 0.6, 0.6]])
+        >>> teams.match(torch.tensor([[2.0, 1.0]] * 4), large_objects)  # their team has one query
+        (tensor([3]), tensor([1]))
     """
 
     of_query: Tensor  # (Q,) the team of each query
@@ -45,7 +60,23 @@ class Teams(nn.Module):
 
     def allowed(self, boxes: Tensor, image_size: tuple[int, int] | None = None) -> Tensor:
         """(Q, N) for one image's objects (N, 4): True where the query may be matched to the object."""
+        if (boxes > _LARGEST_SHARE).any():
+            raise InputError(
+                f"Boxes are (cx, cy, w, h) as shares of the image, from 0 to 1; got {float(boxes.max()):g}. "
+                "Divide pixels by the image's width and height."
+            )
         return self.of_query.to(boxes.device)[:, None] == self.of_objects(boxes, image_size)
+
+    def match(
+        self, cost: Tensor, boxes: Tensor, image_size: tuple[int, int] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The queries and the objects of the cheapest pairs within teams, from one image's ``cost`` (Q, N).
+
+        If a team has more objects (N, 4) than queries, the dearest stay unmatched.
+        """
+        allowed = self.allowed(boxes, image_size).to(cost.device)
+        queries, objects = assign(forbid(cost.detach(), allowed).cpu().numpy())
+        return torch.as_tensor(queries, device=cost.device), torch.as_tensor(objects, device=cost.device)
 
     def initial_anchors(self) -> Tensor:
         """(Q, 4): random centres, and squares of each team's size (random sizes without grouping)."""
@@ -57,6 +88,19 @@ class Teams(nn.Module):
 
     def extra_repr(self) -> str:
         return f"sizes={self.sizes}, cuts={self.cuts}"
+
+
+def forbid(cost: Tensor, allowed: Tensor | None) -> Tensor:
+    """The cost, finite and bounded, and prohibitive where a pair is not allowed."""
+    cost = cost.float().nan_to_num(_WORST).clamp(-_WORST, _WORST)
+    return cost if allowed is None else cost.masked_fill(~allowed, _FORBIDDEN)
+
+
+def assign(cost: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows and columns of the Hungarian assignment, less the pairs that ``forbid`` ruled out."""
+    rows, columns = linear_sum_assignment(cost)
+    is_allowed = cost[rows, columns] < _FORBIDDEN
+    return rows[is_allowed], columns[is_allowed]
 
 
 def _apportion(total: int, shares: Sequence[float]) -> tuple[int, ...]:

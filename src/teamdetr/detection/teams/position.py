@@ -9,6 +9,11 @@ def position_loss(boxes: Tensor, anchors: Tensor, radius: float = 0.25) -> Tenso
 
     boxes is (B, Q, 4), giving a scalar, or (L, B, Q, 4), giving a value per decoder layer; anchors is
     (Q, 4) or (B, Q, 4); radius is η. It is 0 if no query strays. The gradient reaches boxes and anchors.
+
+    Example:
+        >>> boxes = torch.tensor([[[0.9, 0.5, 0.1, 0.1], [0.5, 0.6, 0.1, 0.1]]])
+        >>> position_loss(boxes, torch.full((2, 4), 0.5))  # only the first strays
+        tensor(0.4000)
     """
     squared = (boxes[..., :2].float() - anchors[..., :2].float()).square().sum(-1)
     strays = squared.detach().sqrt() > radius

@@ -11,6 +11,13 @@ class PreferenceTracker:
 
     Memory does not grow with the number of images. Equal scores are ranked by their boxes, so the result
     depends neither on the order of the images nor on how they were divided among batches or processes.
+
+    Example:
+        >>> tracker = PreferenceTracker(tau=2)
+        >>> scores, boxes = torch.tensor([[3.0], [0.0], [2.0]]), torch.tensor([0.2, 0.9, 0.4]).view(3, 1, 1)
+        >>> tracker.update(scores, boxes.expand(3, 1, 4))  # three images, one query
+        >>> tracker.anchors(current=torch.zeros(1, 4))
+        tensor([[0.3000, 0.3000, 0.3000, 0.3000]])
     """
 
     def __init__(self, tau: int = 300) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,18 +12,26 @@ import torch
 from teamdetr.console import log
 from teamdetr.detection.core.boxes import to_cxcywh
 from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
+from teamdetr.detection.core.windows import windows
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import honour_split, save_split, with_validation
 from teamdetr.detection.data.summary import short_summary, short_warnings
 from teamdetr.detection.data.tiles import cut_samples
 from teamdetr.detection.evaluation.scoring import note_cap, run_folder_of
-from teamdetr.detection.models.base import DataFacts, DetectionModel
+from teamdetr.detection.models.base import DataFacts, DetectionModel, ModelConfig
 from teamdetr.detection.models.presets import PRESETS, build_model
 from teamdetr.detection.storage.importers import open_model, transfer_weights
 from teamdetr.detection.training import recipes
-from teamdetr.detection.training.feature_cache import Batches, FeatureCache
+from teamdetr.detection.training.feature_cache import (
+    Batches,
+    FeatureCache,
+    FeatureStore,
+    FixedViews,
+    feature_count,
+)
 from teamdetr.detection.training.settings import DetectionSettings
+from teamdetr.detection.training.symmetry import suited_flips
 from teamdetr.detection.training.task import DetectionTask
 from teamdetr.detection.training.validation import ValidationPass
 from teamdetr.detection.training.views import AugmentedImages
@@ -43,29 +53,40 @@ def build_task(setup: Setup[DetectionSettings]) -> tuple[DetectionTask, Detectio
     train, val = dataset.splits["train"], dataset.splits["val"]
     if source and source[1].classes == dataset.classes:
         asked = _carrying_on(asked, source[1].preprocessing)
-    if (
-        asked.tile
-    ):  # validation keeps the empty tiles, so that the threshold sees the true share of background
-        train, val = cut_samples(train, asked.tile), cut_samples(val, asked.tile, empty_share=1)
+    if recipes.with_overrides(config, asked).has_masks:
+        _check_masks(dataset)
+    preprocessing = _preprocessing(asked, recipes.with_overrides(config, asked), source, setup.restored)
+    whole_images = train
+    if asked.tile:
+        train = cut_samples(train, asked.tile)
 
-    if asked.recipe == "paper":
+    if setup.restored:  # config.yaml holds every choice. A setting that is newer than the run stays neutral.
+        recipe: dict[str, Any] = {"image_size": asked.image_size}
+    elif asked.recipe == "paper":
         recipe = recipes.paper_recipe(asked, config)
     else:
         facts = DataFacts.of([sample.objects for sample in train], len(val))
+        if asked.tile:
+            facts = replace(facts, tiles=fmean(len(windows((s.width, s.height), asked.tile)) for s in val))
         if not (source and source[0].config is config and source[1].classes == dataset.classes):
             config = config.fitted(facts, fit_scales=not recipes.chose_scales(asked))
         recipe = recipes.default_recipe(asked, recipes.with_overrides(config, asked), facts, setup.device)
-    settings = override(asked, recipe, setup.overrides)
+        if not {"mirror", "flip"} <= setup.overrides.get("augment", {}).keys():
+            recipe["augment"] = suited_flips(train)
+    settings = replace(override(asked, recipe, setup.overrides), preprocessing=preprocessing)
     if asked.recipe == "default":  # the user's one number has become a height and a width
         settings = replace(settings, image_size=recipe["image_size"])
     assert settings.image_size is not None
-    info = describe(name, dataset, settings.image_size, settings.tile)
+    info = describe(name, dataset, settings.image_size, settings.tile or None)
     config = recipes.final_config(config, asked, len(info.classes), settings.image_size)
+    seen = override(info.preprocessing, preprocessing, section="preprocessing")
+    info = replace(info, preprocessing=seen, masks=config.has_masks)
     architecture = to_dict(config)
     settings = replace(settings, model=name, team=architecture.pop("team"), architecture=architecture)
 
     group_size = settings.train.batch_size if settings.group_by_aspect else 1
-    views = AugmentedImages(train, dataset.classes, info, settings.augment, settings.train.seed, group_size)
+    view_seed = 0 if settings.cached_views else settings.train.seed  # so that runs share their features
+    views = AugmentedImages(train, dataset.classes, info, settings.augment, view_seed, group_size)
     model = build_model(config)
     if not setup.restored:
         _initialise(model, info, source, views)
@@ -75,11 +96,15 @@ def build_task(setup: Setup[DetectionSettings]) -> tuple[DetectionTask, Detectio
         val = _at_most(val, settings.validation_images, settings.train.seed)
         log.info(f"To save time, validation uses {len(val)} of its images (the setting validation_images).")
     note_cap(val)
-    validation = preference = ValidationPass(val, info, setup.device)
+    store = FeatureStore(model) if settings.cached_views else None
+    batches = _batches(model, views, store, info, settings, setup.device)
+    validation = preference = ValidationPass(val, info, setup.device, store)
     if settings.train.minutes and settings.thaw == 1 and not setup.restored:
         validation.store_features(model)
     if settings.preference_split == "train" and config.team.preference:
-        preference = ValidationPass(_at_most(train, len(val), settings.train.seed), info, setup.device)
+        preference = ValidationPass(
+            _at_most(whole_images, len(val), settings.train.seed), info, setup.device, store
+        )
     if setup.is_first and not setup.resuming:
         save_split(dataset, setup.folder)
     task = DetectionTask(
@@ -87,7 +112,7 @@ def build_task(setup: Setup[DetectionSettings]) -> tuple[DetectionTask, Detectio
         info,
         settings,
         dataset=dataset,
-        batches=_batches(model, views, info, settings, setup.device),
+        batches=batches,
         validation=validation,
         preference=preference,
         device=setup.device,
@@ -118,7 +143,27 @@ def _read(setup: Setup[DetectionSettings]) -> Dataset:
 def _carrying_on(asked: DetectionSettings, known: Preprocessing) -> DetectionSettings:
     """A model that carries on with the same classes keeps the image size and the tiles that it knows."""
     size = asked.image_size or (known.size if asked.recipe == "default" else None)
-    return replace(asked, image_size=size, tile=asked.tile or known.tile)
+    return replace(asked, image_size=size, tile=known.tile if asked.tile is None else asked.tile)
+
+
+def _check_masks(dataset: Dataset) -> None:
+    if not any(s.objects.masks is not None and any(s.objects.masks.items) for s in dataset.splits["train"]):
+        raise InputError(
+            f"{dataset.path}: the training images have boxes but no masks. To outline each box, run: "
+            f"teamdetr data convert {dataset.path} --masks --format coco --out NEW-FOLDER"
+        )
+
+
+def _preprocessing(
+    asked: DetectionSettings, config: ModelConfig, source: recipes.Source | None, restored: bool
+) -> dict[str, Any]:
+    """A backbone sees images as it did when it was last trained."""
+    if restored:
+        return asked.preprocessing
+    known: Any = config.backbone
+    if source and source[0].config.backbone.name == config.backbone.name:
+        known = source[1].preprocessing
+    return {"mean": list(known.mean), "std": list(known.std), "decoding": 2} | asked.preprocessing
 
 
 def _initialise(
@@ -154,12 +199,21 @@ def describe(name: str, dataset: Dataset, size: int | tuple[int, int], tile: int
 def _batches(
     model: DetectionModel,
     views: AugmentedImages,
+    store: FeatureStore | None,
     info: ModelInfo,
     settings: DetectionSettings,
     device: torch.device,
 ) -> Batches:
-    size, cache = info.preprocessing.size, None
-    if model.has_features and size and settings.reuse > 1:
+    size = info.preprocessing.size
+    cache: FeatureCache | FixedViews | None = None
+    if store and settings.cached_views:
+        if not (model.has_features and model.backbone.is_constant and size and settings.thaw == 1):
+            raise InputError(
+                "cached_views needs the default recipe, thaw=1 and frozen norms; and for the paper's models, "
+                "architecture.frozen_encoder=true."
+            )
+        cache = FixedViews(store, views, settings.cached_views, 2 * feature_count(model, size), device)
+    elif model.has_features and size and settings.reuse > 1:
         cache = FeatureCache(model, views, size, settings.train.batch_size, settings.reuse)
     # Batch norms that train would be changed by the loader, at times that no resumed run could repeat.
     return Batches(

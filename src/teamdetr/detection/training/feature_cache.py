@@ -4,13 +4,21 @@ The backbone costs more than all the rest of a step, so its features are trained
 CPU the loader computes them, beside the steps. What a step sees never depends on what is in the cache.
 """
 
+import hashlib
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor
 
+from teamdetr import files
+from teamdetr.detection.data.image_checks import cache_folder
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.structures import Targets
 from teamdetr.detection.training.views import AugmentedImages, Batch
@@ -22,6 +30,7 @@ _CHUNK_VIEWS = 4
 _CHUNK_PIXELS = 600_000
 _MAX_VIEWS = 256
 _MAX_BYTES = 600e6
+_MAX_FIXED_BYTES = 2e9  # in memory; the rest is read from the disk again
 _CACHE_STREAM = 3
 _LOADER_SHARE = 0.5  # of a CPU's threads, while the loader runs the backbone
 
@@ -42,6 +51,61 @@ class CachedBatch:
                 place.copy_(cells)
             maps.append(stacked.permute(0, 3, 1, 2))
         return maps, [targets for _, targets in self.views]
+
+
+class FeatureStore:
+    """A frozen part's features on disk, found by hashes of its weights and of the pixels."""
+
+    def __init__(self, model: DetectionModel) -> None:
+        self._model = model
+
+    @cached_property
+    def _folder(self) -> Path:
+        """The features of a fixed image stand for the weights, and for all else that decides them."""
+        probe = torch.arange(3 * 64 * 64.0, device=_device_of(self._model)).sin().view(1, 3, 64, 64)
+        return cache_folder() / "features" / _digest(self._compute(probe).values())
+
+    def features(self, pixels: Tensor) -> list[Tensor]:
+        """As the model's, in half precision."""
+        images = []
+        for image in pixels.split(1):
+            file = self._folder / f"{_digest([image])}.safetensors"
+            try:
+                levels = load(file.read_bytes())
+            except (OSError, SafetensorError):
+                files.write_bytes(file, save(levels := self._compute(image)))
+            images.append([levels[str(level)] for level in range(len(levels))])
+        return [torch.cat(level).to(pixels.device) for level in zip(*images, strict=True)]
+
+    @torch.no_grad()
+    def _compute(self, pixels: Tensor) -> dict[str, Tensor]:
+        return {
+            str(n): level.half().cpu().contiguous() for n, level in enumerate(self._model.features(pixels))
+        }
+
+
+class FixedViews:
+    """The same few views of each image for the whole run, in an order that the run's seed decides."""
+
+    def __init__(
+        self, store: FeatureStore, views: AugmentedImages, count: int, view_bytes: int, device: torch.device
+    ) -> None:
+        self._store, self._views, self._count, self._device = store, views, count * views.image_count, device
+        self._view = lru_cache(int(_MAX_FIXED_BYTES / view_bytes))(self._load)
+        self._order = lru_cache(2)(lambda *key: np.random.default_rng(key).permutation(self._count))
+
+    def batch(self, request: BatchRequest) -> CachedBatch:
+        places = (divmod(position, self._count) for position in request.samples)
+        numbers = (self._order(request.seed, _CACHE_STREAM, turn)[place] for turn, place in places)
+        return CachedBatch(request, [self._view(int(number)) for number in numbers])
+
+    def clear(self) -> None:
+        self._view.cache_clear()
+
+    def _load(self, number: int) -> tuple[list[Tensor], Targets]:
+        batch = to_device(self._views.batch([number]), self._device)
+        maps = self._store.features(batch.pixels)
+        return [level[0].permute(1, 2, 0).contiguous() for level in maps], batch.targets[0]
 
 
 class FeatureCache:
@@ -92,7 +156,7 @@ class FeatureCache:
     @torch.no_grad()
     def _compute(self, lane: int, chunk: int) -> tuple[list[Tensor], list[Targets]]:
         numbers = [(chunk * self._chunk + place) * self._lanes + lane for place in range(self._chunk)]
-        batch = to_device(self._views.batch(numbers), next(self._model.parameters()).device)
+        batch = to_device(self._views.batch(numbers), _device_of(self._model))
         maps = self._model.features(batch.pixels)
         return [level.permute(0, 2, 3, 1).half().contiguous() for level in maps], batch.targets
 
@@ -101,7 +165,7 @@ class FeatureCache:
 def feature_count(model: DetectionModel, size: tuple[int, int]) -> int:
     """How many numbers the features of one image of this height and width hold."""
     mode, side = model.training, 64
-    maps = model.eval().features(torch.zeros(1, 3, side, side, device=next(model.parameters()).device))
+    maps = model.eval().features(torch.zeros(1, 3, side, side, device=_device_of(model)))
     model.train(mode)
     return sum(level.numel() for level in maps) * size[0] * size[1] // side**2
 
@@ -109,7 +173,9 @@ def feature_count(model: DetectionModel, size: tuple[int, int]) -> int:
 class Batches:
     """Loads ahead what it can. The rest, a bare request, is left for the step to compute."""
 
-    def __init__(self, images: AugmentedImages, cache: FeatureCache | None, in_loader: bool) -> None:
+    def __init__(
+        self, images: AugmentedImages, cache: FeatureCache | FixedViews | None, in_loader: bool
+    ) -> None:
         self.images, self._cache, self._in_loader = images, cache, in_loader
         self.loader_share = _LOADER_SHARE if cache and in_loader else 0.0
 
@@ -135,3 +201,14 @@ class Batches:
     def drop_cache(self) -> None:
         if self._cache:
             self._cache.clear()
+
+
+def _device_of(model: DetectionModel) -> torch.device:
+    return next(model.parameters()).device
+
+
+def _digest(tensors: Iterable[Tensor]) -> str:
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        digest.update(str(tensor.shape).encode() + tensor.cpu().numpy().tobytes())
+    return digest.hexdigest()[:32]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import timm
 import torch
 
 from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
@@ -12,6 +13,8 @@ from teamdetr.detection.models.base import DataFacts, DetectionModel, ModelConfi
 from teamdetr.detection.models.presets import PRESETS, preset
 from teamdetr.detection.training.settings import DEFAULT_MODEL, DetectionSettings
 from teamdetr.engine import processes
+from teamdetr.errors import InputError
+from teamdetr.pretrained.weights import read_weights
 from teamdetr.settings import merge, override, to_dict
 
 Source = tuple[DetectionModel, ModelInfo]  # the model that ``weights`` names
@@ -33,8 +36,30 @@ def starting_config(asked: DetectionSettings, source: Source | None) -> tuple[st
     else:
         name = asked.model or DEFAULT_MODEL
         config = preset(name, team=not asked.no_team)
+        if source and source[1].name == name:  # the preset may have had another backbone in its day
+            config = replace(config, backbone=source[0].config.backbone)
+        elif _gives_resnet18_weights(asked, config):
+            config = replace(config, backbone=replace(config.backbone, name="resnet18"))
     baseline = name.removeprefix("team-")
     return baseline if asked.no_team and baseline in PRESETS else name, config
+
+
+def _gives_resnet18_weights(asked: DetectionSettings, config: ModelConfig) -> bool:
+    """team-nano's backbone was ResNet-18 in version 0.1, whose users name its weights and not the network."""
+    given = asked.architecture.get("backbone") or {}
+    if (
+        (asked.model or DEFAULT_MODEL) != "team-nano"
+        or "name" in given
+        or not isinstance(given.get("weights"), str)
+    ):
+        return False
+    if file := replace(config.backbone, weights=given["weights"]).file:
+        return "layer4.1.conv2.weight" in read_weights(file).tensors
+    return [
+        name
+        for name in (config.backbone.name, "resnet18")
+        if timm.list_pretrained(f"{name}.{given['weights']}")
+    ] == ["resnet18"]
 
 
 def chose_scales(asked: DetectionSettings) -> bool:
@@ -43,6 +68,8 @@ def chose_scales(asked: DetectionSettings) -> bool:
 
 
 def with_overrides(config: ModelConfig, asked: DetectionSettings) -> ModelConfig:
+    if asked.architecture.get("masks") and not hasattr(config, "masks"):
+        raise InputError("The paper's models find boxes only. For masks, train team-nano or team-small.")
     team = override(config.team, asked.team, section="team")
     config = override(config, {"team": to_dict(team)}, asked.architecture, section="architecture")
     return replace(config, team=config.team.off()) if asked.no_team else config
@@ -83,9 +110,17 @@ def default_recipe(
     cost = height * width / _REFERENCE_PIXELS
 
     length = {"minutes": minutes} if minutes else {"epochs": epochs}
-    recipe: dict[str, Any] = {"image_size": size, "backbone_lr": traits.backbone_lr}
+    recipe: dict[str, Any] = {
+        "image_size": size,
+        "backbone_lr": traits.backbone_lr,
+        "classifier_lr": traits.classifier_lr,
+    }
+    if asked.cached_views:
+        recipe["thaw"] = 1.0
     if minutes:  # the last validation has to fit into the time as well
-        affordable = max(50, int(0.08 * budget / (traits.prediction * cost)))
+        affordable = max(
+            math.ceil(50 / facts.tiles), int(0.08 * budget / (traits.prediction * cost * facts.tiles))
+        )
         recipe["validation_images"] = affordable if affordable < facts.validation_images else None
     train = {**traits.train, **length}
     if traits.reuse is None:
@@ -94,7 +129,7 @@ def default_recipe(
     if on_cpu:
         batch_size = min(batch_size, _MAX_BATCH_PIXELS // (height * width) * processes.world_size())
     train["batch_size"] = max(batch_size, 2 * processes.world_size())
-    thaws = not on_cpu or budget > _THAW_SAMPLES * traits.thawed_step * cost
+    thaws = not asked.cached_views and (not on_cpu or budget > _THAW_SAMPLES * traits.thawed_step * cost)
     recipe["thaw"] = (0.25 if on_cpu else 0.1) if thaws else 1.0
     recipe["reuse"] = traits.reuse if on_cpu else 1
     return recipe | {"train": train}

@@ -23,19 +23,24 @@ class DetectionSettings:
 
     # The long side, or [height, width]. In the paper's recipe, the short side at evaluation.
     image_size: int | tuple[int, int] | None = None
-    tile: int | None = None  # learn from, and later predict on, crops of this many pixels a side
+    tile: int | None = None  # learn from, and later predict on, crops of this many pixels a side; 0: none
     # Laid over the preset's config.
     architecture: dict[str, Any] = field(default_factory=dict, metadata={"aliases": _FORMER_NAMES})
     team: dict[str, Any] = field(default_factory=dict)  # laid over its TeamConfig
+    preprocessing: dict[str, Any] = field(default_factory=dict)  # mean, std and decoding of ``Preprocessing``
     augment: AugmentConfig = field(default_factory=AugmentConfig)  # the paper's recipe has its own
     group_by_aspect: bool = True  # in the paper's recipe, batch images of like shape, which need less padding
 
     backbone_lr: float = 0.1  # as a multiple of train.lr
+    classifier_lr: float = 1.0  # likewise, for the layers that have a row for each class
     thaw: float = 0.0  # share of the run after which the backbone trains; at 1 it never does
     reuse: int = 1  # until then, how often a compact model trains on each augmented image's features
+    # In place of new augmented images, so many of each, whose features are kept on disk for later runs too.
+    cached_views: int | None = None
 
     validation_images: int | None = None  # validate on at most this many, chosen by the seed
     preference_split: Literal["val", "train"] = "val"  # the images that preference extraction looks at
+    log_assignments: bool = False  # at each validation, keep which query is matched to each object
     report: bool = True  # end by writing RUN/report
 
     train: TrainConfig = field(default_factory=TrainConfig)
@@ -48,12 +53,19 @@ class DetectionSettings:
             )
         if self.recipe == "paper" and len(sides) > 1:
             raise InputError("image_size is one number, the short side, in the paper's recipe.")
-        if self.tile is not None:
+        if self.tile:
             check_tile(self.tile)
+        if self.tile and self.log_assignments:
+            raise InputError(
+                "log_assignments follows objects in whole images, so it cannot be used with tiles."
+            )
         if not 0 <= self.thaw <= 1:
             raise InputError(f"thaw is a share of the run, from 0 to 1; got {self.thaw}.")
-        if not self.backbone_lr >= 0:
-            raise InputError(f"backbone_lr cannot be negative; got {self.backbone_lr}.")
-        for name in ("reuse", "validation_images"):
+        for name in ("backbone_lr", "classifier_lr"):
+            if not getattr(self, name) >= 0:
+                raise InputError(f"{name} cannot be negative; got {getattr(self, name)}.")
+        if unknown := self.preprocessing.keys() - {"mean", "std", "decoding"}:
+            raise InputError(f"preprocessing takes mean, std and decoding; got {', '.join(sorted(unknown))}.")
+        for name in ("reuse", "cached_views", "validation_images"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise InputError(f"{name} must be at least 1; got {value}.")

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from teamdetr.console import log
 from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.data.dataset import Dataset
-from teamdetr.detection.evaluation.metrics import best_threshold, evaluate
 from teamdetr.detection.evaluation.scoring import summary_line
+from teamdetr.detection.evaluation.thresholds import calibrate, least_iou
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.storage.model_folder import save_model
 from teamdetr.detection.teams import PreferenceTracker
@@ -26,6 +26,8 @@ from teamdetr.runtime.cpu import trim_memory
 
 _QUICK_REPORT_SECONDS = 6.0
 _CHANCE_AP = 0.01
+_IOU_IMAGES = 2000  # enough to tell how much objects overlap
+_MASK_SECONDS = 0.06  # to score the masks of one image
 
 
 class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
@@ -47,13 +49,15 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
         self.model, self._info, self._settings = model, info, settings
         self._batches, self._validation, self._preference = batches, validation, preference
         self.samples_per_epoch = batches.images.image_count
-        self.validation_cost = 0.5 * len(validation.samples)
+        self.validation_cost = 0.5 * validation.passes
         self.reserve_seconds = _QUICK_REPORT_SECONDS if settings.report else 0.0
+        self.reserve_seconds += _MASK_SECONDS * validation.passes * info.masks
         if model.has_proposals and any(len(sample.objects) for sample in validation.samples):
             self.chance_score = _CHANCE_AP
         self._dataset, self._device = dataset, device
         self._thawing = [p for p in model.backbone.parameters() if p.requires_grad]
         self._new_anchors: Tensor | None = None
+        self._least_iou = least_iou([*dataset.splits["train"][:_IOU_IMAGES], *validation.samples])
         self._passes = 0  # since the last extraction
         self._is_frozen = self._freezes_at(0.0)
         self.on_progress(0.0)
@@ -61,20 +65,25 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
 
     def parameter_groups(self) -> list[ParameterGroup]:
         """The paper decays every tensor. The default recipe spares biases, norms and anchors."""
-        groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
+        groups: dict[tuple[bool, bool, float], list[nn.Parameter]] = {}
+        settings, class_keys = self._settings, self.model.class_keys()
         for name, parameter in self.model.named_parameters():
             decays = self._settings.recipe == "paper" or (
                 parameter.ndim > 1 and name != self.model.anchor_key()
             )
-            groups.setdefault((name.startswith("backbone."), decays), []).append(parameter)
+            in_backbone = name.startswith("backbone.")
+            scale = (
+                settings.backbone_lr if in_backbone else settings.classifier_lr if name in class_keys else 1.0
+            )
+            groups.setdefault((in_backbone, decays, scale), []).append(parameter)
         return [
             ParameterGroup(
                 parameters=parameters,
-                lr_scale=self._settings.backbone_lr if in_backbone else 1.0,
+                lr_scale=scale,
                 decays=decays,
                 muon=not in_backbone,
             )
-            for (in_backbone, decays), parameters in groups.items()
+            for (in_backbone, decays, scale), parameters in groups.items()
         ]
 
     def on_progress(self, progress: float) -> None:
@@ -107,22 +116,25 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
             tracker = PreferenceTracker(
                 team.late_tau if progress > self._settings.train.decay_start else team.tau
             )
-        if self._preference is self._validation:
-            found = self._validation.run(model, tracker, self._is_frozen)
-        else:
-            found = self._validation.run(model, None, self._is_frozen)
-            if tracker:
-                self._preference.run(model, tracker, is_frozen=False)
+        is_watched = self._preference is self._validation
+        # Masks are slow to score, so the boxes decide which model is kept.
+        found = self._validation.run(
+            model, tracker if is_watched else None, self._is_frozen, masks=progress >= 1
+        )
+        if tracker and not is_watched:
+            self._preference.run(model, tracker, is_frozen=False)
         self._new_anchors = tracker.anchors(anchors) if tracker and anchors is not None else None
 
-        samples, classes = self._validation.samples, self._dataset.classes
-        scores = evaluate(samples, found, classes)
-        self._info = replace(self._info, threshold=best_threshold(samples, found, classes))
+        chosen = calibrate(self._validation.samples, found, self._dataset.classes, self._least_iou)
+        self._info, scores = replace(self._info, threshold=chosen.threshold, iou=chosen.iou), chosen.scores
+        arrays = {} if anchors is None else {"anchors": anchors}
+        if self._settings.log_assignments:
+            arrays |= self._validation.assignments(model, self._is_frozen)
         return Validation(
             score=scores["AP"] or 0.0,
-            metrics={**scores, "threshold": self._info.threshold},
+            metrics={**scores, "threshold": chosen.threshold, "iou": chosen.iou},
             summary=summary_line(scores),
-            arrays={} if anchors is None else {"anchors": anchors},
+            arrays=arrays,
         )
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,19 +1,27 @@
 """A pass over the validation images: their detections, and each query's preference."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from dataclasses import replace
+from itertools import groupby, islice
+from operator import itemgetter
 
 import torch
+from PIL import Image
 from torch import Tensor
 
+from teamdetr.detection.core.boxes import to_cxcywh
 from teamdetr.detection.core.model_info import ModelInfo
+from teamdetr.detection.core.windows import Window, windows
 from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.evaluation.metrics import detection_cap
 from teamdetr.detection.inference.detections import Detections
+from teamdetr.detection.inference.merging import merge
 from teamdetr.detection.inference.pytorch import batched, to_detections
 from teamdetr.detection.models.base import DetectionModel
+from teamdetr.detection.models.matching import match, matching_cost
+from teamdetr.detection.models.structures import Targets
 from teamdetr.detection.teams import PreferenceTracker
-from teamdetr.detection.training.feature_cache import feature_count
+from teamdetr.detection.training.feature_cache import FeatureStore, feature_count
 from teamdetr.engine import processes
 from teamdetr.imaging.images import load_image
 
@@ -21,29 +29,73 @@ _MAX_BYTES = 300e6  # of stored features
 
 
 class ValidationPass:
-    """Runs a model over fixed images, each process over its share of them."""
+    """Runs a model over fixed images as ``eval`` does, tiles included, each process over its share."""
 
-    def __init__(self, samples: Sequence[Sample], info: ModelInfo, device: torch.device) -> None:
-        self.samples, self._info, self._device = samples, info, device
-        self._numbers = processes.shard(range(len(samples)))
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        info: ModelInfo,
+        device: torch.device,
+        store: FeatureStore | None = None,
+    ) -> None:
+        self.samples, self._info, self._device, self._store = samples, info, device, store
+        self._windows = {
+            number: self._windows_of(samples[number]) for number in processes.shard(range(len(samples)))
+        }
         self._stored: list[tuple[list[Tensor], list[tuple[int, int]]]] = []
 
+    @property
+    def passes(self) -> int:
+        """Of the model, over all processes."""
+        return sum(len(self._windows_of(sample)) for sample in self.samples)
+
     def run(
-        self, model: DetectionModel, tracker: PreferenceTracker | None, is_frozen: bool
+        self, model: DetectionModel, tracker: PreferenceTracker | None, is_frozen: bool, masks: bool = False
     ) -> list[Detections]:
         """The detections of all processes' images, in order. ``is_frozen``: the backbone is unchanged."""
         keep = max(model.config.detections, detection_cap(self.samples))
-        found: list[Detections] = []
-        for inputs, sizes in self._inputs(model, is_frozen):
-            outputs = model(inputs)
-            found += to_detections(model.postprocess(outputs, keep), sizes, self._info)
-            if tracker:
-                tracker.update(model.confidence(outputs), outputs.boxes)
+
+        def detect() -> Iterator[Detections]:
+            for inputs, sizes in self._inputs(model, is_frozen):
+                outputs = model(inputs)
+                if tracker:
+                    tracker.update(model.confidence(outputs), outputs.boxes)
+                ranked = model.postprocess(outputs if masks else replace(outputs, masks=None), keep)
+                yield from to_detections(ranked, sizes, self._info)
+
+        seen, own = detect(), {}
+        for number, every in self._windows.items():
+            parts = list(islice(seen, len(every)))
+            if len(every) > 1 and (tile := self._info.preprocessing.tile):
+                parts = [merge(every, [part[: model.config.detections] for part in parts], tile)]
+            own[number] = parts[0]
         if tracker:
             tracker.synchronize()
-        shares = processes.gather(dict(zip(self._numbers, found, strict=True)))
-        by_number = {number: detections for share in shares for number, detections in share.items()}
+        by_number = {number: found for share in processes.gather(own) for number, found in share.items()}
         return [by_number[number] for number in range(len(self.samples))]
+
+    def assignments(self, model: DetectionModel, is_frozen: bool) -> dict[str, Tensor]:
+        """The box of every object, and the query that fits it best, whatever its team: -1 if none is left."""
+        own = {}
+        outputs = (model(inputs) for inputs, _ in self._inputs(model, is_frozen))
+        each = (pair for batch in outputs for pair in zip(batch.logits, batch.boxes, strict=True))
+        for number, (logits, boxes) in zip(self._windows, each, strict=True):
+            objects = self.samples[number].objects
+            wanted = to_cxcywh(torch.from_numpy(objects.box_shares))
+            target = Targets(boxes=wanted, labels=torch.zeros(len(wanted), dtype=torch.long), size=(1, 1))
+            confidence = logits[:, : len(self._info.classes)].amax(-1, keepdim=True)
+            pairs = match(
+                matching_cost(confidence[None, None].cpu(), boxes[None, None].cpu(), [target]), [target]
+            )
+            own[number] = (
+                wanted,
+                torch.full((len(wanted),), -1).index_put((pairs.objects[0],), pairs.index[2][0]),
+            )
+        by_number = {number: pair for share in processes.gather(own) for number, pair in share.items()}
+        boxes, queries = map(
+            torch.cat, zip(*(by_number[number] for number in sorted(by_number)), strict=True)
+        )
+        return {"object_boxes": boxes, "object_queries": queries}
 
     @torch.no_grad()
     def store_features(self, model: DetectionModel) -> None:
@@ -54,12 +106,28 @@ class ValidationPass:
     def forget_features(self) -> None:
         self._stored.clear()
 
+    def _windows_of(self, sample: Sample) -> list[Window]:
+        tile = self._info.preprocessing.tile
+        return (
+            windows((sample.width, sample.height), tile)
+            if tile
+            else [Window((0, 0, sample.width, sample.height), 0)]
+        )
+
     def _room(self, model: DetectionModel) -> int:
         """For how many images features can be stored."""
         size = self._info.preprocessing.size
         if model.has_features and model.backbone.is_constant and size and self._device.type == "cpu":
             return int(_MAX_BYTES / (4 * feature_count(model, size)))
         return 0
+
+    def _images(self, start: int) -> Iterator[Image.Image]:
+        parts = ((number, window) for number, every in self._windows.items() for window in every)
+        for number, own in groupby(islice(parts, start, None), key=itemgetter(0)):
+            image = load_image(self.samples[number].path, decoding=self._info.preprocessing.decoding)
+            yield from (
+                (image.crop(window.box) for _, window in own) if len(self._windows[number]) > 1 else [image]
+            )
 
     def _inputs(
         self, model: DetectionModel, is_frozen: bool
@@ -69,10 +137,11 @@ class ValidationPass:
         if not room:
             self.forget_features()
         yield from self._stored
-        remaining = self._numbers[len(self._stored) :]  # a CPU's batches are single images
-        images = (load_image(self.samples[number].path) for number in remaining)
-        for pixels, sizes in batched(images, self._info.preprocessing, self._device):
-            if len(self._stored) < room:
+        remaining = self._images(len(self._stored))  # a CPU's batches are single images
+        for pixels, sizes in batched(remaining, self._info.preprocessing, self._device):
+            if self._store:
+                yield [level.float() for level in self._store.features(pixels)], sizes
+            elif len(self._stored) < room:
                 self._stored.append((model.features(pixels), sizes))
                 yield self._stored[-1]
             else:

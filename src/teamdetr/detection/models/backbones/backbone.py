@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -46,13 +46,35 @@ class BackboneConfig:
         return path if path.suffix in (".safetensors", ".pth", ".pt", ".bin") or len(path.parts) > 1 else None
 
     @property
+    def card(self) -> Any:
+        """What timm knows of these weights or, failing that, of the architecture's default ones."""
+        # Only registered names: timm would treat "hf-hub:..." as an address to fetch from.
+        if self.name not in timm.list_models(self.name):
+            raise InputError(
+                f"timm has no backbone '{self.name}'. Name an architecture, such as resnet18, or give its "
+                "name on the hub, such as timm/efficientnet_b0.ra_in1k."
+            )
+        tagged = f"{self.name}.{self.weights}"
+        card = timm.get_pretrained_cfg(
+            tagged if tagged in timm.list_pretrained(f"{self.name}.*") else self.name
+        )
+        return card or timm.models.PretrainedCfg()
+
+    @property
+    def mean(self) -> tuple[float, ...]:
+        return tuple(self.card.mean)
+
+    @property
+    def std(self) -> tuple[float, ...]:
+        return tuple(self.card.std)
+
+    @property
     def hub_name(self) -> str:
-        tag = timm.get_pretrained_cfg(self.name).tag if self.weights == DEFAULT else self.weights  # type: ignore[union-attr]
-        return f"timm/{self.name}.{tag}"
+        return f"timm/{self.name}.{self.card.tag if self.weights == DEFAULT else self.weights}"
 
 
 class Backbone(nn.Module):
-    """Pixels (B, 3, H, W), normalised by ``mean`` and ``std``, to a map (B, C, h, w) for each of ``strides``.
+    """Pixels (B, 3, H, W), normalised as the config says, to a map (B, C, h, w) for each of ``strides``.
 
     Deeper layers are left out. Where the network has no map at a stride, its nearest one is resized.
     """
@@ -62,22 +84,14 @@ class Backbone(nn.Module):
 
     def __init__(self, config: BackboneConfig, strides: Sequence[int]) -> None:
         super().__init__()
-        # Only registered names: timm would treat "hf-hub:..." as an address to fetch from.
-        if config.name not in timm.list_models(config.name):
-            raise InputError(
-                f"timm has no backbone '{config.name}'. Name an architecture, such as resnet18, or give its "
-                "name on the hub, such as timm/efficientnet_b0.ra_in1k."
-            )
         self.config, self.strides = config, tuple(strides)
-        has_tag = f"{config.name}.{config.weights}" in timm.list_pretrained(f"{config.name}.*")
-        self._card: Any = timm.get_pretrained_cfg(config.name + f".{config.weights}" * has_tag)
-        self.mean, self.std = tuple(self._card.mean), tuple(self._card.std)
+        self._card = config.card
         self.body: Any = self._build()
         self.train()
 
     def _build(self) -> nn.Module:
         name = self.config.name
-        switches = _any_size_switches(name)
+        switches = _any_size_switches(name) if self._card.fixed_input_size else {}
         try:
             with torch.device("meta"):
                 reductions = timm.create_model(name, features_only=True).feature_info.reduction()  # type: ignore[union-attr, operator]
@@ -171,7 +185,7 @@ class Backbone(nn.Module):
     def _weights_file(self) -> Path:
         return self.config.file or fetch(self.config.hub_name, "model.safetensors")
 
-    def _own_tensors(self, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def _own_tensors(self, stored: dict[str, Tensor]) -> dict[str, Tensor]:
         # timm's feature extractors may spell "stages.0" as "stages_0", or wrap the network as "model".
         found = {key.replace("_", "."): tensor for key, tensor in stored.items()}
         return {
@@ -186,10 +200,8 @@ def resized(maps: Tensor, size: Sequence[int]) -> Tensor:
     return maps if maps.shape[2:] == tuple(size) else F.interpolate(maps, tuple(size), mode="bilinear")
 
 
-def _any_size_switches(name: str) -> dict[str, bool]:
-    """Those that the architecture's class takes, if it is otherwise bound to the size it was trained at."""
-    if not timm.get_pretrained_cfg_value(name, "fixed_input_size"):
-        return {}
+def _any_size_switches(name: str) -> dict[str, Any]:
+    """Those that the architecture's class takes."""
     with torch.device("meta"):
         kind = type(timm.create_model(name))
     return {key: value for key, value in _ANY_SIZE.items() if key in inspect.signature(kind).parameters}

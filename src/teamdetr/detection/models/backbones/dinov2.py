@@ -1,6 +1,5 @@
 """DINOv2 (Oquab et al., 2023) as a backbone: a vision Transformer's one grid, as maps at four strides."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -56,5 +55,5 @@ class Dinov2(Backbone):
             else super()._weights_file()
         )
 
-    def _own_tensors(self, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def _own_tensors(self, stored: dict[str, Tensor]) -> dict[str, Tensor]:
         return {key: find_tensor(key, stored) for key in self.body.state_dict()}

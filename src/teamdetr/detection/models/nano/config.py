@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import torch
 
@@ -12,12 +13,22 @@ from teamdetr.detection.teams import TeamConfig
 from teamdetr.detection.teams.fitting import fit_teams
 from teamdetr.errors import InputError
 
+_HEADS = Path(__file__).with_name("heads")  # each is named after the backbone that it was trained on
 _TRAIN = {"optimizer": "muon", "lr": 7e-3, "weight_decay": 0.05, "betas": (0.9, 0.99), "clip": 1.0}
 _TRAIN |= {"warmup": 0.04, "decay": "linear", "decay_start": 0.4, "average": 0.08}
+_FINE_TUNING = {"lr": 3e-3}
+_CLASSIFIER_LR = 3.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class NanoConfig(ModelConfig):
+    """The shape of a compact detector. Each field is explained beside it, and in docs/team-nano.md.
+
+    Example:
+        >>> NanoConfig(num_classes=3, width=64).decoder_layers
+        2
+    """
+
     num_queries: int = 100
     detections: int = 100
 
@@ -28,6 +39,8 @@ class NanoConfig(ModelConfig):
     decoder_layers: int = 2
     heads: int = 4
     points: int = 4  # read per head and level
+    masks: bool = False  # whether each query also outlines its object
+    mask_side: int = 20  # of the grid over its box on which it does so
 
     max_overlap: float = 0.55  # a proposal with more IoU than this with a better one is a duplicate
     positives: int = 6  # cells trained to propose each object
@@ -38,7 +51,7 @@ class NanoConfig(ModelConfig):
     team: TeamConfig = TeamConfig(position_radius=0.5, position_weight=0.1)
 
     def __post_init__(self) -> None:
-        self._check_counts("width pyramid_blocks decoder_layers heads points positives")
+        self._check_counts("width pyramid_blocks decoder_layers heads points positives mask_side")
         if self.width % self.heads:
             raise InputError(f"width must be a multiple of heads ({self.heads}); got {self.width}.")
         if self.denoising_queries < 0:
@@ -46,12 +59,29 @@ class NanoConfig(ModelConfig):
         if not 0 < self.max_overlap <= 1:
             raise InputError(f"max_overlap is an IoU, above 0 and up to 1; got {self.max_overlap}.")
 
+    @property
+    def has_masks(self) -> bool:
+        return self.masks
+
+    @property
+    def head_file(self) -> Path | None:
+        """The pretrained head that fits this config, if there is one and it is wanted."""
+        shapes = ("width", "heads", "points")
+        if not self.pretrained_head or any(
+            getattr(self, name) != getattr(NanoConfig, name) for name in shapes
+        ):
+            return None
+        file = _HEADS / f"{self.backbone.hub_name.removeprefix('timm/')}.safetensors"
+        return file if self.backbone.file is None and file.is_file() else None
+
     def build_backbone(self) -> Backbone:
+        """With random weights."""
         return (dinov2.Dinov2 if self.backbone.name in dinov2.NAMES else Backbone)(
             self.backbone, (4, 8, 16, 32)
         )
 
     def fitted(self, facts: DataFacts, *, fit_scales: bool) -> ModelConfig:
+        """With queries for the most crowded images and, if ``fit_scales``, teams for the objects' scales."""
         queries = min(10 * math.ceil(1.5 * facts.crowded / 10) + 20, 900)
         copies = min(max(len(facts.scales) // facts.images + 12, 16), 64)
         team = super().fitted(facts, fit_scales=False).team
@@ -61,6 +91,7 @@ class NanoConfig(ModelConfig):
         )
 
     def recipe(self) -> Recipe:
+        """Muon, at times that follow from the backbone's cost."""
         with torch.random.fork_rng(devices=[]):
             backbone = self.build_backbone()
         cost = backbone.cost()
@@ -69,5 +100,6 @@ class NanoConfig(ModelConfig):
             thawed_step=0.1 + 0.3 * cost,
             backbone_lr=0.005 if backbone.is_transformer else 0.05,
             reuse=4 if cost > 2 else 2,
-            train=_TRAIN,
+            train=_TRAIN | (_FINE_TUNING if self.head_file else {}),
+            classifier_lr=_CLASSIFIER_LR if self.head_file else 1.0,
         )

@@ -91,8 +91,8 @@ class Decoder(nn.Module):
 
     def forward(
         self, queries: Queries, memory: Memory, mask: Tensor | None, trace: bool
-    ) -> tuple[Tensor, Tensor, tuple[AttentionTrace, ...]]:
-        """Each layer's logits (L, B, Q, C) and boxes (L, B, Q, 4), and with ``trace`` where it looked."""
+    ) -> tuple[Tensor, Tensor, Tensor, tuple[AttentionTrace, ...]]:
+        """Each layer's logits (L, B, Q, C) and boxes (L, B, Q, 4), the last content, and the traces."""
         standing = 2 * torch.cat(
             [queries.overlap_ahead, queries.logits.amax(dim=-1, keepdim=True).sigmoid()], dim=-1
         )
@@ -106,7 +106,7 @@ class Decoder(nn.Module):
             layer_boxes.append(move(boxes, _STEP_SCALE * steps))
             looks += [look] if look else []
             boxes = layer_boxes[-1].detach()
-        return torch.stack(layer_logits), torch.stack(layer_boxes), tuple(looks)
+        return torch.stack(layer_logits), torch.stack(layer_boxes), content, tuple(looks)
 
 
 def centred(boxes: Tensor) -> Tensor:

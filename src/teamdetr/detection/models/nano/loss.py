@@ -9,10 +9,11 @@ from torch.nn import functional as F
 
 from teamdetr.detection.core.boxes import giou, iou, to_xyxy
 from teamdetr.detection.models.losses import normaliser
+from teamdetr.detection.models.masks import mask_loss
 from teamdetr.detection.models.matching import TermWeights, match, matching_cost
 from teamdetr.detection.models.nano.config import NanoConfig
 from teamdetr.detection.models.nano.proposals import PRIOR_CELLS, Proposals
-from teamdetr.detection.models.structures import Outputs, Targets, join_targets
+from teamdetr.detection.models.structures import Assignment, Outputs, Targets, join_targets
 from teamdetr.detection.teams import Teams, position_loss
 
 _EPS = 1e-9  # a box of ten pixels in a thousand has an area of only 1e-4
@@ -42,13 +43,17 @@ def nano_loss(
 ) -> dict[str, Tensor]:
     images = torch.cat([torch.full_like(t.labels, image) for image, t in enumerate(targets)])
     objects, n = _Objects(*join_targets(targets), images), normaliser(targets)
-    layers = config.decoder_layers
+    assignment = _assign_queries(outputs, targets, teams)
+    pairs = assignment.index, assignment.labels, assignment.boxes
+    answers = _pair_loss(outputs.layer_logits, outputs.layer_boxes, *pairs, min_iou=_MIN_MATCH_IOU)
     terms = {
         "proposals": _proposal_loss(outputs.proposals, objects, config.positives) / (n * config.positives),
-        "queries": _query_loss(outputs, targets, teams) / (n * layers),
+        "queries": answers / (n * config.decoder_layers),
     }
     if outputs.denoised_boxes.numel():
         terms["denoising"] = _denoising_loss(outputs, objects) / outputs.denoised_boxes.shape[:3].numel()
+    if outputs.masks is not None:
+        terms["masks"] = mask_loss(outputs.masks, outputs.boxes, assignment, targets) / n
     total = torch.stack(list(terms.values())).sum()
     if config.team.position:
         # The paper's L_pos, with the query's proposal as the anchor and its size as the unit of length.
@@ -69,26 +74,23 @@ def _proposal_loss(proposals: Proposals, objects: _Objects, positives: int) -> T
         overlap = iou(to_xyxy(proposals.boxes)[objects.images], to_xyxy(objects.boxes)[:, None], _EPS)
         score = proposals.logits.transpose(1, 2)[objects.images, objects.labels].sigmoid()
         fit, cells = ((overlap + 1e-3) * score.pow(0.15) * inside).topk(min(positives, inside.shape[1]))
-        owners, rank = (fit > 0).nonzero(as_tuple=True)
-        cells = cells[owners, rank]
         # A cell that two objects want goes to the one that it overlaps more.
-        key, overlap = objects.images[owners] * inside.shape[1] + cells, overlap[owners, cells]
-        best = overlap.new_zeros(proposals.logits.shape[:2].numel()).scatter_reduce(0, key, overlap, "amax")
-        wins = overlap >= best[key]
-        owners, cells = owners[wins], cells[wins]
-    index = (objects.images[owners], cells)
-    return _pair_loss(proposals.logits, proposals.boxes, index, objects.labels[owners], objects.boxes[owners])
+        images = objects.images[:, None]
+        key, overlap = images * inside.shape[1] + cells, overlap.gather(1, cells) * (fit > 0)
+        best = overlap.new_zeros(proposals.logits.shape[:2].numel())
+        wins = (fit > 0) & (overlap >= best.scatter_reduce(0, key.flatten(), overlap.flatten(), "amax")[key])
+    wanted = objects.labels[:, None], objects.boxes[:, None]
+    return _pair_loss(proposals.logits, proposals.boxes, (images, cells), *wanted, wins)
 
 
-def _query_loss(outputs: Outputs, targets: Sequence[Targets], teams: Teams) -> Tensor:
+def _assign_queries(outputs: Outputs, targets: Sequence[Targets], teams: Teams) -> Assignment:
     """One query for each object, from its own team unless another's is clearly better or its own is full."""
     logits, boxes = outputs.layer_logits, outputs.layer_boxes
     cost = matching_cost(logits, boxes, targets, _COST_WEIGHTS, giou_eps=_EPS)
     if teams.cuts:
         own_team = torch.cat([teams.of_objects(t.boxes, t.size) for t in targets])
         cost += _OTHER_TEAM_COST * (own_team[:, None] - teams.of_query).abs()
-    matches = match(cost, targets)
-    return _pair_loss(logits, boxes, matches.index, matches.labels, matches.boxes, _MIN_MATCH_IOU)
+    return match(cost, targets)
 
 
 def _denoising_loss(outputs: NanoOutputs, objects: _Objects) -> Tensor:
@@ -97,8 +99,12 @@ def _denoising_loss(outputs: NanoOutputs, objects: _Objects) -> Tensor:
     same_image = objects.images == torch.arange(boxes.shape[1], device=boxes.device)[:, None, None]
     overlaps = iou(to_xyxy(boxes.detach())[..., None, :], to_xyxy(objects.boxes), _EPS) * same_image
     overlap, nearest = F.pad(overlaps, (0, 1)).max(dim=-1)  # padded, for a batch with no objects
-    index = (overlap > _MIN_DENOISING_IOU).nonzero(as_tuple=True)
-    return _pair_loss(logits, boxes, index, objects.labels[nearest[index]], objects.boxes[nearest[index]])
+    labels, wanted = F.pad(objects.labels, (0, 1)), F.pad(objects.boxes, (0, 0, 0, 1), value=0.5)
+    every, nearest = (torch.arange(nearest.numel(), device=boxes.device),), nearest.flatten()
+    is_pair = overlap.flatten() > _MIN_DENOISING_IOU
+    return _pair_loss(
+        logits.flatten(0, 2), boxes.flatten(0, 2), every, labels[nearest], wanted[nearest], is_pair
+    )
 
 
 def _pair_loss(
@@ -107,20 +113,21 @@ def _pair_loss(
     index: tuple[Tensor, ...],
     labels: Tensor,
     wanted: Tensor,
+    is_pair: Tensor | bool = True,
     min_iou: float = 0,
 ) -> Tensor:
     """The summed loss when the predictions at ``index`` answer for these objects and all others for none.
 
     A score learns IoU^1.5, so that ranking by score puts well-placed boxes first (DEIM's matchability-aware
     loss, with the focal weight p² on the background). Boxes learn by GIoU and by the error of their edges
-    as a share of the object's size.
+    as a share of the object's size. ``is_pair`` leaves entries out; selecting them would make a GPU wait.
     """
     found_xyxy, wanted_xyxy = to_xyxy(boxes[index]), to_xyxy(wanted)
     quality = iou(found_xyxy.detach(), wanted_xyxy, _EPS).nan_to_num()
     background = logits.detach().sigmoid().square() * F.softplus(logits)
     hits = (*index, labels)
-    label_loss = background.sum() - background[hits].sum()
-    label_loss += F.binary_cross_entropy_with_logits(logits[hits], quality.pow(1.5), reduction="sum")
-    edges = ((found_xyxy - wanted_xyxy).abs() / wanted[..., [2, 3, 2, 3]].clamp(min=_EPS)).clamp(max=2)
+    entropy = F.binary_cross_entropy_with_logits(logits[hits], quality.pow(1.5), reduction="none")
+    sides = torch.cat([wanted[..., 2:]] * 2, dim=-1)
+    edges = ((found_xyxy - wanted_xyxy).abs() / sides.clamp(min=_EPS)).clamp(max=2)
     box_loss = 2 * (1 - giou(found_xyxy, wanted_xyxy, _EPS)) + 2 * edges.mean(dim=-1)
-    return label_loss + (box_loss * (quality >= min_iou)).sum()
+    return background.sum() + ((entropy - background[hits] + box_loss * (quality >= min_iou)) * is_pair).sum()

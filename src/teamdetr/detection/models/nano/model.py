@@ -1,5 +1,6 @@
 """The compact Team DETR: backbone, pyramid, proposals, and teams of queries that refine them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from teamdetr.detection.models.base import DetectionModel
+from teamdetr.detection.models.masks import MaskHead
 from teamdetr.detection.models.nano.config import NanoConfig
 from teamdetr.detection.models.nano.decoder import Decoder, Queries, centred
 from teamdetr.detection.models.nano.loss import NanoOutputs, nano_loss
@@ -14,9 +16,18 @@ from teamdetr.detection.models.nano.proposals import MIN_SIDE, ProposalHead, cho
 from teamdetr.detection.models.nano.pyramid import Memory, Pyramid, Standardise, fold_finest
 from teamdetr.detection.models.structures import Outputs, Targets
 from teamdetr.detection.teams.territories import claim, territory_distance
+from teamdetr.pretrained.weights import read_weights
 
 
 class Nano(DetectionModel):
+    """A compact detector with random weights, built from its ``config``.
+
+    Example:
+        >>> model = Nano(NanoConfig(num_classes=3, num_queries=20)).eval()
+        >>> model(torch.zeros(1, 3, 64, 64)).boxes.shape
+        torch.Size([1, 20, 4])
+    """
+
     config: NanoConfig
     has_proposals = True
     typical_size = (320, 320)
@@ -36,6 +47,7 @@ class Nano(DetectionModel):
         self.role = nn.Linear(4, config.width, bias=False) if config.team.enabled else None
         if self.role is not None:
             nn.init.zeros_(self.role.weight)
+        self.mask_head = MaskHead(channels[0], config.width, config.mask_side) if config.masks else None
 
     def features(self, pixels: Tensor) -> list[Tensor]:
         maps = fold_finest(self.backbone(pixels))
@@ -45,9 +57,24 @@ class Nano(DetectionModel):
     def has_features(self) -> bool:
         return True
 
+    def load_pretrained(self) -> None:
+        """Also all that lies above the backbone, if the package has a head for it. Each class then starts
+        as "any object".
+        """
+        super().load_pretrained()
+        if not (file := self.config.head_file):
+            return
+        own, classes = self.state_dict(), self.config.num_classes
+        head = {key: tensor.float() for key, tensor in read_weights(file).tensors.items() if key in own}
+        head |= {key: head[key].expand_as(own[key]) for key in self.class_keys() if key in head}
+        head["propose.classes.bias"] = head["propose.classes.bias"] - math.log(classes) / 2
+        self.load_state_dict(head, strict=False)
+
     @torch.no_grad()
     def calibrate(self, pixels: Tensor) -> None:
-        """Fit the standardisation of the features to a few training images."""
+        """Fit the standardisation of the features, unless a pretrained head came with its own."""
+        if self.config.head_file:
+            return
         for standardise, level in zip(self.standardise, fold_finest(self.backbone(pixels)), strict=True):
             assert isinstance(standardise, Standardise)
             standardise.fit(level)
@@ -85,11 +112,16 @@ class Nano(DetectionModel):
             mask = ~torch.eye(count + config.denoising_queries, dtype=torch.bool, device=chosen.device)
             mask[:count, :count] = False if self.teams.mask is None else self.teams.mask
 
-        logits, boxes, looks = self.decoder(queries, memory, mask, trace)
+        logits, boxes, content, looks = self.decoder(queries, memory, mask, trace)
+        masks = None
+        if self.mask_head:
+            finest = memory.cells[:, : maps[0].shape[2] * maps[0].shape[3]]
+            masks = self.mask_head(content[:, :count], boxes[-1, :, :count] * memory.filled, maps[0], finest)
         return NanoOutputs(
             layer_logits=logits[:, :, :count],
             layer_boxes=boxes[:, :, :count],
             anchors=self.get_anchors(),
+            masks=masks,
             looks=looks,
             proposals=proposals,
             starts=queries.boxes[:, :count],

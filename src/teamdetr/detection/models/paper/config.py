@@ -27,6 +27,7 @@ class DetrConfig(ModelConfig):
     width: int = 256
     heads: int = 8
     encoder_layers: int = 6
+    frozen_encoder: bool = False  # neither it nor the backbone trains, so their output can be cached
     decoder_layers: int = 6
     ffn_width: int = 2048
     activation: Literal["relu", "prelu", "gelu"] = "prelu"
@@ -64,6 +65,8 @@ class DetrConfig(ModelConfig):
                 f"Anchor DETR has {self.patterns} queries to a point (patterns), so num_queries must be a "
                 f"multiple of that; got {self.num_queries}."
             )
+        if self.frozen_encoder and (self.family in ("anchor", "dino") or self.backbone.norms != "frozen"):
+            raise InputError("frozen_encoder needs a DETR, Conditional, DAB or DN model with frozen norms.")
         if self.team.enabled and self.family not in BOX_FAMILIES:
             raise InputError(
                 f"Teams need queries that are anchor boxes, and the '{self.family}' family has none. "

@@ -23,7 +23,12 @@ def match_layers(
         softmax=config.family == "detr",
         giou_eps=config.giou_eps,
     )
-    allowed = [teams.allowed(t.boxes, t.size) for t in targets] if config.team.grouping else None
+    # Teams.allowed, without its check of the boxes, which would make a GPU wait.
+    allowed = (
+        [teams.of_query[:, None] == teams.of_objects(t.boxes, t.size) for t in targets]
+        if teams.cuts
+        else None
+    )
     return match(cost, targets, allowed)
 
 

@@ -16,7 +16,7 @@ from teamdetr.detection.models.paper.decoders.conditional import ConditionalDeco
 from teamdetr.detection.models.paper.decoders.dab import DabDecoder, DnDecoder
 from teamdetr.detection.models.paper.decoders.dino import DinoDecoder
 from teamdetr.detection.models.paper.decoders.plain import PlainDecoder
-from teamdetr.detection.models.paper.encoders import DeformableEncoder, DenseEncoder
+from teamdetr.detection.models.paper.encoders import DeformableEncoder, DenseEncoder, flatten_maps
 from teamdetr.detection.models.structures import Outputs, Targets
 
 _PARTS: dict[str, tuple[Any, Any]] = {
@@ -41,6 +41,23 @@ class Detr(DetectionModel):
         self.backbone = Backbone(config.backbone, strides)
         self.encoder = encoder(config, self.backbone.channels)
         self.decoder = decoder(config, self.teams) if self.has_anchors else decoder(config)
+        if config.frozen_encoder:
+            self.backbone.requires_grad_(False)
+            self.encoder.requires_grad_(False)
+
+    @property
+    def has_features(self) -> bool:
+        return self.config.frozen_encoder
+
+    def features(self, pixels: Tensor) -> list[Tensor]:
+        """The encoder's output, as a map."""
+        memory = self.encoder(self.backbone(pixels), None)
+        return [memory.cells.transpose(1, 2).unflatten(2, memory.shapes[0])]
+
+    def train(self, mode: bool = True) -> "Detr":
+        super().train(mode)
+        self.encoder.train(mode and not self.config.frozen_encoder)
+        return self
 
     def forward(
         self,
@@ -50,7 +67,10 @@ class Detr(DetectionModel):
         *,
         trace: bool = False,
     ) -> Outputs:
-        memory = self.encoder(self.backbone(pixels), padding)
+        if isinstance(pixels, Tensor):
+            memory = self.encoder(self.backbone(pixels), padding)
+        else:
+            memory = flatten_maps(pixels, None, self.config.temperature)
         if not self.has_anchors:
             return self.decoder(memory, trace)
         copies = None
@@ -85,6 +105,15 @@ class Detr(DetectionModel):
         return "decoder.anchors" if self.has_anchors else None
 
     def inherit(self, source: DetectionModel) -> tuple[str, ...]:
+        shared = self._shared_with(source)
+        if source.config.backbone.name == self.config.backbone.name:
+            return shared
+        # The encoder's projections read the backbone's channels, so they belong to that backbone.
+        return tuple(
+            k for k in self.state_dict() if k.startswith(shared) and not k.startswith("encoder.projection")
+        )
+
+    def _shared_with(self, source: DetectionModel) -> tuple[str, ...]:
         if not isinstance(source, Detr) or type(source.encoder) is not type(self.encoder):
             return ("backbone.",)
         families = {self.config.family, source.config.family}

@@ -1,0 +1,78 @@
+"""A mask for each query: its embedding times a fine map (as in Mask2Former), read on a grid over its box.
+
+B: images, Q: queries, P: matched pairs, D: width, S: the side of the grid. A small object gets as many points
+as a large one, and nothing the size of the image is computed.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from teamdetr.detection.core.boxes import to_xyxy
+from teamdetr.detection.models.layers import MLP
+from teamdetr.detection.models.structures import Assignment, Targets
+
+_CHANNELS = 16  # of the fine map
+
+
+class MaskHead(nn.Module):
+    def __init__(self, channels: int, width: int, side: int) -> None:
+        super().__init__()
+        self.detail = nn.Linear(channels, width)
+        self.fine = nn.Linear(width, 4 * _CHANNELS)
+        self.norm = nn.LayerNorm(width)
+        self.embedding = MLP(width, width, _CHANNELS)
+        # What a query expects of its object's shape. It begins as an ellipse that nearly fills the box.
+        self.shape = nn.Linear(width, side * side)
+        nn.init.zeros_(self.shape.weight)
+        radii = (2 * _steps(side, self.shape.bias.device) - 1).square()
+        self.shape.bias.data.copy_(3 * (1.2 - radii[:, None] - radii).flatten())
+        self.side = side
+
+    def forward(self, content: Tensor, boxes: Tensor, features: Tensor, cells: Tensor) -> Tensor:
+        """Logits (B, Q, S, S), from queries (B, Q, D) with boxes (B, Q, 4) in the padded batch's frame.
+
+        features (B, C, h, w) is the backbone's finest map, and cells (B, h·w, D) the pyramid's of that size.
+        """
+        hidden = self.detail(features.permute(0, 2, 3, 1)) + cells.unflatten(1, features.shape[2:])
+        fine = F.pixel_shuffle(self.fine(hidden.relu_()).permute(0, 3, 1, 2), 2)  # twice as high and wide
+        content = self.norm(content)
+        whole = (self.embedding(content) @ fine.flatten(2)).float().reshape(-1, 1, *fine.shape[2:])
+        points = _grid(to_xyxy(boxes.detach()).flatten(0, 1), self.side)
+        seen = F.grid_sample(whole, 2 * points - 1, padding_mode="border", align_corners=False)
+        return (seen.view(*boxes.shape[:2], -1) + self.shape(content)).unflatten(-1, (self.side, self.side))
+
+
+def mask_loss(masks: Tensor, boxes: Tensor, assignment: Assignment, targets: Sequence[Targets]) -> Tensor:
+    """Cross-entropy plus Dice at the grid's points, summed over the last layer's pairs that have a mask."""
+    (_, images, queries), objects = assignment.index, assignment.objects[-1]
+    logits, boxes = masks[images[-1], queries[-1]].float(), boxes[images[-1], queries[-1]].detach()
+    grids = torch.cat([t.masks for t in targets if t.masks is not None])[objects]
+    frames = torch.cat([t.mask_frames for t in targets if t.mask_frames is not None])[objects]
+    start, extent = frames[:, None, None, :2], (frames[:, 2:] - frames[:, :2])[:, None, None]
+    has_mask = (extent != 0).all(dim=-1).flatten()
+
+    points = _grid(to_xyxy(boxes), logits.shape[-1]).nan_to_num()  # (P, S, S, 2)
+    in_frame = 2 * (points - start) / torch.where(extent != 0, extent, 1) - 1
+    wanted = F.grid_sample(grids[:, None] / 255, in_frame, align_corners=False)[:, 0]
+    true_box = assignment.boxes[-1][:, None, None]  # a crop may have hidden a part of the mask
+    wanted = wanted * ((points - true_box[..., :2]).abs() <= true_box[..., 2:] / 2).all(dim=-1)
+
+    entropy = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none").mean(dim=(1, 2))
+    found = logits.sigmoid()
+    dice = 1 - (2 * (found * wanted).sum(dim=(1, 2)) + 1) / ((found + wanted).sum(dim=(1, 2)) + 1)
+    return ((entropy + dice) * has_mask).sum()
+
+
+def _grid(boxes_xyxy: Tensor, side: int) -> Tensor:
+    """(N, S, S, 2): x and y of the centres of S × S cells that fill each box (N, 4)."""
+    steps = _steps(side, boxes_xyxy.device)
+    within = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), dim=-1)
+    low, high = boxes_xyxy[:, None, None, :2], boxes_xyxy[:, None, None, 2:]
+    return low + within * (high - low)
+
+
+def _steps(side: int, device: torch.device) -> Tensor:
+    return (torch.arange(side, device=device) + 0.5) / side
