@@ -1,94 +1,150 @@
-"""AP against training time: teamdetr, ultralytics YOLO11n and transformers' DETR, given equal minutes.
+"""The race: teamdetr against ultralytics' YOLO11n from its COCO weights, in equal minutes on one core each.
 
-    python benchmarks/accuracy.py DATA --out DIR [--minutes 1 2 5] [--seeds 3] [--splits val test]
+    python benchmarks/accuracy.py DATA... --peer-weights FILE --out DIR [--minutes 5] [--images 25]
 
-Each point is a whole run in a process of its own, whose schedule ends within those minutes. All models are
-scored by the same code on the same images. Results are kept in DIR, so the command continues where it
-stopped, and a later one with more minutes or seeds adds to them.
+Each result is a whole run in a process of its own, tied to one core; all the cores work at once. One scorer
+judges every model on the same images. Results are kept in DIR, so the command continues where it stopped.
+FILE is YOLO11n's state dict, as safetensors. Linux only.
 """
 
 import argparse
-import json
+import os
 import shutil
 import statistics
 import subprocess
 import sys
-from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
+from queue import SimpleQueue
 
-from matplotlib.figure import Figure
+from teamdetr import InputError
+from teamdetr.files import read_json
 
-# Each one's name in tables, and its colour.
-CONTENDERS = {
-    "team-nano": ("team-nano", "#0072B2"),
-    "no-team": ("team-nano --no-team", "#56B4E9"),
-    "team-small": ("team-small", "#009E73"),
-    "yolo": ("YOLO11n, from random weights", "#D55E00"),
-    "detr": ("transformers DETR-R50, from COCO", "#CC79A7"),
+OURS = {
+    "team-nano": "team-nano",
+    "no-team": "team-nano --no-team",
+    "team-pico": "team-pico",
+    "team-small": "team-small",
 }
+PEERS = {"yolo": "YOLO11n", "yolo-frozen": "YOLO11n, freeze=10"}
+
+
+@dataclass(frozen=True)
+class Run:
+    data: Path
+    contender: str
+    minutes: float
+    seed: int
+    folder: Path
+
+    @property
+    def result(self) -> Path:
+        return self.folder / "result.json"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("data", type=Path, nargs="+")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--minutes", type=float, nargs="+", default=[1, 2, 5])
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--splits", nargs="+", default=["test"], help="scored together")
-    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=["team-nano", "yolo", "detr"])
+    parser.add_argument("--peer-weights", type=Path)
+    parser.add_argument("--minutes", type=float, nargs="+", default=[5])
+    parser.add_argument("--seeds", type=int, default=2, help="of ours; the peer gets one")
+    parser.add_argument("--images", type=int, default=0, help="train on only so many")
+    parser.add_argument("--split", default="test")
+    parser.add_argument("--contenders", nargs="+", choices=OURS | PEERS, default=["team-nano", *PEERS])
     options = parser.parse_args()
+    if PEERS.keys() & set(options.contenders) and not options.peer_weights:
+        parser.error("YOLO11n needs --peer-weights.")
 
-    for seed in range(options.seeds):
-        for minutes in options.minutes:
-            for contender in options.contenders:
-                folder = options.out / f"{contender}-{minutes:g}min-seed{seed}"
-                if not (folder / "result.json").exists():
-                    shutil.rmtree(folder, ignore_errors=True)  # a timed run cannot be continued fairly
-                    script = Path(__file__).with_name("accuracy_run.py")
-                    arguments = [script, contender, options.data, folder, minutes, seed, *options.splits]
-                    subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=sys.stderr)
-
-    runs = defaultdict(list)
-    for file in sorted(options.out.glob("*/result.json")):
-        run = json.loads(file.read_text())
-        if run["splits"] != options.splits:
-            sys.exit(f"{file} was scored on {run['splits']}. Give those --splits, or another --out.")
-        runs[run["contender"], run["minutes"]].append(run)
-    print(table(runs))
-    plot(runs, options.data.resolve().name).savefig(options.out / "accuracy.png", dpi=120)
-
-
-def table(runs: dict[tuple[str, float], list[dict]]) -> str:
-    lines = ["| Model | Minutes given | Minutes taken | Peak GB | AP | AP of each seed |", "| --- " * 6 + "|"]
-    for (contender, minutes), seeds in sorted(runs.items(), key=lambda item: item[0][::-1]):
-        points = [100 * run["AP"] for run in seeds]
-        spread = f" ± {statistics.stdev(points):.1f}" if len(points) > 1 else ""
-        lines.append(
-            f"| {CONTENDERS[contender][0]} | {minutes:g} | {max(run['seconds'] for run in seeds) / 60:.1f} "
-            f"| {max(run['gigabytes'] for run in seeds):.1f} "
-            f"| {statistics.mean(points):.1f}{spread} | {', '.join(f'{ap:.1f}' for ap in points)} |"
+    few = f"-{options.images}images" if options.images else ""
+    runs = [
+        Run(
+            data,
+            name,
+            minutes,
+            seed,
+            options.out / data.resolve().name / f"{name}-{minutes:g}min{few}-seed{seed}",
         )
-    return "\n".join(lines)
+        for seed in range(options.seeds)
+        for minutes in options.minutes
+        for data in options.data
+        for name in options.contenders
+        if name in OURS or seed == 0
+    ]
+    cores: SimpleQueue[int] = SimpleQueue()
+    for core in os.sched_getaffinity(0):
+        cores.put(core)
+    with ThreadPoolExecutor(cores.qsize()) as pool:
+        list(
+            pool.map(
+                lambda run: execute(run, cores, options), [run for run in runs if not run.result.exists()]
+            )
+        )
+    for minutes in options.minutes:
+        print(f"\n{minutes:g} minutes, {options.split} split\n")
+        print(table([run for run in runs if run.minutes == minutes], options.contenders, options.split))
 
 
-def plot(runs: dict[tuple[str, float], list[dict]], title: str) -> Figure:
-    figure = Figure(figsize=(5.6, 3.8), layout="constrained")
-    axes = figure.add_subplot(title=title, xlabel="Minutes of training", ylabel="AP (IoU 0.50:0.95)")
-    for contender, (label, colour) in CONTENDERS.items():
+def execute(run: Run, cores: SimpleQueue[int], options: argparse.Namespace) -> None:
+    shutil.rmtree(run.folder, ignore_errors=True)  # a timed run cannot be continued fairly
+    script, core = Path(__file__).with_name("accuracy_run.py"), cores.get()
+    given = [
+        run.contender,
+        run.data,
+        run.folder,
+        run.minutes,
+        run.seed,
+        options.split,
+        options.images,
+        options.peer_weights,
+    ]
+    try:
+        command = ["taskset", "-c", core, sys.executable, script, *given]
+        subprocess.run(
+            map(str, command), check=True, stdout=sys.stderr, env=os.environ | {"OMP_NUM_THREADS": "1"}
+        )
+    finally:
+        cores.put(core)
+
+
+def read_result(run: Run, split: str) -> dict:
+    try:
+        result = read_json(run.result)
+    except InputError as error:
+        sys.exit(f"{error} It was probably cut short. Delete it, and that run is repeated.")
+    if result["splits"] != [split]:
+        sys.exit(f"{run.result} was scored on {result['splits']}. Give that --split, or another --out.")
+    return result
+
+
+def table(runs: list[Run], contenders: list[str], split: str) -> str:
+    """AP in points, the mean of the seeds. The lead is the first contender's, over the better peer."""
+    results = {run: read_result(run, split) for run in runs}
+    rows = {}
+    for data in dict.fromkeys(run.data for run in runs):
         points = {
-            m: [100 * run["AP"] for run in runs[name, m]] for name, m in sorted(runs) if name == contender
+            name: statistics.mean(
+                100 * results[r]["AP"] for r in runs if (r.data, r.contender) == (data, name)
+            )
+            for name in contenders
         }
-        if points:
-            axes.plot(list(points), list(map(statistics.mean, points.values())), "o-", c=colour, label=label)
-            for minutes, seeds in points.items():
-                axes.vlines(minutes, min(seeds), max(seeds), color=colour)
-    given = sorted({minutes for _, minutes in runs})
-    axes.set(xscale="log", ylim=(0, None))
-    axes.set_xticks(given, [f"{minutes:g}" for minutes in given])
-    axes.minorticks_off()
-    axes.grid(alpha=0.3)
-    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize="small")
-    return figure
+        rivals = [points[name] for name in contenders if name in PEERS]
+        rows[data.resolve().name] = [
+            *points.values(),
+            *([points[contenders[0]] - max(rivals)] if rivals else []),
+        ]
+    rows["Mean"] = list(map(statistics.mean, zip(*rows.values(), strict=True)))
+    heads = ["Set", *((OURS | PEERS)[name] for name in contenders), "Lead"][: 1 + len(rows["Mean"])]
+    lines = [
+        heads,
+        ["---"] * len(heads),
+        *([name, *(f"{ap:.1f}" for ap in row)] for name, row in rows.items()),
+    ]
+    peak = max(results[run]["gigabytes"] for run in runs if run.contender == contenders[0])
+    return "\n".join(
+        [*(f"| {' | '.join(line)} |" for line in lines), f"\nPeak memory of {contenders[0]}: {peak:.1f} GB"]
+    )
 
 
 if __name__ == "__main__":

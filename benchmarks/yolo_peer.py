@@ -14,8 +14,8 @@ from typing import Any
 import matplotlib
 import torch
 
-# The check of mixed precision downloads a model, plots fetch fonts, and pretrained weights are a download.
-OFFLINE_TRAINING = {"amp": False, "plots": False, "pretrained": False}
+# The check of mixed precision downloads a model, and plots fetch fonts.
+OFFLINE_TRAINING = {"amp": False, "plots": False}
 
 
 def load_yolo(scratch: Path, threads: int | None = None) -> Any:
