@@ -32,7 +32,7 @@ def detections_of(boxes, scores, labels, size=(0, 0)):
     )
 
 
-def noisy_detections(dataset, samples, count=130):
+def noisy_detections(dataset, samples, count=220):
     """Near misses of the truth, with many equal scores, some wrong classes and a class of another dataset."""
     rng = np.random.default_rng(0)
     found = []
@@ -63,12 +63,25 @@ def reference(file, results, cap=100):
     return oracle
 
 
-def assert_equal_to_pycocotools(file):
+def uncut(dataset, samples, found):
+    """Every detection, as COCO results."""
+    ids = dict(zip(dataset.classes, dataset.category_ids, strict=True))
+    return [
+        {"image_id": sample.image_id, "category_id": ids[one["label"]], "score": one["score"]}
+        | {"bbox": [*one["box"][:2], *np.subtract(one["box"][2:], one["box"][:2])]}
+        for sample, detections in zip(samples, found, strict=True)
+        for one in detections.to_dict()["detections"]
+        if one["label"] in ids
+    ]
+
+
+def assert_equal_to_pycocotools(file, is_upright=True):
     dataset = read_dataset(file)
     (samples,) = dataset.splits.values()
     found = noisy_detections(dataset, samples)
     scores = evaluate(samples, found, dataset.classes)
-    oracle = reference(file, coco_results(dataset, samples, found))
+    saved = coco_results(dataset, samples, found)
+    oracle = reference(file, uncut(dataset, samples, found) if is_upright else saved)
 
     assert scores["AP"] > 0.01
     assert [-1 if scores[key] is None else scores[key] for key in KEYS] == pytest.approx(
@@ -115,11 +128,19 @@ def test_scores_equal_pycocotools(tmp_path, image_id):
 
 @pytest.mark.parametrize("orientation", [5, 6, 7, 8])
 def test_results_are_in_the_frame_of_a_file_that_was_labelled_sideways(tmp_path, orientation):
-    assert_equal_to_pycocotools(write_coco(tmp_path, orientation=orientation))
+    assert_equal_to_pycocotools(write_coco(tmp_path, orientation=orientation), is_upright=False)
 
 
 def test_scores_equal_pycocotools_on_real_annotations(shared):
     assert_equal_to_pycocotools(shared / "data/coco_val2017_subset/annotations/instances_val2017.json")
+
+
+def test_a_hundred_detections_are_scored_for_each_class(tmp_path):
+    samples = [new_sample(tmp_path, (50, 50), [[0, 0, 9, 9], [20, 20, 40, 40]], [0, 1])]
+    found = detections_of([[0, 0, 9, 9]] * 150 + [[20, 20, 40, 40]], [0.9] * 150 + [0.1], ["a"] * 150 + ["b"])
+    assert evaluate(samples, [found], "ab")["AP"] == pytest.approx(1)
+    late = detections_of([[30, 0, 39, 9]] * 100 + [[0, 0, 9, 9]], [0.9] * 100 + [0.1], ["a"] * 101)
+    assert evaluate(samples, [late], "ab")["per_class"]["a"] == 0
 
 
 def test_matching_equals_pycocotools(tmp_path):

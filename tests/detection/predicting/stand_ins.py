@@ -8,6 +8,7 @@ import torch
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
+from teamdetr.detection.core.masks import Mask, Masks
 from teamdetr.detection.core.model_info import Preprocessing
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.storage.model_folder import save_model
@@ -28,19 +29,22 @@ class ColourFinder:
 
     device = torch.device("cpu")
 
-    def __init__(self, acuity=0.0, tile=None):
-        self.info = replace(info_for(*COLOURS), preprocessing=Preprocessing(tile=tile))
+    def __init__(self, acuity=0.0, tile=None, masks=False):
+        self.info = replace(info_for(*COLOURS), preprocessing=Preprocessing(tile=tile), masks=masks)
         self._acuity = acuity
 
     def detect(self, images, at_least=0):
         for image in images:
-            bright, rows = np.asarray(image) > 127, []
+            bright, rows, masks = np.asarray(image) > 127, [], []
             for name, colour in COLOURS.items():
                 patches, _ = ndimage.label((bright == (np.array(colour) > 0)).all(axis=2))
-                for ys, xs in ndimage.find_objects(patches):
+                for number, (ys, xs) in enumerate(ndimage.find_objects(patches), 1):
                     if min(xs.stop - xs.start, ys.stop - ys.start) >= max(3, self._acuity * max(image.size)):
                         rows.append((name, xs.start, ys.start, xs.stop, ys.stop))
-            yield detections(rows, image.size)
+                        masks.append(Mask.from_array(patches[ys, xs] == number, rows[-1][1:]))
+            yield detections(
+                rows, image.size, masks=Masks(tuple(masks), *image.size) if self.info.masks else None
+            )
 
 
 def detections(rows, size, scores=None, **fields):

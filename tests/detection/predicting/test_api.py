@@ -1,5 +1,7 @@
 import io
+import shutil
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -20,6 +22,9 @@ def test_paths_images_arrays_and_lists_agree(model, tmp_path):
     sources = [
         path,
         str(path),
+        path.read_bytes(),
+        bytearray(path.read_bytes()),
+        io.BytesIO(path.read_bytes()),
         image,
         pixels,
         pixels / 255,
@@ -60,12 +65,55 @@ def test_detections_are_the_modules_outputs_in_pixels(model):
         (None, {}, "got NoneType"),
         (np.zeros((3, 40, 40)), {}, "shape"),
         (noise(), {"threshold": "high"}, "from 0 to 1"),
+        (b"GIF", {}, "not an image"),
+        (noise(), {"iou": 50}, "iou is .* from 0 to 1"),
+        (noise(), {"classes": "red, bleu"}, "no class 'bleu'. Did you mean 'blue'"),
+        (noise(), {"classes": []}, "names no class"),
         (noise(), {"tile": 64.5}, "whole number"),
     ],
 )
 def test_what_cannot_be_used_is_named(finder, source, options, cause):
     with pytest.raises(InputError, match=cause):
         finder.predict(source, **options)
+
+
+def test_a_folder_and_any_iterable_give_a_list_and_bytes_give_one(finder, tmp_path):
+    (tmp_path / "empty").mkdir()
+    for name, row in zip(("a.png", "b.png"), ROWS, strict=True):
+        painted([row]).save(tmp_path / name)
+    (tmp_path / "notes.txt").touch()
+    paths = sorted(tmp_path.glob("*.png"))
+    for source in (tmp_path, str(tmp_path), iter(paths), map(Image.open, paths), dict.fromkeys(paths).keys()):
+        assert [rows_of(found) for found in finder.predict(source)] == [[row] for row in ROWS]
+    assert [found.source for found in finder.predict(tmp_path)] == paths
+    assert np.asarray(finder.predict(paths[0].read_bytes()).draw()).any()
+    with pytest.raises(InputError, match="holds no images"):
+        finder.predict(tmp_path / "empty")
+
+
+@pytest.mark.parametrize("classes", ["blue", " blue, green,", ("blue",), {"green", "blue"}])
+def test_classes_can_be_chosen(finder, classes):
+    found = finder.predict(painted(ROWS), classes=classes)
+    assert (rows_of(found), found.class_ids.tolist()) == (ROWS[:1], [2])
+
+
+def test_doubles_are_suppressed_on_request_or_as_the_model_says(model, tmp_path):
+    detector = Detector.load(shutil.copytree(model, tmp_path / "model"))
+    every, fewer = detector.predict(noise()), detector.predict(noise(), iou=0.1)
+    assert rows_of(fewer) == rows_of(every.suppressed(0.1)) != rows_of(every)
+
+    detector.save_threshold(iou=0.1)
+    for changed in (detector, Detector.load(tmp_path / "model")):
+        assert (changed.iou, rows_of(changed.predict(noise()))) == (0.1, rows_of(fewer))
+        assert rows_of(changed.predict(noise(), iou=1)) == rows_of(every)
+
+
+def test_a_table_has_a_row_for_each_object_with_its_id(finder):
+    found = replace(finder.predict(painted(ROWS)), ids=np.array([7, 3]))
+    table = found.to_pandas()
+    assert table.drop(columns="score").to_numpy().tolist() == [[*ROWS[1], 7], [*ROWS[0], 3]]
+    assert list(found[[]].to_pandas()) == ["label", "score", "x1", "y1", "x2", "y2", "id"]
+    assert [one["id"] for one in found.to_dict()["detections"]] == found.to_supervision().tracker_id.tolist()
 
 
 def test_detections_can_be_selected(finder):

@@ -1,4 +1,6 @@
+import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import save_split, with_validation
 from teamdetr.detection.data.writers import write_dataset
 from teamdetr.detection.evaluation.scoring import run_folder_of
-from tests.detection.predicting.stand_ins import COLOURS, assert_refused, noise, painted
+from tests.detection.predicting.stand_ins import COLOURS, ColourFinder, assert_refused, noise, painted
 
 KEYS = ("AP", "AP50", "AP75", "APs", "APm", "APl")
 IDS = {"bird": 3, "cat": 41, "dog": 90}  # in another order than the model's
@@ -100,6 +102,71 @@ def test_the_table_gives_points(run_cli, finder, tmp_path):
         "      100.0      100.0      100.0      100.0  red",
         "        0.0          -        0.0        0.0  猫",
     ]
+
+
+def test_precision_and_recall_are_those_of_what_predict_shows(run_cli, model, annotations):
+    detector, truth = Detector.load(model), COCO(str(annotations))
+    threshold = float(np.median(detector.predict(annotations.with_name("5.png")).scores))
+    shown = [
+        {"image_id": number, "category_id": IDS[one["label"]], "score": one["score"]}
+        | {"bbox": [*one["box"][:2], *np.subtract(one["box"][2:], one["box"][:2])]}
+        for number in truth.imgs
+        for one in detector.predict(annotations.with_name(f"{number}.png"), threshold, iou=0.3).to_dict()[
+            "detections"
+        ]
+    ]
+    oracle = COCOeval(truth, truth.loadRes(shown), "bbox")
+    oracle.evaluate()
+    records = [record for record in oracle.evalImgs if record and record["aRng"] == [0, 1e10]]
+    is_hit = np.concatenate([r["dtMatches"][0][~r["dtIgnore"][0].astype(bool)] > 0 for r in records])
+    objects = sum(not annotation["iscrowd"] for annotation in truth.anns.values())
+
+    scores = json.loads(
+        run_cli("eval", model, annotations, "--json", "--threshold", threshold, "--iou", 0.3)[1]
+    )
+    assert 0 < is_hit.sum() < objects
+    assert [scores[key] for key in ("threshold", "iou", "precision", "recall")] == pytest.approx(
+        [threshold, 0.3, is_hit.mean(), is_hit.sum() / objects]
+    )
+
+
+def test_the_csv_has_a_row_for_each_class_and_no_formula(run_cli, finder, tmp_path):
+    data, file = coloured_dataset(tmp_path / "data", ("red", "green", "=1+1")), tmp_path / "new" / "a.csv"
+    for _ in range(2):
+        assert run_cli("eval", "any", data, "--csv", file)[0] == 0
+    rows = csv.DictReader(file.read_text(encoding="utf-8-sig").splitlines())
+    assert [[row[key] for key in ("class", "objects", "precision", "recall")] for row in rows] == [
+        ["'=1+1", "2", "", "0.0"],
+        ["green", "2", "1.0", "1.0"],
+        ["red", "2", "1.0", "1.0"],
+    ]
+
+
+def test_a_threshold_can_be_stored_with_the_model(run_cli, model, annotations, tmp_path):
+    copy = shutil.copytree(model, tmp_path / "model")
+    best = json.loads(run_cli("eval", copy, annotations, "--json", "--save-threshold")[1])["best_threshold"]
+    assert (Detector.load(copy).threshold, Detector.load(copy).iou) == (best, None) and best > 0
+    run_cli("eval", copy, annotations, "--save-threshold", "--threshold", 0.25, "--iou", 0.7)
+    assert (Detector.load(copy).threshold, Detector.load(copy).iou) == (0.25, 0.7)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--save-predictions", "data/data.yaml/a.json"], "a.json"),
+        (["--save-predictions", "x" * 300 + "/a.json"], "a.json"),
+        (["--csv", "data/data.yaml"], "is kept"),
+        (["--csv", "a", "--save-predictions", "a"], "two files"),
+        (["--save-threshold"], "only a run or a model folder"),
+        (["--threshold", "nan"], "from 0 to 1"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_before_the_model_runs(
+    run_cli, finder, tmp_path, monkeypatch, flags, cause
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delattr(ColourFinder, "detect")
+    assert_refused(run_cli("eval", "any", coloured_dataset(tmp_path / "data"), *flags), cause)
 
 
 def test_a_runs_own_validation_images_are_scored(run_cli, finder, tmp_path):
