@@ -18,7 +18,8 @@ from teamdetr.detection.inference.batches import find_sources, predict_files
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.opening import open_predictor
 from teamdetr.detection.inference.predictor import Predictor, predict, with_thresholds
-from teamdetr.detection.inference.video.reading import Frame, is_video, open_video
+from teamdetr.detection.inference.video.reading import Frame, is_video
+from teamdetr.detection.inference.video.streams import open_source, to_source
 from teamdetr.detection.labelling.prelabelling import check_prelabelling, saving_dataset
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
@@ -26,6 +27,8 @@ from teamdetr.imaging.images import ImageSource, find_images
 
 if TYPE_CHECKING:
     from torch import nn
+
+    from teamdetr.detection.tracking.job import Tracking
 
 
 class Detector:
@@ -130,16 +133,51 @@ class Detector:
         return results[0] if many is None else results
 
     def predict_video(
-        self, video: PathLike, threshold: float | None = None, *, tile: int | None = None
+        self,
+        video: PathLike | int,
+        threshold: float | None = None,
+        *,
+        iou: float | None = None,
+        classes: str | Iterable[str] | None = None,
+        tile: int | None = None,
+        every: int = 1,
     ) -> Iterator[tuple[Frame, Detections]]:
-        """Each frame (``.index``, ``.time``, ``.image``) with its objects. One frame is held at a time.
+        """Each frame (``.index``, ``.time``, ``.image``) of a file, a camera or a stream, with its objects.
+
+        ``every=3`` takes each third frame. Only a few frames are held at a time.
 
         >>> [frame.index for frame, found in Detector.load("runs/first").predict_video("clip.mp4")]
         [0, 1, 2, 3, 4, 5]
         """
-        with open_video(Path(video)) as opened:
+        with open_source(to_source(video), every) as opened:
             for frame in opened.frames():
-                yield frame, replace(self.predict(frame.image, threshold, tile=tile), source=None)
+                found = self.predict(frame.image, threshold, iou=iou, classes=classes, tile=tile)
+                yield frame, replace(found, source=None)
+
+    def track(
+        self,
+        source: PathLike | int,
+        threshold: float | None = None,
+        *,
+        lines: Iterable[Any] = (),
+        zones: Iterable[Any] = (),
+        out: PathLike | None = None,
+        **options: Any,
+    ) -> "Tracking":
+        """Follow and count the objects in a video file, a camera (by its number) or an RTSP or HTTP stream.
+
+        Each of ``lines`` is (x1, y1, x2, y2), and each of ``zones`` a polygon's corners, in pixels. ``out``
+        is a folder for the video and the tables. The ``options`` are those of ``teamdetr track``: ``csv``,
+        ``classes``, ``iou``, ``tile``, ``every``, ``max_age`` and ``reconnect``.
+
+        Loop over the result for each frame and its objects, which have ``ids``, or ask for the counts:
+
+        >>> Detector.load("runs/first").track("clip.mp4", lines=[(48, 0, 48, 64)]).finish()
+        {'objects': {...}, 'lines': [{'in': {...}, 'out': {...}}], 'zones': []}
+        """
+        from teamdetr.detection.tracking.job import Tracking
+
+        return Tracking(self.predictor, source, threshold, lines=lines, zones=zones, out=out, **options)
 
     def prelabel(
         self,
@@ -160,7 +198,7 @@ class Detector:
         given = [source] if isinstance(source, str | os.PathLike) else source
         paths = find_sources([Path(path) for path in given])
         check_prelabelling(paths, Path(out), format)
-        records = predict_files(self, paths, threshold, None, tile)
+        records = predict_files(self.predictor, paths, threshold, None, tile)
         for _ in saving_dataset(records, self.classes, Path(out), format):
             pass
         return Path(out)
@@ -217,6 +255,8 @@ class Detector:
         *,
         split: str | None = None,
         against: "Detector | PathLike | None" = None,
+        threshold: float | None = None,
+        iou: float | None = None,
     ) -> Path:
         """Write the page of ``teamdetr report`` on the dataset ``data`` into the folder ``out``.
 
@@ -233,7 +273,9 @@ class Detector:
             if isinstance(against, Detector)
             else against
         )
-        return write_report(subject, data, out, split=split, against=other, device=self.device)
+        return write_report(
+            subject, data, out, split=split, against=other, threshold=threshold, iou=iou, device=self.device
+        )
 
     def export(
         self,

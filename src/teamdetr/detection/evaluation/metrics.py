@@ -138,13 +138,6 @@ def match_detections(
     )
 
 
-def best_threshold(samples: Any, detections: Any, classes: Any) -> float:
-    from importlib import import_module
-
-    curves = import_module("teamdetr.detection.evaluation.thresholds").threshold_curves
-    return curves(samples, detections, classes)[0].best_threshold()
-
-
 def _room_for(objects: int) -> int:
     return COCO_CAP if objects <= COCO_CAP else COCO_CAP * math.ceil(1.5 * objects / COCO_CAP)
 

@@ -124,15 +124,29 @@ def evaluate_predictor(
     if save_predictions is not None:
         files.write_json(Path(save_predictions), coco_results(dataset, samples, found), indent=None)
 
-    scores = evaluate(samples, found, dataset.classes)
+    scores = all_scores(samples, found, dataset.classes, info.threshold, info.iou)
     if info.masks and "masks" not in scores:
         log.info("These images have no true masks, so only the boxes are scored.")
-    overall, by_class = threshold_curves(samples, found, dataset.classes)
-    scores |= {"threshold": info.threshold, "iou": info.iou, **_at_threshold(overall, info.threshold)}
-    scores["classes"] = {name: _at_threshold(curve, info.threshold) for name, curve in by_class.items()}
     if csv is not None:
         files.write_text(Path(csv), csv_text(_class_rows(scores)))
     return scores
+
+
+def all_scores(
+    samples: Sequence[Sample],
+    found: Sequence[Detections],
+    classes: Sequence[str],
+    threshold: float,
+    iou: float | None,
+) -> dict[str, Any]:
+    """What ``eval --json`` prints. ``iou`` is the overlap at which doubles have been suppressed."""
+    overall, by_class = threshold_curves(samples, found, classes)
+    return evaluate(samples, found, classes) | {
+        "threshold": threshold,
+        "iou": iou,
+        **_at_threshold(overall, threshold),
+        "classes": {name: _at_threshold(curve, threshold) for name, curve in by_class.items()},
+    }
 
 
 def _at_threshold(curve: ThresholdCurve, threshold: float) -> dict[str, Any]:
