@@ -108,6 +108,8 @@ def parse_yaml(text: str, source: str, *, typed: bool = True) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         advice = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        if "double-quoted" in str(error.context) and "escape" in str(error.problem):
+            advice += " Put a path with back-slashes in single quotes."
         if (place := text.find("\xa0")) >= 0:  # pasted from a web page, and invisible
             advice += f" Line {len(text[: place + 1].splitlines())} has a non-breaking space: retype it."
         raise InputError(f"{source}{line}: cannot be read as YAML ({error.problem}).{advice}") from error

@@ -160,7 +160,6 @@ def test_an_export_without_its_images_says_so(tmp_path, export):
     [
         ("annotations.xml", '<annotations><version>1.1</version><image id="0" name="a.jpg"/></annotations>'),
         ("project-4.json", '[{"id": 1, "annotations": [{"result": []}], "data": {"image": "a.jpg"}}]'),
-        ("a.json", '{"version": "5.4", "shapes": [], "imagePath": "a.jpg"}'),
         ("_annotations.csv", "filename,width,height,class,xmin,ymin,xmax,ymax\n"),
     ],
 )

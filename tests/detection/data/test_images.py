@@ -55,7 +55,9 @@ def test_deep_grey_images_are_scaled_and_not_clipped(tmp_path, pixels, suffix):
 def test_transparent_pixels_are_white_whatever_they_hide(tmp_path):
     rgba = np.array([[(9, 99, 199, 0), (0, 0, 0, 102), (9, 99, 199, 255)]], np.uint8)
     assert np.asarray(load_image(rgba)).tolist() == [[[255] * 3, [153] * 3, [9, 99, 199]]]
-    Image.new("P", (1, 1), (9, 99, 199)).save(tmp_path / "a.png", transparency=0)
+    palette = Image.new("P", (2, 1), (9, 99, 199))
+    palette.putpixel((1, 0), (1, 2, 3))
+    palette.save(tmp_path / "a.png", transparency=0)
     assert load_image(tmp_path / "a.png").getpixel((0, 0)) == (255, 255, 255)
 
 
@@ -83,7 +85,7 @@ def test_images_are_turned_upright_once(tmp_path, suffix, orientation):
     with Image.open(file) as opened:
         for image in (load_image(file), load_image(opened), load_image(opened), load_image(load_image(file))):
             assert difference(image, CLEAN) <= 2
-    assert measure_image(file) == (48, 32, orientation)
+    assert measure_image(file)[:3] == (48, 32, orientation)
 
 
 def test_a_draft_is_smaller_but_never_below_the_size_needed(tmp_path):
@@ -120,7 +122,6 @@ def test_a_bad_file_is_named(tmp_path):
                 read(tmp_path / f"{name}.jpg")
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [13_000, 100_000])
 def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
     Image.new("L", (1, 1)).save(tmp_path / "a.png")

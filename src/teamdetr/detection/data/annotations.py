@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ MAX_COCO_BYTES = 2 * 2**30
 MAX_LIST_BYTES = 256 * 2**20  # a text file of image paths
 MAX_LABEL_BYTES = 16 * 2**20  # the YOLO or VOC labels of one image, or a file of class names
 MAX_XML_DEPTH = 64
+NOTES_FILE = "teamdetr.json"  # what a written dataset's format has no place for, such as scores
 
 
 class Box(NamedTuple):
@@ -27,6 +28,8 @@ class Box(NamedTuple):
     height: float = math.nan
     area: float = math.nan
     is_crowd: bool = False
+    score: float = math.nan
+    mask: Any = None  # in any form that ``outlines.parse_mask`` takes
 
 
 @dataclass(kw_only=True, slots=True)
@@ -39,6 +42,9 @@ class Entry:
     image_id: int | str | None = None
     recorded_size: tuple[float, float] = (math.nan, math.nan)
     category_ids: Mapping[str, int | str] | None = None
+    is_normalised: bool = False  # boxes and polygons are shares of the image's width and height
+    is_model_labelled: bool = False
+    is_accepted: bool = False
 
 
 @dataclass(kw_only=True)
@@ -48,8 +54,13 @@ class RawDataset:
     splits: dict[str, list[Entry]]
     warnings: list[str]
     format: str = ""  # its key in FORMATS
-    is_normalised: bool = False  # boxes are shares of the upright image's width and height
+    box_format: str = "xywh"  # how the files give a box: "xywh", "cxcywh" or "xyxy"
+    labelled_by: str = ""
     is_scored_as_given: bool = False  # evaluation uses the boxes as written, not as cleaned
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for entries in self.splits.values() for entry in entries]
 
 
 class Found(NamedTuple):
@@ -58,6 +69,36 @@ class Found(NamedTuple):
     file: Path  # by which the format was recognised
     read: Callable[[], RawDataset]
     rank: int = 1
+
+
+def unlabelled(image: Path) -> Entry:
+    return Entry(image=Match(image.name, image), source=image)
+
+
+def info_of(raw: RawDataset) -> dict[str, Any]:
+    """What a written dataset says of itself."""
+    if not (by := raw.labelled_by):
+        return {}
+    return {"description": f"Model-labelled by {by}", "model_labelled": True, "labelled_by": by}
+
+
+def marks_of(entry: Entry) -> dict[str, Any]:
+    """What a written dataset says of an image's labels."""
+    marks = {"model_labelled": entry.is_model_labelled, "accepted": entry.is_accepted}
+    return {name: True for name, is_so in marks.items() if is_so}
+
+
+def read_marks(entry: Entry, marks: Mapping[str, Any]) -> None:
+    entry.is_model_labelled = marks.get("model_labelled") is True
+    entry.is_accepted = marks.get("accepted") is True
+
+
+def around_points(label: str, values: Sequence[float]) -> Box:
+    """The box around x1, y1, x2, y2, ..."""
+    if len(values) < 4 or len(values) % 2 or not math.isfinite(sum(values)):
+        return Box(label)
+    xs, ys = values[0::2], values[1::2]
+    return Box(label, min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys))
 
 
 def around_rotated(box: Box, degrees: float) -> Box:

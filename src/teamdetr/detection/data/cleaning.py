@@ -2,23 +2,32 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from teamdetr.console import count_of
 from teamdetr.detection.core.instances import Instances
+from teamdetr.detection.core.masks import Masks
 from teamdetr.detection.data.annotations import Box, Entry, RawDataset
 from teamdetr.detection.data.dataset import Sample, Truth
 from teamdetr.detection.data.image_checks import ImageFacts
-from teamdetr.detection.data.paths import Match
+from teamdetr.detection.data.outlines import LazyMasks
+from teamdetr.detection.data.paths import Match, shared_depth
 from teamdetr.errors import InputError
 from teamdetr.imaging.images import SIDEWAYS
 
 # Rounding and counting from 1 put many boxes this far over the border; they are clipped without remark.
 _SLACK_PIXELS = 1.0
 _THINNEST = 0.01  # pixels; a thinner box would be empty in single precision
+_BOXES_SAMPLED = 2000  # of a split, to tell how they are given
+_BOX_FORMATS = {
+    "xyxy": "corners (x1, y1, x2, y2)",
+    "xywh": "top left and size (x, y, width, height)",
+    "cxcywh": "centre and size (cx, cy, width, height)",
+}
 _INVERSE_ORIENTATION = {6: 8, 8: 6}  # the others undo themselves
 
 
@@ -33,11 +42,12 @@ def turn_box(box: Box, orientation: int, width: float, height: float, *, back: b
 
 def release_borrowed_images(raw: RawDataset) -> None:
     """When different paths lead to one file, it belongs to the closest. The others' images are missing."""
+    found = [(entry, entry.image.path) for entry in raw.entries if entry.image.path]
+    _release_distant_images([(entry, path) for entry, path in found if entry.image.closeness < math.inf])
     claims = defaultdict(list)
-    for entries in raw.splits.values():
-        for entry in entries:
-            if entry.image.path:
-                claims[entry.image.path].append(entry)
+    for entry, path in found:
+        if entry.image.path:
+            claims[path].append(entry)
     for rivals in claims.values():
         if len(rivals) == 1:
             continue
@@ -48,65 +58,141 @@ def release_borrowed_images(raw: RawDataset) -> None:
                 entry.image = Match(entry.image.written)
 
 
+def _release_distant_images(guessed: list[tuple[Entry, Path]]) -> None:
+    """A folder of labels borrows nothing from a folder of images if each has a nearer partner."""
+    links = defaultdict(list)
+    for entry, image in guessed:
+        links[entry.source.parts[:-1], image.parts[:-1]].append(entry)
+    nearest: Counter[tuple[int, tuple[str, ...]]] = Counter()
+    for link in links:
+        for end in enumerate(link):
+            nearest[end] = max(nearest[end], shared_depth(*link))
+    for link, entries in links.items():
+        if all(nearest[end] > shared_depth(*link) for end in enumerate(link)):
+            for entry in entries:
+                entry.image = Match(entry.image.written)
+
+
 def clean_split(raw: RawDataset, split: str, checked: Mapping[Path, ImageFacts | InputError]) -> list[Sample]:
     """The split's usable images. What is wrong with the others is added to the raw dataset's warnings."""
     class_index = {name: index for index, name in enumerate(raw.classes)}
-    warnings = raw.warnings
-    samples = []
+    samples, sized = [], []
     for position, entry in enumerate(raw.splits[split], 1):
         image = entry.image
         if image.path is None:
-            warnings.append(f"{entry.source}: image {image.written} {image.failure}. It is left out.")
+            raw.warnings.append(f"{entry.source}: image {image.written} {image.failure}. It is left out.")
         elif isinstance(facts := checked[image.path], InputError):
-            warnings.append(f"{facts} It is left out.")
-        elif turned_by := _frame_of_boxes(entry, facts, warnings):
-            written = _in_upright_pixels(entry.boxes, facts, turned_by, raw.is_normalised)
+            raw.warnings.append(f"{facts} It is left out.")
+        elif turned_by := _frame_of_boxes(entry, facts, raw.warnings):
+            written = _in_upright_pixels(entry, facts, turned_by)
             sound, faults = _clean_boxes(written, facts.width, facts.height)
             if faults:
-                done = "; ".join(fault.format(count_of(n, "box")) for fault, n in Counter(faults).items())
-                warnings.append(f"{image.path if raw.is_scored_as_given else entry.source}: {done}.")
+                source = image.path if raw.is_scored_as_given else entry.source
+                raw.warnings.append(f"{source}: {in_words(faults, 'box')}.")
+            if len(sized) < _BOXES_SAMPLED:
+                sized += [(*box[1:6], facts.width, facts.height) for box in written if _is_numbers(box)]
             scored = list(filter(_is_numbers, written)) if raw.is_scored_as_given else sound
             objects = [box for box in sound if not box.is_crowd]
-            corners = [(box.x, box.y, box.x + box.width, box.y + box.height) for box in objects]
             samples.append(
                 Sample(
                     path=image.path,
                     image_id=position if entry.image_id is None else entry.image_id,
-                    objects=Instances(
-                        boxes_xyxy=np.array(corners, np.float32).reshape(-1, 4),
-                        labels=np.array([class_index[box.label] for box in objects], np.int64),
-                        width=facts.width,
-                        height=facts.height,
+                    objects=_instances(objects, class_index, facts, _masks(objects, entry, facts, turned_by)),
+                    truth=Truth(
+                        boxes_xywh=np.array([box[1:5] for box in scored], np.float64).reshape(-1, 4),
+                        labels=np.array([class_index[box.label] for box in scored], np.int64),
+                        areas=np.array(list(map(_area, scored)), np.float64),
+                        is_crowd=np.array([box.is_crowd for box in scored], np.bool_),
+                        category_ids=entry.category_ids or raw.classes,
+                        turned_by=turned_by,
+                        masks=_masks(scored, entry, facts, turned_by),
                     ),
-                    truth=_truth(scored, class_index, entry.category_ids or raw.classes, turned_by),
                     digest=facts.digest,
+                    is_model_labelled=entry.is_model_labelled,
+                    is_accepted=entry.is_accepted,
                 )
             )
     for path, count in Counter(sample.path for sample in samples).items():
         if count > 1:
-            warnings.append(f"{path}: is listed {count} times in the {split} split, each with its own boxes.")
+            raw.warnings.append(f"{path}: is listed {count} times in the {split} split, each with its boxes.")
+    if meant := sized and _other_box_format(np.array(sized), raw.box_format):
+        raw.warnings.insert(
+            0,
+            f"The boxes of the {split} split seem to be given as {meant}, but this format takes them for "
+            f"{_BOX_FORMATS[raw.box_format]}. If so, every box is wrong: mend the converter that wrote them.",
+        )
     return samples
 
 
-def _in_upright_pixels(boxes: list[Box], facts: ImageFacts, turned_by: int, is_normalised: bool) -> list[Box]:
-    width, height = facts.width, facts.height
-    if is_normalised:
-        return [Box(b.label, b.x * width, b.y * height, b.width * width, b.height * height) for b in boxes]
-    return boxes if turned_by == 1 else [turn_box(box, turned_by, width, height) for box in boxes]
+def in_words(faults: Iterable[str], noun: str) -> str:
+    """'dropped 2 boxes ...; clipped 1 box ...', from phrases that have {} in the place of the noun."""
+    return "; ".join(fault.format(count_of(number, noun)) for fault, number in Counter(faults).items())
 
 
-def _truth(
-    boxes: list[Box], class_index: Mapping[str, int], category_ids: Mapping[str, int | str], turned_by: int
-) -> Truth:
-    areas = [box.area if math.isfinite(box.area) else box.width * box.height for box in boxes]
-    return Truth(
-        boxes_xywh=np.array([box[1:5] for box in boxes], np.float64).reshape(-1, 4),
+def _drawn_size(facts: ImageFacts, turned_by: int) -> tuple[int, int]:
+    return (facts.width, facts.height) if turned_by == 1 else (facts.height, facts.width)
+
+
+def _in_upright_pixels(entry: Entry, facts: ImageFacts, turned_by: int) -> list[Box]:
+    boxes = entry.boxes
+    if entry.is_normalised:
+        width, height = _drawn_size(facts, turned_by)
+        boxes = [
+            Box(b.label, b.x * width, b.y * height, b.width * width, b.height * height, *b[5:]) for b in boxes
+        ]
+    return boxes if turned_by == 1 else [turn_box(box, turned_by, facts.width, facts.height) for box in boxes]
+
+
+def _masks(boxes: list[Box], entry: Entry, facts: ImageFacts, turned_by: int) -> Masks | None:
+    written = tuple(box.mask for box in boxes)
+    if all(mask is None for mask in written):
+        return None
+    items = LazyMasks(written, _drawn_size(facts, turned_by), entry.is_normalised, turned_by)
+    return Masks(items, facts.width, facts.height)
+
+
+def _instances(
+    boxes: list[Box], class_index: Mapping[str, int], facts: ImageFacts, masks: Masks | None
+) -> Instances:
+    corners = [(box.x, box.y, box.x + box.width, box.y + box.height) for box in boxes]
+    scores = [box.score if 0 <= box.score <= 1 else math.nan for box in boxes]
+    return Instances(
+        boxes_xyxy=np.array(corners, np.float32).reshape(-1, 4),
         labels=np.array([class_index[box.label] for box in boxes], np.int64),
-        areas=np.array(areas, np.float64),
-        is_crowd=np.array([box.is_crowd for box in boxes], np.bool_),
-        category_ids=category_ids,
-        turned_by=turned_by,
+        width=facts.width,
+        height=facts.height,
+        scores=None if all(map(math.isnan, scores)) else np.array(scores, np.float32),
+        masks=masks,
     )
+
+
+def _area(box: Box) -> float:
+    return box.area if math.isfinite(box.area) else box.width * box.height
+
+
+@np.errstate(all="ignore")
+def _other_box_format(rows: NDArray[np.float64], own: str) -> str | None:
+    """What the numbers show the boxes to be, if not ``own``. A row is x, y, w, h, area, image size."""
+    corner, extent, area, image = rows[:, :2], rows[:, 2:4], rows[:, 4], rows[:, 5:]
+    first = corner + extent / 2 if own == "cxcywh" else corner
+    second = corner + extent if own == "xyxy" else extent
+    readings = {
+        "xyxy": (first, second),
+        "xywh": (first, first + second),
+        "cxcywh": (first - second / 2, first + second / 2),
+    }
+    misfits, agreeing = {}, {}
+    for name, (low, high) in readings.items():
+        fits = (low < high) & (low >= -2 * _SLACK_PIXELS) & (high <= image + 2 * _SLACK_PIXELS)
+        misfits[name] = 1 - fits.all(axis=1).mean()
+        agreeing[name] = np.isclose((high - low).prod(axis=1), area, rtol=0.01).mean()
+    many_misfit = misfits[own] > max(0.05, 2.5 / len(rows))
+    for name in readings:
+        if misfits[name] <= 0.01 and (many_misfit or (agreeing[name] > 0.9 and agreeing[own] < 0.5)):
+            return _BOX_FORMATS[name]
+    if own != "cxcywh" and len(rows) >= 8 and (corner + extent).max() <= 101 and image.min() > 200:
+        return "percentages of the image, not pixels"
+    return None
 
 
 def _frame_of_boxes(entry: Entry, facts: ImageFacts, warnings: list[str]) -> int | None:
@@ -140,12 +226,14 @@ def _clean_boxes(boxes: list[Box], width: int, height: int) -> tuple[list[Box], 
     """The sound boxes, and what was done to each of the faulty ones."""
     sound, faults, seen = [], [], set()
     for box in boxes:
-        label, x1, y1, box_width, box_height, _, is_crowd = box
+        label, x1, y1, box_width, box_height, _, is_crowd, _, _ = box
         x2, y2 = x1 + box_width, y1 + box_height
         identity = (label, x1, y1, x2, y2, is_crowd)
         is_inside = x1 >= 0 and y1 >= 0 and x2 <= width and y2 <= height
         if not math.isfinite(x2 + y2):
             faults.append("dropped {} with values that are missing or not numbers")
+        elif box_width <= 1 and 0 < max(x1, y1, box_width, box_height) <= 1 and max(width, height) > 8:
+            faults.append("dropped {} with values from 0 to 1, as if normalised, where pixels are needed")
         elif box_width < _THINNEST or box_height < _THINNEST:
             faults.append("dropped {} of zero or negative size")
         elif not is_inside and min(x2, y2, width - x1, height - y1) < _THINNEST:

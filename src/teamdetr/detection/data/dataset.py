@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from teamdetr.detection.core.instances import Instances
+from teamdetr.detection.core.masks import Masks
 
 
 @dataclass(frozen=True, kw_only=True, slots=True, eq=False)
@@ -21,6 +22,7 @@ class Truth:
     # A COCO file's own id of each class name; the files of one dataset may number them differently.
     category_ids: Mapping[str, int | str] = field(default_factory=dict)
     turned_by: int = 1  # the EXIF orientation by which the file's sideways boxes were turned upright
+    masks: Masks | None = None  # of each row; None if the image has none
 
 
 @dataclass(frozen=True, kw_only=True, slots=True, eq=False)
@@ -29,9 +31,11 @@ class Sample:
 
     path: Path
     image_id: int | str  # the dataset's own id if it has one; unique within a split
-    objects: Instances  # cleaned for training; the labels index Dataset.classes
+    objects: Instances  # cleaned for training; labels index Dataset.classes; an absent score is NaN
     truth: Truth
     digest: str = ""  # of the file's bytes; it identifies the image wherever it is moved
+    is_model_labelled: bool = False  # and not yet accepted
+    is_accepted: bool = False  # by a person, in `review`
 
     @property
     def width(self) -> int:
@@ -46,23 +50,31 @@ class Sample:
         """The objects, then the regions to ignore."""
         objects, truth = self.objects, self.truth
         crowds = truth.boxes_xywh[truth.is_crowd].reshape(-1, 2, 2).cumsum(axis=1).reshape(-1, 4)
-        return replace(
-            objects,
-            boxes_xyxy=np.vstack([objects.boxes_xyxy, crowds]),
-            labels=np.concatenate([objects.labels, truth.labels[truth.is_crowd]]),
-        )
+        scores, masks = objects.scores, None
+        if scores is not None:
+            scores = np.pad(scores, (0, len(crowds)), constant_values=np.nan)
+        if objects.masks is not None or truth.masks is not None:
+            own = [None] * len(objects) if objects.masks is None else objects.masks.items
+            ignored = [None] * len(crowds) if truth.masks is None else truth.masks[truth.is_crowd].items
+            masks = Masks((*own, *ignored), self.width, self.height)
+        boxes = np.vstack([objects.boxes_xyxy, crowds])
+        labels = np.concatenate([objects.labels, truth.labels[truth.is_crowd]])
+        return replace(objects, boxes_xyxy=boxes, labels=labels, scores=scores, masks=masks)
 
 
-def sample_of(path: Path, objects: Instances, image_id: int | str = 0) -> Sample:
-    """A sample whose truth is just its objects, whose labels are positions in the classes."""
+def sample_of(
+    path: Path, objects: Instances, image_id: int | str = 0, *, is_crowd: NDArray[np.bool_] | None = None
+) -> Sample:
+    """A sample whose truth is just these objects. Those that ``is_crowd`` marks are regions to ignore."""
     exact = replace(objects, boxes_xyxy=objects.boxes_xyxy.astype(np.float64))
     truth = Truth(
         boxes_xywh=np.hstack([exact.boxes_xyxy[:, :2], exact.box_sizes]),
         labels=objects.labels,
         areas=exact.box_areas.astype(np.float64),
-        is_crowd=np.zeros(len(objects), np.bool_),
+        is_crowd=np.zeros(len(objects), np.bool_) if is_crowd is None else is_crowd,
+        masks=objects.masks,
     )
-    objects = replace(objects, boxes_xyxy=objects.boxes_xyxy.astype(np.float32))
+    objects = replace(objects, boxes_xyxy=objects.boxes_xyxy.astype(np.float32))[~truth.is_crowd]
     return Sample(path=path, image_id=image_id, objects=objects, truth=truth)
 
 
@@ -78,7 +90,7 @@ def new_sample(
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Dataset:
     path: Path  # as the user gave it
-    format: str  # "coco", "yolo" or "voc"
+    format: str  # a key of FORMATS, or "review" for bare images that were labelled there
     classes: tuple[str, ...]
     category_ids: tuple[int, ...]  # the dataset's own id of each class
     splits: Mapping[str, Sequence[Sample]]  # keys among "train", "val" and "test"
@@ -86,3 +98,5 @@ class Dataset:
     root: Path = Path()  # the folder that files are named from
     shared_images: tuple[tuple[tuple[str, Path], ...], ...] = ()  # (split, file) groups with equal bytes
     is_validation_chosen: bool = False  # "val" was set aside from the training images, not given
+    labelled_by: str = ""  # the model that made labels, if the dataset names one
+    corrected_images: int = 0  # whose labels come from `review`

@@ -1,7 +1,7 @@
 """Decoding every image once, in parallel, and remembering the result for files that do not change."""
 
+import base64
 import hashlib
-import os
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,14 +9,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from teamdetr.detection.data.cache import cache_folder
 from teamdetr.errors import InputError, TeamDetrError
 from teamdetr.files import read_json, write_json
-from teamdetr.imaging.images import measure_image
+from teamdetr.imaging.images import THUMBNAIL_SIDE, measure_image
 from teamdetr.progress import track
+from teamdetr.runtime.cores import thread_count
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _DATASETS_REMEMBERED = 64
 _FILES_PER_TASK = 32
+_ALIKE = 0.04  # the greatest difference between two thumbnails of one picture, as a share of its contrast
 
 
 class ImageFacts(NamedTuple):
@@ -24,12 +30,7 @@ class ImageFacts(NamedTuple):
     height: int
     orientation: int  # EXIF
     digest: str  # of the file's bytes
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("TEAMDETR_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "teamdetr"
+    thumbnail: str  # grey levels, in base 64
 
 
 def check_images(paths: Sequence[Path], root: Path) -> dict[Path, ImageFacts | InputError]:
@@ -41,8 +42,8 @@ def check_images(paths: Sequence[Path], root: Path) -> dict[Path, ImageFacts | I
     for path in paths:
         stamp = _stamp(path)
         match remembered.get(str(path)):
-            case [str(old), int(width), int(height), int(orientation), str(digest)] if old == stamp:
-                results[path] = ImageFacts(width, height, orientation, digest)
+            case [str(old), int(), int(), int(), str(), str()] as record if old == stamp:
+                results[path] = ImageFacts(*record[1:])  # type: ignore[arg-type]
             case _:
                 stamps[path] = stamp
     if stamps:
@@ -56,6 +57,28 @@ def check_images(paths: Sequence[Path], root: Path) -> dict[Path, ImageFacts | I
     return results
 
 
+def look_alikes(some: Sequence[ImageFacts], others: Sequence[ImageFacts]) -> list[tuple[int, int]]:
+    """The position of each of ``some`` that looks like one of ``others``, and the position of that one."""
+
+    def levels(images: Sequence[ImageFacts]) -> NDArray[np.float32]:
+        joined = b"".join(base64.b64decode(image.thumbnail) for image in images)
+        return np.frombuffer(joined, np.uint8).reshape(-1, THUMBNAIL_SIDE**2).astype(np.float32) - 128
+
+    known = levels(others)
+    order = known.mean(axis=1).argsort()
+    known = known[order]
+    means, squares = known.mean(axis=1), np.square(known).mean(axis=1)
+    pairs = []
+    for index, image in enumerate(levels(some)):
+        allowed = _ALIKE * image.std()
+        low, high = np.searchsorted(means, image.mean() + np.array([-allowed, allowed], np.float32))
+        if low < high:
+            errors = squares[low:high] + (image @ image - 2 * (known[low:high] @ image)) / len(image)
+            if errors.min() < allowed**2:
+                pairs.append((index, int(order[low + errors.argmin()])))
+    return pairs
+
+
 def _stamp(path: Path) -> str:
     try:
         status = path.stat()
@@ -66,12 +89,10 @@ def _stamp(path: Path) -> str:
 
 def _check_in_parallel(paths: list[Path], results: dict[Path, ImageFacts | InputError]) -> None:
     """Threads suffice, because Pillow and hashlib release the interpreter lock."""
-    wanted = os.environ.get("OMP_NUM_THREADS", "")
-    threads = int(wanted) if wanted.isdecimal() and int(wanted) else min(os.cpu_count() or 1, 16)
     tasks = [paths[start : start + _FILES_PER_TASK] for start in range(0, len(paths), _FILES_PER_TASK)]
-    with warnings.catch_warnings(), ThreadPoolExecutor(threads) as pool:
-        warnings.simplefilter("ignore")  # Pillow's remarks on large images and odd metadata
-        checked = pool.map(lambda task: [_check(path) for path in task], tasks)
+    with warnings.catch_warnings(), ThreadPoolExecutor(min(thread_count(), 16)) as pool:
+        warnings.simplefilter("ignore")  # Pillow's remarks on odd metadata
+        checked = pool.map(lambda task: [check_image(path) for path in task], tasks)
         try:
             for task in track(tasks, "Checking images"):
                 results.update(zip(task, next(checked), strict=True))
@@ -79,12 +100,12 @@ def _check_in_parallel(paths: list[Path], results: dict[Path, ImageFacts | Input
             pool.shutdown(cancel_futures=True)
 
 
-def _check(path: Path) -> ImageFacts | InputError:
+def check_image(path: Path) -> ImageFacts | InputError:
     digest = hashlib.sha256()
     try:
         if not path.is_file():
             return InputError(f"{path}: is not a file.")
-        width, height, orientation = measure_image(path)
+        width, height, orientation, thumbnail = measure_image(path)
         with path.open("rb") as file:
             while block := file.read(2**20):
                 digest.update(block)
@@ -92,7 +113,9 @@ def _check(path: Path) -> ImageFacts | InputError:
         return InputError(str(error))  # a new one, since the traceback holds on to the decoded pixels
     except OSError as error:
         return InputError(f"{path}: cannot be read ({error.strerror}).")
-    return ImageFacts(width, height, orientation, digest.hexdigest()[:32])
+    return ImageFacts(
+        width, height, orientation, digest.hexdigest()[:32], base64.b64encode(thumbnail).decode()
+    )
 
 
 def _load(cache_file: Path) -> dict[str, Any]:

@@ -5,13 +5,16 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import product, takewhile
+from operator import eq
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from teamdetr.files import walk
+from teamdetr.imaging.images import is_image
 
 SPLITS = ("train", "val", "test")
 SPLIT_WORDS = {
@@ -22,6 +25,7 @@ SPLIT_WORDS = {
 _SPLIT_FOLDER = re.compile(
     rf"(?:obj_|images?[-_ ])?({'|'.join(SPLIT_WORDS)})[-_ ]?(?:\d{{4}}|set|data|images?|imgs?|labels?)?"
 )
+_UPLOAD_PREFIX = re.compile(r"(?<![^/\\])[0-9a-f]{8}(-|__)(?=[^/\\]+$)")  # Label Studio's
 
 
 def fold(name: str) -> str:
@@ -61,6 +65,29 @@ def parts_of(written: str) -> tuple[str, ...]:
     return tuple(
         part for part in written.strip().replace("\\", "/").split("/") if part not in ("", ".", "..")
     )
+
+
+def spellings(written: str, *, is_stem: bool = False) -> list[str]:
+    """A name or path as written, then as it may have been before a tool changed it."""
+    forms = [written]
+    if "%" in written or "?" in written:
+        # Label Studio names an image by its web address: /data/local-files/?d=my%20set/a.jpg
+        forms += [unquote(written), unquote(written.replace("?d=", "/").partition("?")[0])]
+    forms += [_UPLOAD_PREFIX.sub("", form) for form in forms]
+    if is_stem:  # a.jpg.txt
+        forms += [form.rpartition(".")[0] for form in forms if is_image(Path(form))]
+    return list(dict.fromkeys(forms))
+
+
+def split_in_name(file: Path, words: Mapping[str, str] = SPLIT_WORDS) -> str | None:
+    """The split that a name such as ``instances_val2017.json`` stands for."""
+    splits = {words[word] for word in re.findall("[a-z]+", file.stem.lower()) if word in words}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def shared_depth(one: Sequence[str], other: Sequence[str]) -> int:
+    """How many leading parts two paths have in common."""
+    return len(list(takewhile(bool, map(eq, one, other))))
 
 
 def split_of_folders(names: Sequence[str]) -> str | None:
@@ -110,6 +137,10 @@ class Tree:
         names = {parts[:end] for parts in holders for end in range(depth + 1, len(parts) + 1)}
         return [Path(*parts) for parts in sorted(names)]
 
+    @cached_property
+    def images(self) -> list[Path]:
+        return list(filter(is_image, self.files))
+
     def with_suffix(self, *suffixes: str) -> list[Path]:
         return [file for file in self.files if file.name.lower().endswith(suffixes)]
 
@@ -141,19 +172,20 @@ class Finder:
     def find(self, written: str, homes: Sequence[Path], split: str | None = None) -> Match:
         """``homes`` are the folders that the path may be written from, the likeliest first."""
         match = self._find(written, homes, split)
-        if match.path is None and ("%" in written or "?" in written):
-            # Label Studio names an image by its web address: /data/local-files/?d=my%20set/a.jpg
-            path = unquote(written.replace("?d=", "/").partition("?")[0])
-            return self._find(path, homes, split)._replace(written=written)
+        for form in () if match.path else spellings(written, is_stem=self._by_stem)[1:]:
+            other = self._find(form, homes, split)
+            if other.path:  # any path that leads there as it is spelt is closer
+                return Match(written, other.path, min(other.closeness, 99) / 100)
+            match = match._replace(rivals=match.rivals or other.rivals)
         return match
 
     def _find(self, written: str, homes: Sequence[Path], split: str | None) -> Match:
-        if not self._by_stem:
-            as_written = written.strip().replace("\\", "/")
-            for home in homes:
-                # Unlike Path.exists, this takes a name that no file can have for a missing file.
-                if os.path.exists(path := home / as_written):  # noqa: PTH110
-                    return Match(written, absolute(path) if ".." in as_written else path)
+        # Unpacking a Windows archive can leave a back-slash inside a file's name.
+        forms = () if self._by_stem else dict.fromkeys([written.strip().replace("\\", "/"), written.strip()])
+        for form, home in product(forms, homes):
+            # Unlike Path.exists, this takes a name that no file can have for a missing file.
+            if os.path.exists(path := home / form):  # noqa: PTH110
+                return Match(written, absolute(path) if ".." in form else path)
         parts = parts_of(written)
         for length in range(min(len(parts), self._deepest), 0, -1):
             ending = parts[-length:]
@@ -177,6 +209,10 @@ class Finder:
         fits = [path for path in fits if split and self._split_of(path) == split] or fits
         at_home = ([path for path in fits if path.parts[:-length] == home.parts] for home in homes)
         fits = next(filter(None, at_home), fits)
+        if self._by_stem and homes:  # a label file's own folder comes first, and the nearest image is its own
+            depths = [shared_depth(path.parts[:-1], homes[0].parts) for path in fits]
+            deepest = max(depths)
+            fits = [path for path, depth in zip(fits, depths, strict=True) if depth == deepest]
         return [path for path in fits if self._parts(path)[-length:] == ending] or fits
 
     @cached_property

@@ -5,15 +5,19 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from itertools import combinations
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from teamdetr.console import count_of, some_of
-from teamdetr.detection.data.annotations import RawDataset
-from teamdetr.detection.data.cleaning import clean_split, release_borrowed_images
+from teamdetr.detection.data.annotations import Box, Entry, RawDataset, number_classes, to_flag, to_number
+from teamdetr.detection.data.cleaning import clean_split
+from teamdetr.detection.data.corrections import CORRECTIONS_FILE, Corrections, read_corrections
 from teamdetr.detection.data.dataset import Dataset, Sample
-from teamdetr.detection.data.formats import read_raw
-from teamdetr.detection.data.image_checks import check_images
+from teamdetr.detection.data.formats import BARE, read_raw
+from teamdetr.detection.data.image_checks import check_image, check_images, look_alikes
 from teamdetr.detection.data.paths import SPLITS, fold, relative_name
 from teamdetr.errors import InputError
 
@@ -31,21 +35,22 @@ def _without_cycle_collection() -> Iterator[None]:
 
 
 @_without_cycle_collection()
-def read_dataset(path: str | PathLike[str]) -> Dataset:
-    """Read and check a COCO, YOLO or Pascal VOC dataset, given its folder or its annotation or YAML file.
+def read_dataset(path: str | PathLike[str], *, corrected: bool = True) -> Dataset:
+    """Read and check a dataset in any known format, given its folder, zip file, or annotation or YAML file.
 
     Only a progress bar is shown: what was dropped or mended is in ``Dataset.warnings``. Doubt about what the
-    labels mean raises ``InputError``. Data that has no splits is all in "train".
+    labels mean raises ``InputError``. Data that has no splits is all in "train". If ``corrected``, what was
+    saved in ``review`` takes the place of the label files.
     """
     given = Path(path)
-    try:
-        raw = read_raw(given)
-    except OSError as error:
-        raise InputError(f"{error.filename or given}: cannot be read ({error.strerror}).") from error
-    splits = _usable_splits(raw, given)
+    raw = read_raw(given, allow_bare=corrected and os.path.exists(given.expanduser() / CORRECTIONS_FILE))  # noqa: PTH110
+    corrected_images = _correct(raw, read_corrections(raw.root)) if corrected else 0
+    splits, checked = _usable_splits(raw, given)
     classes = tuple(raw.classes)
     shared = _shared_images(splits)
-    warnings = raw.warnings + _doubts(splits, classes, shared, raw.root)
+    warnings = (
+        raw.warnings + _doubts(splits, classes, raw.root, shared) + _saved_again(splits, checked, raw.root)
+    )
     inside = str(raw.root).rstrip(os.sep) + os.sep
     return Dataset(
         path=given,
@@ -56,12 +61,58 @@ def read_dataset(path: str | PathLike[str]) -> Dataset:
         warnings=tuple(dict.fromkeys(warning.removeprefix(inside) for warning in warnings)),
         root=raw.root,
         shared_images=shared,
+        labelled_by=raw.labelled_by,
+        corrected_images=corrected_images,
     )
 
 
-def _usable_splits(raw: RawDataset, given: Path) -> dict[str, list[Sample]]:
-    release_borrowed_images(raw)
-    entries = [entry for split in raw.splits.values() for entry in split]
+def read_entry(raw: RawDataset, entry: Entry) -> Sample:
+    """One image of ``read_raw``'s result, checked by itself. An ``InputError`` says why it is unusable."""
+    alone = replace(raw, splits={"train": [entry]}, warnings=[])
+    path = entry.image.path
+    if not (samples := clean_split(alone, "train", {path: check_image(path)} if path else {})):
+        raise InputError(alone.warnings[0])
+    return samples[0]
+
+
+def _correct(raw: RawDataset, corrections: Corrections) -> int:
+    """Lay the corrections over the annotations. Returns the number of images that have any."""
+    name_of, corrected = corrections.name_of, 0
+    for entry in raw.entries if corrections.lines else ():
+        if corrections.renames:
+            entry.boxes = [box._replace(label=name_of(box.label)) for box in entry.boxes]
+            entry.category_ids = {name_of(name): own for name, own in (entry.category_ids or {}).items()}
+        if correction := entry.image.path and corrections.images.get(
+            relative_name(entry.image.path, raw.root)
+        ):
+            corrected += 1
+            entry.boxes = list(map(_corrected_box, correction.objects))
+            entry.source, entry.recorded_size, entry.is_normalised = corrections.file, correction.size, False
+            entry.is_accepted = correction.is_accepted
+            has_scores = any("score" in found for found in correction.objects)
+            entry.is_model_labelled = (entry.is_model_labelled or has_scores) and not entry.is_accepted
+    used = [found["label"] for correction in corrections.images.values() for found in correction.objects]
+    known = [(name_of(name), own) for name, own in raw.classes.items()]
+    raw.classes = number_classes([*known, *((name, "") for name in corrections.added + used)])
+    if raw.format == BARE:
+        labelled = [entry for entry in raw.entries if entry.boxes or entry.is_accepted]
+        if not labelled:
+            raise InputError(f"{raw.root}: no image is labelled yet. Go on with: teamdetr review {raw.root}")
+        if rest := len(raw.entries) - len(labelled):
+            raw.warnings.append(f"Left out {count_of(rest, 'image')} that `review` has no labels for yet.")
+        raw.splits = {"train": labelled}
+    return corrected
+
+
+def _corrected_box(found: Mapping[str, Any]) -> Box:
+    x1, y1, x2, y2 = map(to_number, found["box"])
+    box = Box(found["label"], x1, y1, x2 - x1, y2 - y1, is_crowd=to_flag(found.get("iscrowd")))
+    return box._replace(score=to_number(found.get("score")), mask=found.get("segmentation") or None)
+
+
+def _usable_splits(raw: RawDataset, given: Path) -> tuple[dict[str, list[Sample]], Mapping[Path, Any]]:
+    """And the facts of their images."""
+    entries = raw.entries
     images = list(dict.fromkeys(entry.image.path for entry in entries if entry.image.path))
     warnings = raw.warnings
     if entries and not images and not warnings:
@@ -88,7 +139,7 @@ def _usable_splits(raw: RawDataset, given: Path) -> dict[str, list[Sample]]:
         raise InputError(
             f"{given}: the dataset has no labelled objects. Check that boxes were exported.{cause}"
         )
-    return splits
+    return splits, checked
 
 
 def _shared_images(splits: Mapping[str, Sequence[Sample]]) -> tuple[tuple[tuple[str, Path], ...], ...]:
@@ -99,12 +150,27 @@ def _shared_images(splits: Mapping[str, Sequence[Sample]]) -> tuple[tuple[tuple[
     return tuple(tuple(group) for group in copies.values() if group[0][0] != group[-1][0])
 
 
+def _saved_again(splits: Mapping[str, Sequence[Sample]], facts: Mapping[Path, Any], root: Path) -> list[str]:
+    pairs = []
+    for earlier, later in combinations(splits.values(), 2):
+        digests = {sample.digest for sample in earlier}
+        others = [sample for sample in later if sample.digest not in digests]
+        for one, other in look_alikes([facts[s.path] for s in others], [facts[s.path] for s in earlier]):
+            pairs.append(" and ".join(relative_name(s.path, root) for s in (others[one], earlier[other])))
+    warning = (
+        f"Splits share {count_of(len(pairs), 'nearly identical image')}, as when a picture is saved again, "
+        f"which makes scores look better than they are: {some_of(pairs, 3)}."
+    )
+    return [warning] if pairs else []
+
+
 def _doubts(
     splits: Mapping[str, Sequence[Sample]],
     classes: Sequence[str],
-    shared: Sequence[Sequence[tuple[str, Path]]],
     root: Path,
+    shared: Sequence[Sequence[tuple[str, Path]]],
 ) -> list[str]:
+    """Warnings about the dataset as a whole."""
     doubts = []
     labels = {
         name: {k for sample in split for k in sample.objects.labels.tolist()}

@@ -1,13 +1,13 @@
 """A validation split for data that has none, and the record of it that later commands honour."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from teamdetr.console import count_of, log
+from teamdetr.console import count_of, log, some_of
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.paths import SPLIT_WORDS, SPLITS, relative_name
 from teamdetr.errors import InputError, suggest
@@ -29,9 +29,11 @@ def with_validation(dataset: Dataset, seed: int) -> Dataset:
         )
     if not _has_objects(pool):
         raise InputError(f"{dataset.path}: the training images have no objects. Check their labels.")
+    held_out = set() if _has_own_validation(dataset) else _choose(pool, seed)
+    for warning in unvalidated_classes(dataset, held_out):
+        log.warning(warning)
     if _has_own_validation(dataset):
         return dataset
-    held_out = _choose(pool, seed)
     if not held_out:
         log.warning(
             "There are too few images to set any aside, so the training images are used for validation too. "
@@ -43,6 +45,24 @@ def with_validation(dataset: Dataset, seed: int) -> Dataset:
         f"images are set aside for one (seed {seed})."
     )
     return _divide(dataset, held_out)
+
+
+def unvalidated_classes(dataset: Dataset, held_out: Collection[Sample] | None = None) -> list[str]:
+    """A warning of classes that are trained on but not validated, by default as seed 0 divides the data."""
+    pool = _pool(dataset)
+    if has_own := _has_own_validation(dataset):
+        held_out = dataset.splits["val"]
+    elif held_out is None:
+        held_out = _choose(pool, 0)
+    trained, validated = ({k for s in part for k in s.objects.labels.tolist()} for part in (pool, held_out))
+    if not validated or trained <= validated:
+        return []
+    names = some_of([dataset.classes[label] for label in sorted(trained - validated)], 20)
+    advice = "Move some of their images to the val split" if has_own else "Label them in more images"
+    return [
+        f"Classes with no validation object have no say in the kept model or its threshold: {names}. "
+        f"{advice}."
+    ]
 
 
 def save_split(dataset: Dataset, run_folder: Path) -> None:

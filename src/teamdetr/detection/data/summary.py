@@ -10,9 +10,13 @@ import numpy as np
 from rich.cells import cell_len, set_cell_size
 
 from teamdetr.console import count_of, some_of
+from teamdetr.detection.data.cleaning import in_words
+from teamdetr.detection.data.corrections import CORRECTIONS_FILE
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.formats import FORMATS
+from teamdetr.detection.data.outlines import mask_faults
 from teamdetr.detection.data.paths import relative_name
+from teamdetr.detection.data.splits import unvalidated_classes
 
 TEAM_CUTS = (0.2, 0.4)  # the paper's teams, by sqrt(w * h) of the normalised box
 TEAM_SHARES = (0.65, 0.20, 0.15)  # of the queries, after the shares of COCO's objects
@@ -27,7 +31,44 @@ def short_summary(dataset: Dataset) -> str:
         for name, samples in dataset.splits.items()
     )
     classes = f"{count_of(len(dataset.classes), 'class')} ({some_of(dataset.classes)})"
-    return f"{dataset.path}: {FORMATS[dataset.format].title}, {classes}; {sizes}."
+    return " ".join([f"{dataset.path}: {_title(dataset)}, {classes}; {sizes}.", *_state_of_labels(dataset)])
+
+
+def _title(dataset: Dataset) -> str:
+    return FORMATS[dataset.format].title if dataset.format in FORMATS else "labelled in review"
+
+
+def _state_of_labels(dataset: Dataset) -> list[str]:
+    samples = {sample for split in dataset.splits.values() for sample in split}
+    accepted, unchecked = sum(s.is_accepted for s in samples), sum(s.is_model_labelled for s in samples)
+    sentences = []
+    if dataset.corrected_images:
+        sentences.append(f"{CORRECTIONS_FILE} corrects {count_of(dataset.corrected_images, 'image')}.")
+    if accepted or unchecked:
+        by = f" by {dataset.labelled_by}" if dataset.labelled_by and unchecked else ""
+        sentences.append(f"{count_of(accepted, 'image')} accepted, {unchecked:,} still model-labelled{by}.")
+    return sentences
+
+
+def check_masks(dataset: Dataset) -> tuple[dict[str, int], list[str]]:
+    """How many objects of each split have a sound mask, and warnings of the rest. It parses every mask."""
+    sound, warnings, bare = dict.fromkeys(dataset.splits, 0), [], {}
+    for split, samples in dataset.splits.items():
+        for sample in samples:
+            faults = list(mask_faults(sample.objects))
+            sound[split] += faults.count(None)
+            if any(faults):
+                warnings.append(
+                    f"{relative_name(sample.path, dataset.root)}: {in_words(filter(None, faults), 'mask')}."
+                )
+            if len(faults) < len(sample.objects):
+                bare[sample.path] = len(sample.objects) - len(faults)
+    if bare and any(sound.values()):
+        warnings.append(
+            f"Some objects have masks, but {sum(bare.values()):,} have only a box, which matters only with "
+            f"--masks: {some_of([path.name for path in bare], 3)}. `data convert --masks` outlines them."
+        )
+    return sound, warnings
 
 
 def short_warnings(dataset: Dataset, most: int = 5) -> list[str]:
@@ -43,12 +84,15 @@ def short_warnings(dataset: Dataset, most: int = 5) -> list[str]:
 
 def describe(dataset: Dataset, *, with_boxes: bool = False) -> dict[str, Any]:
     """Everything that ``data check`` reports, ready for JSON."""
+    masks, mask_warnings = check_masks(dataset)
     return {
         "format": dataset.format,
         "classes": list(dataset.classes),
-        "warnings": list(dataset.warnings),
+        "warnings": [*dataset.warnings, *unvalidated_classes(dataset), *mask_warnings],
+        "labelled_by": dataset.labelled_by or None,
         "splits": {
-            name: _describe_split(dataset, split, with_boxes) for name, split in dataset.splits.items()
+            name: {**_describe_split(dataset, split, with_boxes), "masks": masks[name]}
+            for name, split in dataset.splits.items()
         },
         "shared_images": [
             [{"split": split, "file": relative_name(path, dataset.root)} for split, path in group]
@@ -69,6 +113,8 @@ def _describe_split(dataset: Dataset, samples: Sequence[Sample], with_boxes: boo
         "objects": sum(counts),
         "images_without_objects": counts.count(0),
         "most_objects_in_an_image": max(counts),
+        "model_labelled_images": sum(sample.is_model_labelled for sample in samples),
+        "accepted_images": sum(sample.is_accepted for sample in samples),
         "per_class": dict(zip(dataset.classes, per_class.tolist(), strict=True)),
         "per_scale": dict(zip(SCALES, per_team.tolist(), strict=True)),
     }
@@ -86,9 +132,8 @@ def _describe_split(dataset: Dataset, samples: Sequence[Sample], with_boxes: boo
     return facts
 
 
-def full_summary(dataset: Dataset, *, with_boxes: bool = False) -> str:
-    """The report of ``data check``, for a person."""
-    report = describe(dataset, with_boxes=with_boxes)
+def full_summary(dataset: Dataset, report: dict[str, Any]) -> str:
+    """What ``describe`` reports, for a person."""
     splits = report["splits"]
 
     def row(title: str, *keys: str) -> list[str]:
@@ -104,6 +149,7 @@ def full_summary(dataset: Dataset, *, with_boxes: bool = False) -> str:
         row("  without objects", "images_without_objects"),
         row("Objects", "objects"),
         row("  most in one image", "most_objects_in_an_image"),
+        *([row("  with a mask", "masks")] if any(facts["masks"] for facts in splits.values()) else []),
         [],
         ["Objects by class"],
         *(row(f"  {name}", "per_class", name) for name in dataset.classes),
@@ -114,8 +160,8 @@ def full_summary(dataset: Dataset, *, with_boxes: bool = False) -> str:
             for team, scale in enumerate(SCALES)
         ),
     ]
-    heading = f"{dataset.path}: {FORMATS[dataset.format].title}, {count_of(len(dataset.classes), 'class')}"
-    lines = [heading, "", *_align(rows), "", *_remarks(report)]
+    heading = f"{dataset.path}: {_title(dataset)}, {count_of(len(dataset.classes), 'class')}"
+    lines = [heading, "", *_align(rows), "", *_state_of_labels(dataset), *_remarks(report)]
     for name, facts in splits.items():
         for item in facts.get("items", ()):
             lines.append(f"{name}: {item['file']} ({item['width']} x {item['height']})")

@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
-from teamdetr.detection.data.dataset import Sample, new_sample
+from teamdetr.detection.core.instances import Instances
+from teamdetr.detection.core.masks import Mask, Masks
+from teamdetr.detection.data.dataset import Sample, sample_of
 from teamdetr.detection.data.shapes import CLASSES, paint_backdrop, paint_object
 from teamdetr.detection.data.summary import TEAM_CUTS, TEAM_SHARES
 from teamdetr.detection.data.writers import check_destination, write_dataset
@@ -57,6 +59,22 @@ class Scene:
     labels: NDArray[np.int64]  # (N,) indices into SceneConfig.classes
     owners: NDArray[np.int32]  # (H, W) the object that each pixel shows, or -1
 
+    @property
+    def objects(self) -> Instances:
+        """With masks of their visible pixels."""
+        width, height = self.image.size
+        masks = tuple(
+            Mask.from_array(self.owners[y1:y2, x1:x2] == index, (x1, y1, x2, y2))
+            for index, (x1, y1, x2, y2) in enumerate(self.boxes_xyxy.astype(int).tolist())
+        )
+        return Instances(
+            boxes_xyxy=self.boxes_xyxy,
+            labels=self.labels,
+            width=width,
+            height=height,
+            masks=Masks(masks, width, height),
+        )
+
 
 def generate_dataset(
     folder: str | PathLike[str],
@@ -67,10 +85,11 @@ def generate_dataset(
     test: int = 0,
     seed: int = 0,
     format: str = "coco",
+    masks: bool = False,
 ) -> Path:
     """Write so many scenes for each split into a new or empty folder. Returns the folder."""
     config = config or SceneConfig()
-    check_destination(Path(folder), format)
+    check_destination(Path(folder), format, masks=masks)
     splits: dict[str, list[Sample]] = {}
     with tempfile.TemporaryDirectory() as scratch:
         for number, (split, count) in enumerate({"train": train, "val": val, "test": test}.items()):
@@ -78,9 +97,9 @@ def generate_dataset(
                 scene = draw_scene(config, (seed, number, index))
                 path = Path(scratch, f"{split}_{index:05d}.jpg")
                 scene.image.save(path, quality=92)
-                sample = new_sample(path, scene.image.size, scene.boxes_xyxy, scene.labels)
+                sample = sample_of(path, scene.objects if masks else replace(scene.objects, masks=None))
                 splits.setdefault(split, []).append(sample)
-        return write_dataset(folder, splits, config.classes, format)
+        return write_dataset(folder, splits, config.classes, format, link=True)
 
 
 def draw_scene(config: SceneConfig, seed: int | tuple[int, ...]) -> Scene:

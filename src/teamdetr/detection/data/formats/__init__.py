@@ -1,79 +1,161 @@
 """The dataset formats. A new one is a file or folder here and a row in ``FORMATS``."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from teamdetr import stored
 from teamdetr.console import count_of, some_of
-from teamdetr.detection.data.annotations import Found, RawDataset
-from teamdetr.detection.data.formats import coco, voc, yolo
-from teamdetr.detection.data.paths import Tree, absolute, relative_name, split_of_folders
+from teamdetr.detection.data.annotations import (
+    MAX_LIST_BYTES,
+    NOTES_FILE,
+    Found,
+    RawDataset,
+    info_of,
+    marks_of,
+    read_marks,
+    to_number,
+    unlabelled,
+)
+from teamdetr.detection.data.cache import unpacked
+from teamdetr.detection.data.cleaning import release_borrowed_images
+from teamdetr.detection.data.formats import coco, dota, labelme, ndjson, voc, yolo
+from teamdetr.detection.data.paths import Tree, absolute, opening_of, relative_name, split_of_folders
 from teamdetr.errors import InputError
-from teamdetr.imaging.images import is_image
+from teamdetr.files import read_json, write_json
 
 
 class Format(NamedTuple):
     title: str
     find: Callable[[Tree], Found | None]  # in a folder
-    read_file: Callable[[Path], RawDataset | None]  # a file passed by itself; None if it is another format's
+    read_file: Callable[[Path], RawDataset | None] | None = (
+        None  # a lone file; None if it is not this format's
+    )
     write: Callable[[RawDataset], None] | None = None  # the label files; classes are numbered from 0
     images: str = "images/{split}"  # where a written dataset's images lie
+    last: str = ""  # the written file or folder without which the rest is no dataset
+    holds: tuple[str, ...] = ()  # what it can write besides boxes; scores can also go in the notes file
 
 
 # Among claims of one rank, the first wins.
 FORMATS = {
-    "coco": Format("COCO", coco.find, coco.read_file, coco.write),
-    "voc": Format("Pascal VOC", voc.find, voc.read_file, voc.write, "JPEGImages"),
-    "yolo": Format("YOLO", yolo.find, yolo.read_file, yolo.write),
+    "coco": Format(
+        "COCO", coco.find, coco.read_file, coco.write, last="annotations", holds=("masks", "crowds", "scores")
+    ),
+    "voc": Format("Pascal VOC", voc.find, voc.read_file, voc.write, "JPEGImages", "Annotations", ("crowds",)),
+    "yolo": Format("YOLO", yolo.find, yolo.read_file, yolo.write, last="data.yaml", holds=("masks",)),
+    "labelme": Format("LabelMe", labelme.find, labelme.read_file),
+    "ndjson": Format("Ultralytics NDJSON", ndjson.find, ndjson.read_file),
+    "dota": Format("DOTA", dota.find),
 }
-_NEEDED = "a COCO JSON file, YOLO label files with data.yaml or classes.txt, or Pascal VOC XML files"
-_ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
+BARE = "review"  # the format of a folder of images that has no label files
+
+_NEEDED = "a COCO JSON file, YOLO label files with data.yaml or classes.txt, or Pascal VOC or LabelMe files"
+_OTHER_ARCHIVES = (".tar", ".gz", ".tgz", ".7z", ".rar")
+_EMPTY = b"\xef\xbb\xbf\xff\xfe \t\r\n[]{}"  # all that a file without content holds
+_NOTES = stored.Format("a dataset that teamdetr wrote", {"format": "teamdetr-dataset"})
 
 
-def read_raw(given: Path) -> RawDataset:
-    """The annotations at a path: a dataset's folder, or its annotation or YAML file."""
-    path = absolute(given.expanduser())
-    if path.is_dir():
-        return _read_folder(Tree(path), given)
-    if not path.exists():
-        raise InputError(f"{given}: there is no such file or folder. Check the path.")
-    for name, format in FORMATS.items():
-        if path.is_file() and (raw := format.read_file(path)):
-            return replace(raw, format=name)
-    advice = "Unpack it first." if path.suffix.lower() in _ARCHIVES else f"It needs {_NEEDED}."
-    raise InputError(f"{given}: is not a dataset's folder, annotation file or YAML file. {advice}")
-
-
-def _read_folder(tree: Tree, given: Path) -> RawDataset:
-    claims = {name: found for name, format in FORMATS.items() if (found := format.find(tree))}
-    if not claims:
-        raise InputError(f"{given}: {_what_is_wanting(tree)}")
-    name = max(claims, key=lambda name: claims[name].rank)
-    raw = replace(claims.pop(name).read(), format=name)
-    if unused := [relative_name(found.file, tree.root) for found in claims.values() if found.rank]:
-        raw.warnings.append(
-            f"Read as {name.upper()}; labels in another format are unused: {some_of(unused)}."
-        )
+def read_raw(given: Path, *, allow_bare: bool = False) -> RawDataset:
+    """The annotations at a path, with no image opened. If ``allow_bare``, a folder of images needs none."""
+    try:
+        raw = _read_path(absolute(given.expanduser()), given, allow_bare)
+    except OSError as error:
+        raise InputError(f"{error.filename or given}: cannot be read ({error.strerror}).") from error
+    release_borrowed_images(raw)
+    if (raw.root / NOTES_FILE).is_file():
+        _read_notes(raw)
+    for entry in raw.entries:
+        has_scores = any(box.score < 1 for box in entry.boxes)
+        entry.is_model_labelled = (entry.is_model_labelled or has_scores) and not entry.is_accepted
     return raw
 
 
-def _what_is_wanting(tree: Tree) -> str:
+def write_raw(raw: RawDataset) -> None:
+    """Write the label files of a dataset in ``raw.format``, under ``raw.root``."""
+    format = FORMATS[raw.format]
+    assert format.write
+    format.write(raw)
+    if "scores" not in format.holds:
+        images = {}
+        for entry in raw.entries:
+            boxes = [box for box in entry.boxes if "crowds" in format.holds or not box.is_crowd]
+            scores = [None if math.isnan(box.score) else box.score for box in boxes]
+            if notes := marks_of(entry) | ({"scores": scores} if set(scores) - {None} else {}):
+                images[entry.image.written] = notes
+        document = _NOTES.stamp({"info": info_of(raw), "images": images})
+        write_json(raw.root / NOTES_FILE, document, indent=None)
+
+
+def _read_notes(raw: RawDataset) -> None:
+    file = raw.root / NOTES_FILE
+    match _NOTES.read(read_json(file, MAX_LIST_BYTES), file):
+        case {"info": dict(info), "images": dict(images)}:
+            raw.labelled_by = str(info.get("labelled_by", ""))
+        case _:
+            raise InputError(f"{file}: is damaged. Delete it to go on without the scores that it held.")
+    for entry in raw.entries:
+        if isinstance(notes := entry.image.path and images.get(entry.image.path.name), dict):
+            read_marks(entry, notes)
+            if isinstance(scores := notes.get("scores"), list) and len(scores) == len(entry.boxes):
+                pairs = zip(entry.boxes, scores, strict=True)
+                entry.boxes = [box._replace(score=to_number(score)) for box, score in pairs]
+
+
+def _read_path(path: Path, given: Path, allow_bare: bool) -> RawDataset:
+    if path.is_dir():
+        return _read_folder(Tree(path), given, allow_bare)
+    if not path.is_file():
+        raise InputError(f"{given}: there is no such file or folder. Check the path.")
+    if path.suffix.lower() == ".zip":
+        return _read_folder(Tree(unpacked(path)), given, allow_bare)
+    for name, format in FORMATS.items():
+        if raw := format.read_file and format.read_file(path):
+            return replace(raw, format=name)
+    advice = "Unpack it first." if path.suffix.lower() in _OTHER_ARCHIVES else f"It needs {_NEEDED}."
+    raise InputError(f"{given}: is not a dataset's folder, zip file, annotation file or YAML file. {advice}")
+
+
+def _read_folder(tree: Tree, given: Path, allow_bare: bool) -> RawDataset:
+    claims = {name: found for name, format in FORMATS.items() if (found := format.find(tree))}
+    if not claims:
+        if not (allow_bare and tree.images) or yolo.has_labels(tree):
+            raise InputError(f"{given}: {_what_is_wanting(tree, given)}")
+        entries = list(map(unlabelled, tree.images))
+        return RawDataset(root=tree.root, classes={}, splits={"train": entries}, warnings=[], format=BARE)
+    name = max(claims, key=lambda name: claims[name].rank)
+    raw = replace(claims.pop(name).read(), format=name)
+    if unused := [relative_name(found.file, tree.root) for found in claims.values() if found.rank]:
+        title = FORMATS[name].title
+        raw.warnings.append(f"Read as {title}; labels in another format are unused: {some_of(unused)}.")
+    return raw
+
+
+def _what_is_wanting(tree: Tree, given: Path) -> str:
     if yolo.has_labels(tree):
         return (
             "found images and text files, but no class names. If these are YOLO labels, add classes.txt with "
             f"a name on each line, or pass the folder that holds data.yaml. A dataset needs {_NEEDED}."
         )
-    images = count_of(sum(map(is_image, tree.files)), "image")
-    if foreign := tree.with_suffix(".json", ".xml", ".csv", ".tfrecord"):
-        names = some_of([relative_name(file, tree.root) for file in foreign], 3)
+    images = count_of(len(tree.images), "image")
+    advice = (
+        f' To let a model label them: teamdetr label {given} --classes "cat,dog" --out DATASET. To draw the '
+        f"boxes yourself: teamdetr review {given}"
+    )
+    if foreign := tree.with_suffix(".json", ".jsonl", ".xml", ".csv", ".tfrecord"):
+        names = [
+            relative_name(file, tree.root) + " (which is empty)" * (not opening_of(file).strip(_EMPTY))
+            for file in foreign[:4]
+        ]
         return (
-            f"found {images} and {names}, but no annotations in a known format. In the labelling tool, "
-            "export as COCO, YOLO or Pascal VOC."
+            f"found {images} and {some_of(names + foreign[4:], 3)}, but no annotations in a known format. "
+            f"In the labelling tool, export as COCO, YOLO or Pascal VOC.{advice if tree.images else ''}"
         )
-    advice = ""
     if tree.root.name.lower() in ("images", "jpegimages") or split_of_folders([tree.root.name]):
-        advice = " If this is one part of a dataset, pass the folder above it."
-    elif archives := tree.with_suffix(*_ARCHIVES):
-        advice = f" If it is in {archives[0].name}, unpack that first."
+        advice = f" If this is one part of a dataset, pass the folder above it.{advice}"
+    if not tree.images:
+        archives = tree.with_suffix(".zip", *_OTHER_ARCHIVES)
+        advice = f" If it is in {archives[0].name}, pass that file." if archives else ""
     return f"found {images} and no annotations. A dataset needs {_NEEDED}.{advice}"

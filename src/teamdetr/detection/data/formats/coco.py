@@ -1,6 +1,7 @@
 """COCO JSON, as COCO 2017, Roboflow, CVAT and Label Studio lay it out."""
 
 import json
+import math
 import re
 import reprlib
 from collections import defaultdict
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from teamdetr.console import count_of, some_of
+from teamdetr.detection.core.masks import Masks
 from teamdetr.detection.data.annotations import (
     MAX_COCO_BYTES,
     Box,
@@ -18,10 +20,15 @@ from teamdetr.detection.data.annotations import (
     RawDataset,
     around_rotated,
     class_name,
+    info_of,
+    marks_of,
     number_classes,
+    read_marks,
     to_flag,
     to_number,
 )
+from teamdetr.detection.data.formats.labelme import is_labelme
+from teamdetr.detection.data.outlines import parse_mask, to_polygons
 from teamdetr.detection.data.paths import (
     SPLIT_WORDS,
     SPLITS,
@@ -29,19 +36,21 @@ from teamdetr.detection.data.paths import (
     Tree,
     opening_of,
     relative_name,
+    split_in_name,
     split_of,
     split_of_folders,
     unlabelled_split_folder,
 )
 from teamdetr.errors import InputError
 from teamdetr.files import read_text, write_json
-from teamdetr.imaging.images import is_image
 
 _USUAL_NAME = re.compile(rf"instances_.*|_annotations\.coco|({'|'.join(SPLIT_WORDS)})")
 _OTHER_TASKS = ("captions_", "image_info_", "panoptic_")
 _SECOND_CHOICE = ("person_keypoints_", "stuff_")
 _OPENING = re.compile(rb'[^\[{]*\{.*?"(images|annotations)"\s*:\s*\[', re.DOTALL)
-_POLYGONS = re.compile(r'"segmentation": ?\[[][0-9., ]*\]')
+_POLYGONS = re.compile(r'"segmentation": ?(\[[][0-9., ]*\])')
+_ANY_SIDE = 2**20  # pixels; polygons fit an image whose size is not known yet
+_NO_MASK = ("[]", "[[]]", [[]])
 
 
 class _Annotation(NamedTuple):
@@ -51,6 +60,8 @@ class _Annotation(NamedTuple):
     area: Any
     iscrowd: Any
     rotation: Any
+    score: Any
+    segmentation: Any
 
 
 class _Category(NamedTuple):
@@ -64,6 +75,7 @@ class _Document:
     entries: list[Entry]
     categories: dict[int | str, _Category]  # by ascending id
     used: set[tuple[int | str, str]]  # the id and name of each category that has objects
+    labelled_by: str
     category_ids: dict[str, int | str]  # shared by the entries; filled once the classes are known
 
 
@@ -77,14 +89,17 @@ def find(tree: Tree) -> Found | None:
 
 def _seems_coco(file: Path) -> bool:
     opening = opening_of(file)
-    is_results_list = re.match(rb"[^{]*?\[", opening)
-    return not is_results_list and bool(_USUAL_NAME.fullmatch(file.stem.lower()) or _OPENING.match(opening))
+    if re.match(rb"[^{]*?\[", opening):  # a list of results
+        return False
+    return bool(
+        _OPENING.match(opening) or (_USUAL_NAME.fullmatch(file.stem.lower()) and not is_labelme(file))
+    )
 
 
 def _read_folder(tree: Tree, files: Sequence[Path]) -> RawDataset:
     by_split: dict[str | None, list[Path]] = defaultdict(list)
     for file in files:
-        by_split[_split_in_name(file) or split_of(file, tree.root)].append(file)
+        by_split[split_in_name(file) or split_of(file, tree.root)].append(file)
     if "train" not in by_split and None in by_split:
         by_split["train"] = by_split.pop(None)
     chosen = {split: _plainest(by_split[split], tree.root) for split in SPLITS if split in by_split}
@@ -92,7 +107,7 @@ def _read_folder(tree: Tree, files: Sequence[Path]) -> RawDataset:
     if unused := [relative_name(file, tree.root) for file in files if file not in chosen.values()]:
         raw.warnings.append(f"{some_of(unused)}: not used. To use such a file, pass it as the dataset.")
     used = (entry.image.path for entries in raw.splits.values() for entry in entries)
-    if folder := unlabelled_split_folder(filter(is_image, tree.files), used, raw.splits, tree.root):
+    if folder := unlabelled_split_folder(tree.images, used, raw.splits, tree.root):
         raise InputError(
             f"{folder}: holds the images of a split, but no COCO file annotates them. Add that file, or pass "
             "another split's annotation file as the dataset to use it alone."
@@ -101,27 +116,18 @@ def _read_folder(tree: Tree, files: Sequence[Path]) -> RawDataset:
 
 
 def read_file(file: Path) -> RawDataset | None:
-    if file.suffix.lower() != ".json":
+    if file.suffix.lower() != ".json" or (is_labelme(file) and not _seems_coco(file)):
         return None
     folder = file.parent
     root = folder.parent if folder.name.lower().startswith(("annotation", "label")) else folder
-    return _read(Tree(root), {_split_in_name(file) or split_of_folders([root.name]) or "train": file})
-
-
-def _words(file: Path) -> list[str]:
-    return re.findall("[a-z]+", file.stem.lower())
-
-
-def _split_in_name(file: Path) -> str | None:
-    splits = {SPLIT_WORDS[word] for word in _words(file) if word in SPLIT_WORDS}
-    return splits.pop() if len(splits) == 1 else None
+    return _read(Tree(root), {split_in_name(file) or split_of_folders([root.name]) or "train": file})
 
 
 def _plainest(files: list[Path], root: Path) -> Path:
     """train.json rather than train_small.json or old/train.json. Between equals it would be a guess."""
 
     def plainness(file: Path) -> tuple[int, int]:
-        return len(file.parts), len(_words(file))
+        return len(file.parts), len(re.findall("[a-z]+", file.stem.lower()))
 
     best = min(files, key=plainness)
     if sum(plainness(file) == plainness(best) for file in files) > 1:
@@ -155,6 +161,7 @@ def _read(tree: Tree, files: dict[str, Path]) -> RawDataset:
         splits={split: document.entries for split, document in documents.items()},
         warnings=warnings,
         is_scored_as_given=True,
+        labelled_by=max(document.labelled_by for document in documents.values()),
     )
 
 
@@ -163,15 +170,16 @@ def _compact(record: dict[str, Any]) -> Any:
     if "bbox" in record or ("image_id" in record and "file_name" not in record):
         get = record.get
         rotation = attributes.get("rotation") if isinstance(attributes := get("attributes"), dict) else None
-        return _Annotation(
-            get("image_id"), get("category_id"), get("bbox"), get("area"), get("iscrowd"), rotation
-        )
+        first = get("image_id"), get("category_id"), get("bbox"), get("area"), get("iscrowd")
+        return _Annotation(*first, rotation, get("score"), get("segmentation"))
     return record
 
 
-def _parse(file: Path) -> tuple[list[Any], list[Any], list[Any]]:
-    # Polygons are most of a large file, and cutting them out is several times faster than parsing them.
-    text = _POLYGONS.sub('"segmentation":0', read_text(file, MAX_COCO_BYTES))
+def _parse(file: Path) -> dict[str, Any]:
+    # Polygons are most of a large file. As text they are several times smaller, and quicker to read.
+    text = _POLYGONS.sub(r'"segmentation":"\1"', read_text(file, MAX_COCO_BYTES))
+    if not text.strip(" \t\r\n[]{}"):
+        raise InputError(f"{file}: is empty. Export or copy it again.")
     try:
         document = json.loads(text, object_hook=_compact)
     except RecursionError as error:
@@ -179,13 +187,12 @@ def _parse(file: Path) -> tuple[list[Any], list[Any], list[Any]]:
     except ValueError as error:
         cause = f"{error.msg}, line {error.lineno}" if isinstance(error, json.JSONDecodeError) else error
         raise InputError(f"{file}: is not valid JSON ({cause}). Export or copy it again.") from error
-    if not isinstance(document, dict):
-        document = {}
-    lists = document.get("images"), document.get("annotations") or [], document.get("categories")
-    for key, value in zip(("images", "annotations", "categories"), lists, strict=True):
-        if not isinstance(value, list):
+    document = document if isinstance(document, dict) else {}
+    document["annotations"] = document.get("annotations") or []
+    for key in ("images", "annotations", "categories"):
+        if not isinstance(document.get(key), list):
             raise InputError(f"{file}: has no '{key}' list, so it is not in COCO format. Export it as COCO.")
-    return lists  # type: ignore[return-value]
+    return document
 
 
 def _id_key(value: Any) -> int | str | None:
@@ -238,12 +245,13 @@ def _image_homes(file: Path, split: str | None, root: Path) -> list[Path]:
 
 
 def _read_document(file: Path, root: Path, finder: Finder, warnings: list[str]) -> _Document:
-    images, annotations, category_records = _parse(file)
-    document = _Document([], _read_categories(file, category_records), set(), {})
-    split = _split_in_name(file) or split_of(file, root)
+    fields = _parse(file)
+    labelled_by = info.get("labelled_by") if isinstance(info := fields.get("info"), dict) else None
+    document = _Document([], _read_categories(file, fields["categories"]), set(), str(labelled_by or ""), {})
+    split = split_in_name(file) or split_of(file, root)
     homes = _image_homes(file, split, root)
     entries: dict[int | str | None, Entry] = {}
-    for record in images:
+    for record in fields["images"]:
         key, own_id, name = _identify(file, record, "image", "file_name")
         if key in entries:
             raise InputError(
@@ -257,8 +265,9 @@ def _read_document(file: Path, root: Path, finder: Finder, warnings: list[str]) 
             recorded_size=(to_number(record.get("width")), to_number(record.get("height"))),
             category_ids=document.category_ids,
         )
+        read_marks(entries[key], record)
     orphans = []
-    for annotation in annotations:
+    for annotation in fields["annotations"]:
         if not isinstance(annotation, _Annotation):
             orphans.append("none")
             continue
@@ -285,33 +294,62 @@ def _read_document(file: Path, root: Path, finder: Finder, warnings: list[str]) 
 
 
 def _to_box(annotation: _Annotation, name: str) -> Box:
-    bbox = annotation.bbox
+    mask = (
+        annotation.segmentation
+        if annotation.segmentation and annotation.segmentation not in _NO_MASK
+        else None
+    )
+    bbox = annotation.bbox or (mask and _around(mask))
     if not isinstance(bbox, list) or len(bbox) != 4:
         return Box(name)
     x, y, width, height = map(to_number, bbox)
-    box = Box(name, x, y, width, height, to_number(annotation.area), to_flag(annotation.iscrowd))
+    score = math.nan if annotation.score is None else to_number(annotation.score)
+    box = Box(name, x, y, width, height, to_number(annotation.area), to_flag(annotation.iscrowd), score, mask)
     return around_rotated(box, to_number(annotation.rotation)) if annotation.rotation else box
 
 
+def _around(mask: Any) -> list[float] | None:
+    """The bbox of an annotation that has only a mask."""
+    try:
+        height, width = mask["size"] if isinstance(mask, dict) else (_ANY_SIDE, _ANY_SIDE)
+        x1, y1, x2, y2 = parse_mask(mask, width, height).bounds
+    except (ValueError, TypeError, LookupError):
+        return None
+    return [x1, y1, x2 - x1, y2 - y1]
+
+
 def write(raw: RawDataset) -> None:
-    categories = [{"id": index + 1, "name": name} for name, index in raw.classes.items()]
+    categories = [{"id": index + 1, "name": name, "supercategory": ""} for name, index in raw.classes.items()]
     for split, entries in raw.splits.items():
         images, annotations = [], []
         for image_id, entry in enumerate(entries, 1):
-            width, height = entry.recorded_size
-            images.append(
-                {"id": image_id, "file_name": entry.image.written, "width": width, "height": height}
-            )
-            annotations += [{"image_id": image_id, **_to_annotation(box, raw)} for box in entry.boxes]
-        annotations = [{"id": number, **fields} for number, fields in enumerate(annotations, 1)]
-        document = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+            width, height = map(int, entry.recorded_size)
+            image = {"id": image_id, "file_name": entry.image.written, "width": width, "height": height}
+            images.append(image | marks_of(entry))
+            for box in entry.boxes:
+                ids = {"image_id": image_id, "category_id": raw.classes[box.label] + 1}
+                annotations.append(ids | _fields_of(box, width, height))
+        document = {
+            "info": info_of(raw),
+            "licenses": [],
+            "images": images,
+            "annotations": [{"id": number, **fields} for number, fields in enumerate(annotations, 1)],
+            "categories": categories,
+        }
         write_json(raw.root / "annotations" / f"instances_{split}.json", document, indent=None)
 
 
-def _to_annotation(box: Box, raw: RawDataset) -> dict[str, Any]:
-    return {
-        "category_id": raw.classes[box.label] + 1,
-        "bbox": [round(value, 3) for value in box[1:5]],
-        "area": round(box.width * box.height, 3),
-        "iscrowd": int(box.is_crowd),
-    }
+def _fields_of(box: Box, width: int, height: int) -> dict[str, Any]:
+    """As in COCO itself, a crowd's mask is RLE and an object's is polygons, which every tool reads."""
+    area = round(box.width * box.height, 3)
+    fields = {"bbox": [round(value, 3) for value in box[1:5]], "area": area, "iscrowd": int(box.is_crowd)}
+    segmentation: Any = []
+    if box.mask and (pixels := int(Masks((box.mask,), width, height).areas[0])):
+        fields["area"] = pixels
+        if box.is_crowd:
+            segmentation = box.mask.rle(width, height)
+        else:
+            segmentation = [
+                polygon.round(3).ravel().tolist() for polygon in to_polygons(box.mask, width, height)
+            ]
+    return fields | {"segmentation": segmentation} | ({} if math.isnan(box.score) else {"score": box.score})

@@ -2,46 +2,64 @@
 
 from pathlib import Path
 
-from teamdetr.detection.data.annotations import Found, RawDataset
+import numpy as np
+from numpy.typing import NDArray
+
+from teamdetr.detection.data.annotations import Box, Entry, Found, RawDataset
 from teamdetr.detection.data.formats.yolo.config import find_names_file, find_yaml, is_names_file
-from teamdetr.detection.data.formats.yolo.labels import is_label_file
+from teamdetr.detection.data.formats.yolo.labels import is_label_file, label_names
 from teamdetr.detection.data.formats.yolo.splits import read_yolo
-from teamdetr.detection.data.paths import Tree, fold
+from teamdetr.detection.data.outlines import joined, to_polygons
+from teamdetr.detection.data.paths import SPLITS, Tree, fold
 from teamdetr.files import write_text
-from teamdetr.imaging.images import is_image
 from teamdetr.yaml_files import format_yaml
 
 
 def find(tree: Tree) -> Found | None:
     yaml_file = find_yaml(tree)
-    if not (file := yaml_file or find_names_file(tree)):
+    if not (file := yaml_file or (any(map(is_label_file, tree.files)) and find_names_file(tree))):
         return None
     rank = 0 if not has_labels(tree) else 2 if yaml_file else 1  # a YAML file may point to labels elsewhere
     return Found(file, lambda: read_yolo(file, tree), rank)
 
 
 def has_labels(tree: Tree) -> bool:
-    stems = {fold(file.stem) for file in tree.with_suffix(".txt") if is_label_file(file)}
-    return bool(stems) and any(is_image(file) and fold(file.stem) in stems for file in tree.files)
+    files = [file for file in tree.with_suffix(".txt") if is_label_file(file)]
+    stems = {fold(image.stem) for image in tree.images} if files else set()
+    return any(label_names(file) & stems for file in files)
 
 
 def read_file(file: Path) -> RawDataset | None:
     if is_names_file(file):
         is_among_labels = file.parent.name.lower() in ("labels", "annotations")
         return read_yolo(file, Tree(file.parent.parent if is_among_labels else file.parent))
-    return read_yolo(file, Tree(file.parent)) if file.suffix.lower() in (".yaml", ".yml") else None
+    tree, suffix = Tree(file.parent), file.suffix.lower()
+    config_file = file if suffix in (".yaml", ".yml") else suffix == ".data" and find_names_file(tree)
+    return read_yolo(config_file, tree) if config_file else None
 
 
 def write(raw: RawDataset) -> None:
+    """Ultralytics takes either boxes or polygons, and needs both a train and a val key."""
+    has_masks = any(box.mask for entry in raw.entries for box in entry.boxes if not box.is_crowd)
     for split, entries in raw.splits.items():
         folder = raw.root / "labels" / split
         folder.mkdir(parents=True)
         for entry in entries:
-            size, rows = entry.recorded_size, []
-            for label, x, y, width, height, _, is_crowd in entry.boxes:
-                values = zip((x + width / 2, y + height / 2, width, height), size * 2, strict=True)
-                if not is_crowd:
-                    rows.append(f"{raw.classes[label]} {' '.join(f'{v / side:.7f}' for v, side in values)}\n")
+            rows = []
+            for box in (box for box in entry.boxes if not box.is_crowd):
+                shares = (_points(box, entry, has_masks) / entry.recorded_size).clip(0, 1)
+                rows.append(f"{raw.classes[box.label]} {' '.join(f'{share:.7f}' for share in shares.flat)}\n")
             (folder / entry.image.written).with_suffix(".txt").write_text("".join(rows), encoding="utf-8")
-    config = {**{split: f"images/{split}" for split in raw.splits}, "names": dict(enumerate(raw.classes))}
-    write_text(raw.root / "data.yaml", format_yaml(config))
+    first = min(raw.splits, key=SPLITS.index, default="train")
+    folders = {"train": first, "val": first} | {split: split for split in raw.splits}
+    config = {key: f"images/{split}" for key, split in folders.items()}
+    write_text(raw.root / "data.yaml", format_yaml(config | {"names": dict(enumerate(raw.classes))}))
+
+
+def _points(box: Box, entry: Entry, as_polygon: bool) -> NDArray[np.float64]:
+    """The box's centre and size, or else its mask's outline or its corners."""
+    corner, size = np.array(box[1:3]), np.array(box[3:5])
+    if not as_polygon:
+        return np.stack([corner + size / 2, size])
+    polygons = box.mask and to_polygons(box.mask, *map(int, entry.recorded_size))
+    return joined(polygons) if polygons else corner + size * [(0, 0), (1, 0), (1, 1), (0, 1)]

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,11 +10,34 @@ from typing import Any
 
 from teamdetr.console import some_of
 from teamdetr.detection.data.annotations import MAX_LABEL_BYTES, class_name, to_number
-from teamdetr.detection.data.paths import SPLIT_WORDS, SPLITS, Tree, relative_name, split_of
+from teamdetr.detection.data.paths import (
+    SPLIT_WORDS,
+    SPLITS,
+    Finder,
+    Tree,
+    fold,
+    opening_of,
+    relative_name,
+    split_of,
+)
 from teamdetr.errors import InputError
-from teamdetr.files import read_json, read_text
+from teamdetr.files import list_folder, read_json, read_text
 from teamdetr.yaml_files import MAX_BYTES, parse_yaml
 
+NAMES_FILES = (
+    "classes.txt",
+    "_darknet.labels",
+    "labels.txt",
+    "names.txt",
+    "class_names.txt",
+    "predefined_classes.txt",
+)
+
+# In double quotes, YAML takes the back-slashes of a Windows path for escapes.
+_PATH_LINES = re.compile(
+    rf"^ {{0,8}}(path|{'|'.join(SPLIT_WORDS)}) ?:.*(\n *-.*)*", re.MULTILINE | re.IGNORECASE
+)
+_BACK_SLASH = re.compile(r"\\\\?(?!u[0-9a-fA-F]{4}|x[0-9A-F]{2}|\r?$)", re.MULTILINE)
 _NAMES_KEY = re.compile(r"""(^|[{,])\s{0,8}["']?(names|nc)["']?\s{0,8}:""", re.MULTILINE)
 
 
@@ -24,17 +48,23 @@ class YoloConfig:
     base: str = ""  # the YAML file's `path:`
     splits: dict[str, list[str]] = field(default_factory=dict)  # folders or lists of images, as written
     has_keypoints: bool = False
+    names_by_line: dict[int, str] | None = None  # if blank lines would give other indices, were they counted
 
 
 def is_names_file(file: Path) -> bool:
     name = file.name.lower()
-    return name in ("classes.txt", "_darknet.labels") or name.endswith(".names")
+    return name in NAMES_FILES or name.endswith(".names")
+
+
+def names_files(files: Iterable[Path]) -> list[Path]:
+    """Those that hold class names, the usual ones first."""
+    return sorted(filter(is_names_file, files), key=lambda file: file.name.lower() in NAMES_FILES[2:])
 
 
 def find_names_file(tree: Tree) -> Path | None:
     """The topmost file of class names; among equals, that of the training split."""
     return min(
-        filter(is_names_file, tree.files),
+        names_files(tree.files),
         key=lambda file: (len(file.parts), split_of(file, tree.root) != "train"),
         default=None,
     )
@@ -63,39 +93,68 @@ def _declares_names(file: Path) -> bool:
 
 def read_config(file: Path, warnings: list[str]) -> YoloConfig:
     config = (
-        _read_yaml(file, warnings) if file.suffix.lower() in (".yaml", ".yml") else _read_names_file(file)
+        _read_yaml(file, warnings)
+        if file.suffix.lower() in (".yaml", ".yml")
+        else _read_names_file(file, warnings)
     )
     if repeated := [name for name, count in Counter(config.names.values()).items() if count > 1]:
         warnings.append(f"{file}: indices that share a name are read as one class: {some_of(repeated)}.")
     return config
 
 
-def _read_names_file(file: Path) -> YoloConfig:
-    lines = read_text(file, MAX_LABEL_BYTES).splitlines()
-    names = list(filter(None, map(class_name, lines)))
-    if not names:
-        raise InputError(f"{file}: is empty. List the class names in it, one on each line.")
-    return YoloConfig(file=file, names=dict(sorted(zip(_indices(file, names), names, strict=True))))
-
-
-def _indices(file: Path, names: list[str]) -> list[int]:
+def _read_names_file(file: Path, warnings: list[str]) -> YoloConfig:
     """Names count from 0, unless Label Studio's notes on these very names number them otherwise."""
+    lines = map(class_name, read_text(file, MAX_LABEL_BYTES).splitlines())
+    by_line = {index: name for index, name in enumerate(lines) if name}
+    if not by_line:
+        raise InputError(f"{file}: is empty. List the class names in it, one on each line.")
+    names = dict(enumerate(by_line.values()))
     with suppress(ValueError, LookupError, TypeError, AttributeError, OverflowError):
         categories = read_json(file.with_name("notes.json"), MAX_LABEL_BYTES)["categories"]
         noted = {int(category["id"]): class_name(category["name"]) for category in categories}
-        if list(noted.values()) == names:
-            return list(noted)
-    return list(range(len(names)))
+        if list(noted.values()) == list(names.values()):
+            return YoloConfig(file=file, names=dict(sorted(noted.items())))
+        warnings += disagreement(YoloConfig(file=file, names=names), file.with_name("notes.json"), noted)
+    return YoloConfig(file=file, names=names, names_by_line=None if by_line == names else by_line)
+
+
+def disagreement(config: YoloConfig, other_file: Path, names: Mapping[int, str]) -> list[str]:
+    """A warning, if another list of the classes gives an index another name."""
+    for index, name in names.items():
+        if fold(config.names.get(index, name)) != fold(name):
+            return [
+                f"{other_file}: calls class {index} '{name}', but {config.file.name}, which is used, calls "
+                f"it '{config.names[index]}'. If the labels were made with this list, correct the other."
+            ]
+    return []
+
+
+def darknet_lists(tree: Tree) -> dict[str, list[Path]]:
+    """The lists of images that Darknet's .data file names as splits."""
+    lists = {}
+    for file in sorted(tree.with_suffix(".data"), key=lambda file: len(file.parts))[:1]:
+        text = opening_of(file).decode(errors="ignore")
+        for word, written in re.findall(r"^\W{0,8}(\w+)[ \t]*=[ \t]*(\S.*)", text, re.MULTILINE):
+            if split := SPLIT_WORDS.get(word.lower()):
+                found = Finder(tree.root, lambda: tree.files).find(written, [file.parent, tree.root])
+                if found.path and found.path.is_file():
+                    lists[split] = [found.path]
+                elif split == "val":  # without the other lists, nothing is trained on that should not be
+                    raise InputError(f"{file}: '{written.strip()}', the {split} split, {found.failure}.")
+    return lists
 
 
 def _read_yaml(file: Path, warnings: list[str]) -> YoloConfig:
-    document = parse_yaml(read_text(file, MAX_BYTES).expandtabs(2), str(file), typed=False)  # `no` is a name
+    text = _PATH_LINES.sub(
+        lambda lines: _BACK_SLASH.sub("/", lines[0]), read_text(file, MAX_BYTES).expandtabs(2)
+    )
+    document = parse_yaml(text, str(file), typed=False)  # `no` is a name
     if not isinstance(document, dict):
         raise InputError(
             f"{file}: does not describe a dataset. It needs the keys 'train', 'val' and 'names'."
         )
     fields = {str(key).strip().lower(): value for key, value in document.items() if value and value != "None"}
-    names = _names(file, fields.get("names"))
+    names = _names(file, fields.get("names"), warnings)
     if "nc" in fields and to_number(fields["nc"]) != len(names):
         warnings.append(f"{file}: 'nc' is not {len(names)}, the number of names. The names are used.")
     splits = {}
@@ -115,15 +174,22 @@ def _read_yaml(file: Path, warnings: list[str]) -> YoloConfig:
     )
 
 
-def _names(file: Path, written: Any) -> dict[int, str]:
+def names_by_index(written: Any) -> dict[int, str] | None:
+    """From a list of names, or a mapping of indices to them. None if it is neither."""
     if isinstance(written, list):
         written = dict(enumerate(written))
     if isinstance(written, dict):
         indexed = {to_number(index): name for index, name in written.items()}
         if all(i.is_integer() and isinstance(name, str) and class_name(name) for i, name in indexed.items()):
             return {int(index): class_name(indexed[index]) for index in sorted(indexed)}
-    elif beside := [other for other in sorted(file.parent.iterdir()) if is_names_file(other)]:
-        return _read_names_file(beside[0]).names
+    return None
+
+
+def _names(file: Path, written: Any, warnings: list[str]) -> dict[int, str]:
+    if names := names_by_index(written):
+        return names
+    if not isinstance(written, list | dict) and (beside := names_files(list_folder(file.parent)[0])):
+        return _read_names_file(beside[0], warnings).names
     raise InputError(
         f"{file}: 'names' must list the classes in the order of their indices: names: [cat, dog]"
     )

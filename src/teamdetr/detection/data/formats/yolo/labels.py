@@ -2,13 +2,18 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from teamdetr.detection.data.annotations import MAX_LABEL_BYTES, Box, to_number
-from teamdetr.detection.data.formats.yolo.config import YoloConfig, is_names_file
-from teamdetr.detection.data.paths import SPLIT_WORDS, fold, fold_part
+import numpy as np
+
+from teamdetr.detection.data.annotations import MAX_LABEL_BYTES, Box, around_points, to_number
+from teamdetr.detection.data.formats.label_files import LIST_WORDS
+from teamdetr.detection.data.formats.yolo.config import YoloConfig, is_names_file, names_files
+from teamdetr.detection.data.paths import fold, fold_part, spellings
 from teamdetr.errors import InputError
 from teamdetr.files import list_folder, read_text, walk
 from teamdetr.imaging.images import is_image
@@ -17,35 +22,10 @@ from teamdetr.imaging.images import is_image
 _SEPARATOR = re.compile(r",?[\s;]+")
 
 
-def read_labels(file: Path, config: YoloConfig, warnings: list[str]) -> list[Box] | None:
-    """The boxes, as shares of the image. None, with a warning, if the file cannot be parsed."""
-    try:
-        rows = _read_rows(file)
-    except InputError as error:
-        warnings.append(f"{error} Its image is left out.")
-        return None
-    boxes = [_to_box(values, f"{file}, line {line}", config) for line, values in rows.items()]
-    for line, box in zip(rows, boxes, strict=True):
-        if _is_in_pixels(box):
-            raise InputError(
-                f"{file}, line {line}: the values are in pixels. YOLO labels are normalised to between 0 and "
-                "1: divide the centre and size of each box by the image's width and height."
-            )
-    if not config.has_keypoints and any(len(values) == 6 for values in rows.values()):
-        warnings.append(
-            f"{file}: has a sixth column. If those are confidences, the boxes may be unreviewed predictions."
-        )
-    return boxes
+Rows = dict[int, list[float]]  # the numbers of a label file, by line
 
 
-def _is_in_pixels(box: Box) -> bool:
-    """Too large for shares of the image, and not merely an oversized box whose centre is a share."""
-    is_centre_a_share = 0 < box.x + box.width / 2 < 1 and 0 < box.y + box.height / 2 < 1
-    return box.width >= 2 and box.height >= 2 and not is_centre_a_share
-
-
-def _read_rows(file: Path) -> dict[int, list[float]]:
-    """The numbers of each row, by line."""
+def read_rows(file: Path) -> Rows:
     rows = {}
     for line, text in enumerate(read_text(file, MAX_LABEL_BYTES).splitlines(), 1):
         if text := text.partition("#")[0].strip().strip("\ufeff,;"):
@@ -56,28 +36,90 @@ def _read_rows(file: Path) -> dict[int, list[float]]:
     return rows
 
 
-def _to_box(row: list[float], place: str, config: YoloConfig) -> Box:
-    index, *values = row
-    if config.has_keypoints or len(values) == 5:
-        values = values[:4]
-    if len(values) < 4 or len(values) % 2 or not all(map(math.isfinite, [index, *values])):
+def settled(config: YoloConfig, rows: list[list[float]], warnings: list[str]) -> YoloConfig:
+    """The config with what only its rows can tell: whether blank lines count, and if there are keypoints."""
+    if (by_line := config.names_by_line) and (used := {row[0] for row in rows if len(row) > 4}) <= set(
+        by_line
+    ):
+        if any(config.names.get(index) != name for index, name in by_line.items() if index in used):
+            warnings.append(
+                f"{config.file}: has a blank line among the names. It is counted as a class index, as the "
+                "labels seem to count it. If they do not, remove it."
+            )
+        config = replace(config, names=by_line)
+    if not config.has_keypoints and _are_keypoints([row[1:] for row in rows if len(row) > 6]):
+        warnings.append(
+            f"{config.file}: has no kpt_shape, but the rows seem to be boxes with keypoints, not polygons. "
+            "The boxes are used."
+        )
+        config = replace(config, has_keypoints=True)
+    return config
+
+
+@np.errstate(all="ignore")
+def _are_keypoints(rows: list[list[float]]) -> bool:
+    """All rows are as long. Either every third value is a flag, or all points lie in a box given first."""
+    if len(set(map(len, rows))) != 1:
+        return False
+    values = np.array(rows)
+    box, rest = values[:, :4], values[:, 4:]
+    if rest.shape[1] % 3 == 0 and np.isin(flags := rest[:, 2::3], (0, 1, 2)).all():
+        if (flags == 2).any() or rest.shape[1] % 2:
+            return True
+        rest = np.delete(rest, np.s_[2::3], axis=1)
+    if rest.shape[1] % 2 or rest.size < 12:
+        return False
+    points = rest.reshape(len(rows), -1, 2)
+    centre, size = box[:, None, :2], box[:, None, 2:]
+    is_unseen = ~points.any(axis=2, keepdims=True)
+    is_inside = ((abs(points - centre) <= 0.55 * size) | is_unseen).all(axis=(1, 2))
+    # Read as a polygon, the size would be a corner, and so would lie no further off than the others do.
+    reach = np.ptp(np.where(is_unseen, centre, points), axis=1).max(axis=1)
+    is_apart = abs(size - centre).max(axis=(1, 2)) > 1.5 * reach
+    fits = (abs(centre - 0.5) + size / 2 <= 0.51).all(axis=(1, 2))
+    return bool((is_inside & fits).mean() >= 0.9 and is_apart.mean() > 0.5)
+
+
+def to_boxes(file: Path, rows: Rows, config: YoloConfig, warnings: list[str]) -> list[Box]:
+    """As shares of the image."""
+    if not config.has_keypoints and any(len(row) == 6 for row in rows.values()):
+        warnings.append(
+            f"{file}: has a sixth column. If those are confidences, the boxes may be unreviewed predictions."
+        )
+    return [to_box(row, f"{file}, line {line}", config) for line, row in rows.items()]
+
+
+def to_box(row: list[float], place: str, config: YoloConfig) -> Box:
+    values = row[1:5] if config.has_keypoints or len(row) == 6 else row[1:]
+    if len(values) < 4 or len(values) % 2 or not math.isfinite(row[0] + sum(values)):
         return Box("")
-    if not index.is_integer() or int(index) not in config.names:
+    if (name := config.names.get(row[0])) is None:  # type: ignore[call-overload]
         raise InputError(
-            f"{place}: class index {index:g} has no name. {config.file.name} names the indices "
+            f"{place}: class index {row[0]:g} has no name. {config.file.name} names the indices "
             f"{min(config.names)} to {max(config.names)}. Add the class, or renumber labels that start at 1."
         )
-    name = config.names[int(index)]
     if len(values) == 4:
         centre_x, centre_y, width, height = values
-        return Box(name, centre_x - width / 2, centre_y - height / 2, width, height)
-    xs, ys = values[0::2], values[1::2]  # a polygon or a rotated box stands for the box around it
-    return Box(name, min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys))
+        box = Box(name, centre_x - width / 2, centre_y - height / 2, width, height)
+    else:  # a polygon or a rotated box stands for the box around it
+        box = around_points(name, values)._replace(mask=np.array(values))
+    is_centre_a_share = 0 < box.x + box.width / 2 < 1 and 0 < box.y + box.height / 2 < 1
+    if box.width >= 2 and box.height >= 2 and not is_centre_a_share:
+        raise InputError(
+            f"{place}: the values are in pixels. YOLO labels are normalised to between 0 and 1: divide the "
+            "centre and size of each box by the image's width and height."
+        )
+    return box
+
+
+def label_names(file: Path) -> set[str]:
+    """The folded stems and names of the images that a label file may be meant for."""
+    return {fold(re.split(r"[/\\]", form)[-1]) for form in spellings(file.stem, is_stem=True)}
 
 
 def is_label_file(file: Path) -> bool:
     stem = file.stem.lower()
-    is_about_the_dataset = stem in SPLIT_WORDS or stem.startswith(("readme", "license", "licence"))
+    is_about_the_dataset = stem in LIST_WORDS or stem.startswith(("readme", "license", "licence"))
     return file.suffix.lower() == ".txt" and not is_about_the_dataset and not is_names_file(file)
 
 
@@ -90,29 +132,41 @@ class Pairs:
         self.label_folder = cache(self._label_folder)
         self.in_folder = cache(self._in_folder)
 
-    def names_file(self, folder: Path) -> Path | None:
-        return next(filter(is_names_file, self._list(folder)[0]), None)
+    def names_files(self, folder: Path) -> list[Path]:
+        return names_files(self._list(folder)[0])
 
     def without_images(self, tops: Sequence[Path], image_folders: Sequence[Path]) -> list[Path]:
         """The label files that go with the folders ``tops`` but with no image in ``image_folders``."""
-        paired = {file for folder in image_folders for file in self.in_folder(folder).values()}
+        paired = {
+            file for folder in image_folders for files in self.in_folder(folder).values() for file in files
+        }
         homes = [home for top in tops for home in (self.label_folder(top), top) if home]
         files = dict.fromkeys(file for home in homes for file in walk(home))
         return [file for file in files if file not in paired and is_label_file(file)]
 
-    def _in_folder(self, folder: Path) -> dict[str, Path]:
-        """The label file of each image in a folder, by the image's stem."""
-        stems = {file.stem for file in self._list(folder)[0] if is_image(file)}
-        if not stems:
-            return {}
-        pairs: dict[str, Path] = {}
-        for home in filter(None, (self.label_folder(folder), folder)):
-            files = [file for file in self._list(home)[0] if file.suffix.lower() == ".txt"]
-            exact = {file.stem: file for file in files}
-            loose = {fold(file.stem): file for file in files if file.stem not in stems}
-            for stem in stems - pairs.keys():
-                if file := exact.get(stem) or loose.get(fold(stem)):
-                    pairs[stem] = file
+    def _in_folder(self, folder: Path) -> dict[str, list[Path]]:
+        """The label files that fit each image in a folder, by the image's name. There should be one."""
+        images = list(filter(is_image, self._list(folder)[0]))
+        stems, whole_names = {image.stem for image in images}, {fold(image.name) for image in images}
+        pairs: dict[str, list[Path]] = {}
+        for home in filter(None, (self.label_folder(folder), folder) if images else ()):
+            exact, loose = {}, defaultdict(list)
+            for file in self._list(home)[0]:
+                if file.suffix.lower() != ".txt":
+                    continue
+                if file.stem in stems:
+                    exact[file.stem] = [file]
+                elif not is_names_file(file):
+                    names = label_names(file)
+                    for name in names & whole_names or names:
+                        loose[name].append(file)
+            for image in images:
+                if (
+                    files := loose.get(fold(image.name))
+                    or exact.get(image.stem)
+                    or loose.get(fold(image.stem))
+                ):
+                    pairs.setdefault(image.name, files)
         return pairs
 
     def _label_folder(self, folder: Path) -> Path | None:
@@ -122,20 +176,24 @@ class Pairs:
         parts = folder.parts
         marks = [index for index, part in enumerate(parts) if part.lower() in ("images", "jpegimages")]
         is_marked = bool(marks) and marks[-1] >= len(self._root.parts)
+        # The labels beside a folder called images are that folder's alone.
+        has_marked_neighbour = (
+            folder != self._root and not is_marked and self._descend(folder.parent, "images")
+        )
         for word in ("labels", "annotations"):
             if marks:
                 yield self._descend(Path(*parts[: marks[-1]]), word, *parts[marks[-1] + 1 :])
             yield self._descend(folder, word)
             if folder != self._root and not is_marked:
                 yield self._descend(folder.parent, word, folder.name)
-                yield self._descend(folder.parent, word)
+                yield None if has_marked_neighbour else self._descend(folder.parent, word)
         # labelImg saves to a folder of any name, and leaves classes.txt there.
         for parent in (folder, folder.parent):
-            if parent.is_relative_to(self._root):
+            if parent.is_relative_to(self._root) and not (parent != folder and has_marked_neighbour):
                 yield self._save_folder(parent)
 
     def _save_folder(self, parent: Path) -> Path | None:
-        named = [child for child in self._list(parent)[1] if self.names_file(child)]
+        named = [child for child in self._list(parent)[1] if self.names_files(child)]
         has_no_images = len(named) == 1 and not any(map(is_image, self._list(named[0])[0]))
         return named[0] if has_no_images else None
 

@@ -1,23 +1,47 @@
 """The images of each split of a YOLO dataset, with their labels."""
 
 from collections import defaultdict
+from contextlib import suppress
+from functools import cache
+from itertools import groupby
 from pathlib import Path
 
-from teamdetr.detection.data.annotations import MAX_LIST_BYTES, Entry, RawDataset, number_classes
-from teamdetr.detection.data.formats.yolo.config import YoloConfig, is_names_file, read_config
-from teamdetr.detection.data.formats.yolo.labels import Pairs, read_labels
+from teamdetr.console import count_of, some_of
+from teamdetr.detection.data.annotations import (
+    NOTES_FILE,
+    Entry,
+    RawDataset,
+    number_classes,
+    unlabelled,
+)
+from teamdetr.detection.data.formats.label_files import (
+    Lines,
+    find_lists,
+    read_lines,
+    read_lists,
+    unnamed_folders,
+)
+from teamdetr.detection.data.formats.yolo.config import (
+    YoloConfig,
+    darknet_lists,
+    disagreement,
+    is_names_file,
+    read_config,
+)
+from teamdetr.detection.data.formats.yolo.labels import Pairs, Rows, read_rows, settled, to_boxes
 from teamdetr.detection.data.paths import (
-    SPLIT_WORDS,
     Finder,
     Match,
     Tree,
     fold,
     parts_of,
+    relative_name,
+    shared_depth,
     split_of,
     split_of_folders,
 )
 from teamdetr.errors import InputError
-from teamdetr.files import list_folder, read_text
+from teamdetr.files import list_folder
 from teamdetr.imaging.images import find_images, is_image
 
 
@@ -27,13 +51,13 @@ def read_yolo(config_file: Path, tree: Tree) -> RawDataset:
     config = read_config(config_file, warnings)
     reader = _Reader(config, _base_of(config, tree), warnings)
     splits = reader.read_named_splits() if config.splits else reader.read_whole_folder()
-    configs = [config, *reader.config_by_folder.values()]
+    configs = reader.add_boxes(splits)
     return RawDataset(
         root=reader.tree.root,
         classes=number_classes((name, index) for each in configs for index, name in each.names.items()),
         splits=splits,
         warnings=warnings,
-        is_normalised=True,
+        box_format="cxcywh",
     )
 
 
@@ -62,36 +86,84 @@ class _Reader:
         self.homes = list(dict.fromkeys([tree.root, config.file.parent]))
         self.files = Finder(tree.root, lambda: tree.files)
         self.pairs = Pairs(tree.root)
-        self.config_by_folder: dict[Path, YoloConfig] = {}
+        self.image_by_stem = Finder(tree.root, lambda: tree.images, by_stem=True)
+        self.doubtful: set[Path | None] = set()  # images that were left out
+        self.config_of = cache(self._config_of)
+        self.read_config = cache(lambda file: config if file == config.file else read_config(file, warnings))
 
     def read_named_splits(self) -> dict[str, list[Entry]]:
         splits = {}
-        for split, places in self._find_places().items():
-            missing = next((place for place in places if place.path is None), None)
-            if missing is None:
-                splits[split] = self._read_places(split, [place.path for place in places if place.path])
+        for split, places in self._without_repeats(self._find_places()).items():
+            if missing := next((place for place in places if place.path is None), None):
+                problem = f"{self.config.file}: '{missing.written}', the {split} split, {missing.failure}."
+                if split != "test":
+                    raise InputError(f"{problem} Correct the path; it is taken from {self.tree.root}.")
+                self.warnings.append(f"{problem} That split is left out.")  # Roboflow always names one
                 continue
-            problem = f"{self.config.file}: '{missing.written}', the {split} split, {missing.failure}."
-            if split != "test":
-                raise InputError(f"{problem} Correct the path; it is taken from {self.tree.root}.")
-            self.warnings.append(f"{problem} That split is left out.")  # Roboflow always names one
+            paths = [place.path for place in places if place.path]
+            lines = {line: path for path in paths if not path.is_dir() for line in read_lines(path)}
+            splits[split] = self._read_split(split, list(filter(Path.is_dir, paths)), lines)
+        self._warn_of_unlisted(splits)
         return splits
 
     def read_whole_folder(self) -> dict[str, list[Entry]]:
         """With no paths to go by, lists such as train.txt give the splits, or else the folders' names."""
-        root = self.tree.root
-        beside = [file for file in list_folder(root)[0] if file.suffix.lower() == ".txt"]
-        lists = {SPLIT_WORDS[file.stem.lower()]: file for file in beside if file.stem.lower() in SPLIT_WORDS}
-        if "train" in lists:
-            return {split: self._read_places(split, [file]) for split, file in lists.items()}
+        root, named = self.tree.root, darknet_lists(self.tree)
+        found = {
+            w: files
+            for w, files in find_lists(self.tree, self.warnings).items()
+            if files not in named.values()
+        }
+        if named.get("val") == named.get("train"):
+            named.pop("val", None)
+        listed = read_lists(found | named)
+        if "train" in listed:
+            splits = {split: self._read_split(split, [], lines) for split, lines in listed.items()}
+            self._warn_of_unlisted(splits)
+            return splits
+        held_out = {
+            e.image.path: split for split, lines in listed.items() for e in self._listed(split, lines)
+        }
         images = defaultdict(list)
-        for image in filter(is_image, self.tree.files):
-            images[split_of(image, root) or "train"].append(image)
+        for image in self.tree.images:
+            images[held_out.get(image) or split_of(image, root) or "train"].append(image)
         splits = {split: self._read_labelled_folders(split, paths) for split, paths in images.items()}
+        self.warnings += unnamed_folders(splits, root)
+        lists = {file for files in (found | named).values() for file in files}
         for file in self.pairs.without_images([root], [root, *self.tree.folders]):
-            split = split_of(file, root) or next(iter(splits), "train")
-            splits.setdefault(split, []).append(_without_image(file))
+            if file not in lists:
+                split = split_of(file, root) or next(iter(splits), "train")
+                splits.setdefault(split, []).append(_without_image(file))
         return splits
+
+    def add_boxes(self, splits: dict[str, list[Entry]]) -> list[YoloConfig]:
+        """Fill in the boxes, and drop the images whose labels are in doubt. Returns each list of classes."""
+        images = defaultdict(set)
+        for entry in (entry for entries in splits.values() for entry in entries if entry.is_normalised):
+            images[entry.source].add(entry.image.path)
+        rows_by_config: dict[Path, dict[Path, Rows]] = {self.config.file: {}}
+        for file, paths in images.items():
+            if len(paths) > 1:
+                names = some_of(sorted(relative_name(path, self.tree.root) for path in paths if path))
+                self.warnings.append(
+                    f"{file}: fits several images, which are left out: {names}. Rename them."
+                )
+                continue
+            rows = rows_by_config.setdefault(self.config_of(file.parent).file, {})
+            try:
+                rows[file] = read_rows(file)
+            except InputError as error:
+                self.warnings.append(f"{error} Its image is left out.")
+        configs, boxes = [], {}
+        for config_file, files in rows_by_config.items():
+            every_row = [row for rows in files.values() for row in rows.values()]
+            configs.append(config := settled(self.read_config(config_file), every_row, self.warnings))
+            boxes |= {file: to_boxes(file, rows, config, self.warnings) for file, rows in files.items()}
+        for entries in splits.values():
+            entries[:] = [entry for entry in entries if not entry.is_normalised or entry.source in boxes]
+            for entry in entries:
+                entry.boxes = boxes.get(entry.source, [])
+        return configs
 
     def _read_labelled_folders(self, split: str, images: list[Path]) -> list[Entry]:
         folders = list(dict.fromkeys(image.parent for image in images))
@@ -99,7 +171,9 @@ class _Reader:
         for folder in folders:
             if folder not in labelled:
                 self.warnings.append(f"{folder}: none of its images has a label file, so it is left out.")
-        return self._add_labels(split, [_unlabelled(image) for image in images if image.parent in labelled])
+        return self._with_label_files(
+            split, [unlabelled(image) for image in images if image.parent in labelled]
+        )
 
     def _find_places(self) -> dict[str, list[Match]]:
         """Where the folders and lists of each split are."""
@@ -115,7 +189,7 @@ class _Reader:
             return self.files.find(written, self.homes)
 
         def image_folders() -> list[Path]:
-            holders = {file.parts[:-1] for file in self.tree.files if is_image(file)}
+            holders = {file.parts[:-1] for file in self.tree.images}
             above = {parts[:end] for parts in holders for end in range(len(parts) + 1)}
             return [folder for folder in self.tree.folders if folder.parts in above]
 
@@ -125,22 +199,56 @@ class _Reader:
             return Match(written)  # valid/images is not just any folder called images
         return match
 
-    def _read_places(self, split: str, places: list[Path]) -> list[Entry]:
-        entries = [entry for place in places for entry in self._images_at(place, split)]
+    def _without_repeats(self, places: dict[str, list[Match]]) -> dict[str, list[Match]]:
+        """Ultralytics demands both train and val, so a dataset with one split names it twice."""
+        paths = {split: {place.path for place in found} for split, found in places.items()}
+        same = [split for split in paths if paths[split] == paths.get("train") and None not in paths[split]]
+        if len(same) < 2:
+            return places
+        named = split_of_folders(parts_of(places["train"][0].written))
+        kept = named if named in same else "train"
+        if not (self.tree.root / NOTES_FILE).is_file():
+            self.warnings.append(
+                f"{self.config.file}: {' and '.join(same)} are the same images, read as {kept} only."
+            )
+        return {split: found for split, found in places.items() if split == kept or split not in same}
+
+    def _read_split(self, split: str, folders: list[Path], lines: Lines) -> list[Entry]:
+        entries = [unlabelled(image) for folder in folders for image in find_images(folder)]
+        entries += self._listed(split, lines)
         unique = {(e.image.path or e.image.written, e.image.closeness): e for e in entries}
         image_folders = list({entry.image.path.parent for entry in entries if entry.image.path})
-        lonely = self.pairs.without_images([place for place in places if place.is_dir()], image_folders)
-        return [*self._add_labels(split, list(unique.values())), *map(_without_image, lonely)]
+        lonely = self.pairs.without_images(folders, image_folders)
+        return [*self._with_label_files(split, list(unique.values())), *map(_without_image, lonely)]
 
-    def _images_at(self, place: Path, split: str) -> list[Entry]:
-        if place.is_dir():
-            return [_unlabelled(image) for image in find_images(place)]
-        lines = filter(None, map(str.strip, read_text(place, MAX_LIST_BYTES).splitlines()))
-        homes = [place.parent, *self.homes]
-        return [Entry(image=self.files.find(line, homes, split), source=place) for line in lines]
+    def _listed(self, split: str, lines: Lines) -> list[Entry]:
+        entries = []
+        for line, file in lines.items():
+            finder = self.files if is_image(Path(line)) else self.image_by_stem
+            entries.append(Entry(image=finder.find(line, [file.parent, *self.homes], split), source=file))
+        return entries
 
-    def _add_labels(self, split: str, entries: list[Entry]) -> list[Entry]:
-        """The entries with their boxes, but for those whose label file cannot be parsed."""
+    def _warn_of_unlisted(self, splits: dict[str, list[Entry]]) -> None:
+        """Of labelled images, in the folder that holds the splits, that are in none of them."""
+        entries = [entry for split in splits.values() for entry in split]
+        used, root = {entry.image.path for entry in entries}, self.tree.root
+        homes = {entry.source.parts[:-1] for entry in entries if entry.is_normalised}
+        depth = max(min((shared_depth(home, min(homes)) for home in homes), default=0) - 2, len(root.parts))
+        top = Path(*min(homes)[:depth]) if homes else root
+        with suppress(InputError):  # the YAML file may lie among folders that are none of the dataset's
+            images = (self.tree if not top.is_relative_to(root) or top == root else Tree(top)).images
+            left = [i for i in images if i not in used and i.name in self.pairs.in_folder(i.parent)]
+            if left := [image for image in left if image not in self.doubtful]:
+                names = some_of(
+                    [relative_name(next(group), root) for _, group in groupby(left, lambda i: i.parent)]
+                )
+                self.warnings.append(
+                    f"No split lists {count_of(len(left), 'labelled image')}, left unused, such as {names}. "
+                    "The splits are train, val and test."
+                )
+
+    def _with_label_files(self, split: str, entries: list[Entry]) -> list[Entry]:
+        """An entry that has a label file gets it as its source, and is marked as normalised."""
         folders = list(dict.fromkeys(entry.image.path.parent for entry in entries if entry.image.path))
         is_labelled = any(self.pairs.in_folder(f) or self.pairs.label_folder(f) for f in folders)
         if folders and not is_labelled and split != "test":
@@ -151,26 +259,28 @@ class _Reader:
         kept = []
         for entry in entries:
             image = entry.image.path
-            if file := image and self.pairs.in_folder(image.parent).get(image.stem):
-                boxes = read_labels(file, self._config_of(file.parent), self.warnings)
-                if boxes is None:
-                    continue
-                entry.source, entry.boxes = file, boxes
+            files = self.pairs.in_folder(image.parent).get(image.name, []) if image else []
+            if len(files) > 1:
+                self.doubtful.add(image)
+                names = some_of([file.name for file in files])
+                self.warnings.append(f"{image}: several label files fit it ({names}). It is left out.")
+                continue
+            if files:
+                entry.source, entry.is_normalised = files[0], True
             kept.append(entry)
         return kept
 
     def _config_of(self, folder: Path) -> YoloConfig:
         """labelImg leaves a classes.txt in every folder, each in the order in which its classes were met."""
-        if folder not in self.config_by_folder:
-            near = [home for home in (folder, folder.parent) if home.is_relative_to(self.tree.root)]
-            file = next(filter(None, map(self.pairs.names_file, near)), self.config.file)
-            has_own = is_names_file(self.config.file) and file != self.config.file
-            self.config_by_folder[folder] = read_config(file, self.warnings) if has_own else self.config
-        return self.config_by_folder[folder]
-
-
-def _unlabelled(image: Path) -> Entry:
-    return Entry(image=Match(image.name, image), source=image)
+        homes = [home for home in (folder, *folder.parents) if home.is_relative_to(self.tree.root)]
+        near = [file for home in homes for file in self.pairs.names_files(home)]
+        has_own = is_names_file(self.config.file) and near and near[0].parent in homes[:2]
+        is_chosen = has_own and near[0].parent == self.config.file.parent
+        config = self.read_config(near[0]) if has_own and not is_chosen else self.config
+        for file in near:
+            with suppress(InputError):
+                self.warnings += disagreement(config, file, read_config(file, []).names)
+        return config
 
 
 def _without_image(label_file: Path) -> Entry:

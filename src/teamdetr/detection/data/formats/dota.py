@@ -1,0 +1,64 @@
+"""DOTA: a text file for each image, whose rows are four corners in pixels, a class name and a flag."""
+
+import math
+from pathlib import Path
+
+from teamdetr.detection.data.annotations import (
+    MAX_LABEL_BYTES,
+    Box,
+    Found,
+    around_points,
+    class_name,
+    to_number,
+)
+from teamdetr.detection.data.formats.label_files import LIST_WORDS, LabelFiles, Labels
+from teamdetr.detection.data.paths import Tree, opening_of
+from teamdetr.errors import InputError
+from teamdetr.files import read_text
+
+
+def find(tree: Tree) -> Found | None:
+    """It outranks the data.yaml that some exports add, unless there are YOLO rows too."""
+    folders: dict[tuple[str, ...], bool] = {}  # whether each holds DOTA's rows or other rows of numbers
+    files = tree.with_suffix(".txt")
+    for file in files:
+        if file.parts[:-1] not in folders:
+            rows = _rows(opening_of(file)[:4096].decode(errors="ignore"))
+            if row := next((row for row in rows if len(row) > 4 and math.isfinite(to_number(row[0]))), None):
+                folders[file.parts[:-1]] = _is_object(row)
+    files = [file for file in files if folders.get(file.parts[:-1])]
+    if not files:
+        return None
+    reader = LabelFiles(tree, files, _parse, "label file")
+    return Found(files[0], reader.read_folder, 3 if all(folders.values()) else 1)
+
+
+def _rows(text: str) -> list[list[str]]:
+    lines = (line.strip("\ufeff \t") for line in text.splitlines())
+    return [line.split() for line in lines if line and not line.startswith(("imagesource:", "gsd:"))]
+
+
+def _is_object(row: list[str]) -> bool:
+    has_corners = len(row) > 8 and math.isfinite(sum(map(to_number, row[:8])))
+    return (
+        has_corners
+        and row[8][0].isalnum()
+        and row[8].lower() not in ("nan", "inf")
+        and math.isnan(to_number(row[8]))
+    )
+
+
+def _parse(file: Path) -> Labels | None:
+    rows = _rows(read_text(file, MAX_LABEL_BYTES))
+    if rows and not any(len(row) > 8 for row in rows):
+        if file.stem.lower() in ("classes", "labels", "readme", *LIST_WORDS):
+            return None
+        raise InputError(f"{file}: has no row of DOTA's form, 'x1 y1 x2 y2 x3 y3 x4 y4 class difficult'.")
+    return Labels([_to_box(row) if len(row) > 8 else Box("") for row in rows])
+
+
+def _to_box(row: list[str]) -> Box:
+    has_flag = len(row) > 9 and row[-1] in ("0", "1", "2")
+    if not (name := class_name(" ".join(row[8 : len(row) - has_flag]))):
+        return Box("")
+    return around_points(name, list(map(to_number, row[:8])))._replace(is_crowd=has_flag and row[-1] != "0")

@@ -1,0 +1,259 @@
+"""What the formats with a label file for each image share: lists of splits, and pairing files with images."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from teamdetr.console import count_of, some_of
+from teamdetr.detection.data.annotations import MAX_LIST_BYTES, Box, Entry, RawDataset, to_number
+from teamdetr.detection.data.paths import (
+    SPLIT_WORDS,
+    Finder,
+    Match,
+    Tree,
+    fold,
+    opening_of,
+    relative_name,
+    split_in_name,
+    split_of,
+    unlabelled_split_folder,
+)
+from teamdetr.errors import InputError
+from teamdetr.files import read_text
+from teamdetr.imaging.images import is_image
+
+# 'default' is CVAT's name for images in no subset.
+LIST_WORDS = {**SPLIT_WORDS, "trainval": "trainval", "default": "default"}
+
+Lines = dict[str, Path]  # each line of a split, with the list that it comes from
+
+
+def find_lists(tree: Tree, warnings: list[str]) -> dict[str, list[Path]]:
+    """The text files that list the images of each split, from the likeliest folder that has any."""
+    named = [(file, word) for file in tree.with_suffix(".txt") if (word := split_in_name(file, LIST_WORDS))]
+    stems = {fold(image.stem) for image in tree.images} if named else set()
+    ranked: dict[int, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
+    for file, word in named:
+        above = [part.lower() for part in file.parts[-3:-1]]
+        usual = [above == ["imagesets", "main"], above[-1] == "imagesets", file.parent == tree.root, True]
+        is_usual = file.stem.lower() in LIST_WORDS and any(usual[:-1])
+        if fold(file.stem) not in stems and (is_usual or _names_an_image(file, stems)):
+            ranked[usual.index(True)][word].append(file)
+    rank = min(ranked, default=0)
+    lists = {
+        word: [file for file in files if file.stem.lower() in LIST_WORDS] or files
+        for word, files in ranked[rank].items()
+    }
+    for files in lists.values():
+        if len({file.parent for file in files}) > 1:
+            names = some_of([relative_name(file, tree.root) for file in files])
+            if rank < 2:
+                raise InputError(
+                    f"{tree.root}: holds several VOC datasets ({names}). Pass the folder of one."
+                )
+            warnings.append(f"Several lists stand for one split, so no list is used: {names}.")
+            return {}
+    return lists
+
+
+def _names_an_image(file: Path, stems: Container[str]) -> bool:
+    lines = map(_listed_name, opening_of(file)[:4096].decode(errors="ignore").splitlines())
+    names = [fold(re.split(r"[/\\]", line)[-1]) for line in lines if line]
+    return any(name in stems or (is_image(Path(name)) and Path(name).stem in stems) for name in names)
+
+
+def _listed_name(line: str, has_flags: bool = True) -> str:
+    """PaddleDetection adds the XML file's path, and VOC's list for a class 1, 0 or -1."""
+    name = re.sub(r"\s\S+\.xml$", "", line.strip().lstrip("\ufeff"))
+    return re.sub(r"\s{1,8}(-?1|0)$", "", name) if has_flags else name
+
+
+def read_lines(file: Path) -> list[str]:
+    """Each is a stem, a file name or a path."""
+    lines = [line for line in read_text(file, MAX_LIST_BYTES).splitlines() if line.strip()]
+    is_per_class = file.stem.lower() not in LIST_WORDS
+    has_flags = is_per_class and all(line.split()[1:][-1:] in (["1"], ["0"], ["-1"]) for line in lines)
+    return [_listed_name(line, has_flags) for line in lines]
+
+
+def read_lists(lists: Mapping[str, Sequence[Path]]) -> dict[str, Lines]:
+    """'trainval' supplies whichever of train and val has no list of its own."""
+    listed = {
+        word: {line: file for file in files for line in read_lines(file)} for word, files in lists.items()
+    }
+    both = listed.pop("trainval", {})
+    for split, other in (("train", "val"), ("val", "train")):
+        rest = {line: file for line, file in both.items() if line not in listed.get(other, ())}
+        if rest and not listed.get(split):
+            listed[split] = rest
+    if default := listed.pop("default", None):
+        listed["train"] = listed.get("train", {}) | default
+    return listed
+
+
+def unnamed_folders(splits: Mapping[str, Iterable[Entry]], root: Path) -> list[str]:
+    """A warning of the folders that join the training split, beside its own, for want of a split's name."""
+    homes = {(e.source.parent, e.image.path.parent) for e in splits.get("train", ()) if e.image.path}
+    unnamed = {home[1] for home in homes if not any(split_of(folder / "_", root) for folder in home)}
+    if not unnamed or len(unnamed) == len({images for _, images in homes}):
+        return []
+    names = some_of(sorted(relative_name(folder, root) for folder in unnamed))
+    return [f"{names}: trained on, since no split is called that. To hold images out, name the folder val."]
+
+
+class Labels(NamedTuple):
+    """What a label file holds."""
+
+    boxes: list[Box]
+    image_name: str = ""
+    width: object = None
+    height: object = None
+
+
+class LabelFiles:
+    """Reads a format that has no list of classes. ``parse`` gives None for another program's file."""
+
+    def __init__(
+        self, tree: Tree, files: list[Path], parse: Callable[[Path], Labels | None], noun: str
+    ) -> None:
+        self.tree, self.files, self.parse, self.noun = tree, files, parse, noun
+        self.warnings: list[str] = []
+        self.unlabelled: list[str] = []
+        self.opened: set[Path] = set()
+        self.unreadable: set[Path] = set()
+        # The VOC challenge keeps masks under the names of their images.
+        masks = ("SegmentationClass", "SegmentationObject")
+        self.images = [file for file in tree.images if file.parts[-2] not in masks]
+        self.image_by_stem = Finder(tree.root, lambda: self.images, by_stem=True)
+        self.image_by_name = Finder(tree.root, lambda: self.images)
+        self.labels_by_stem = Finder(tree.root, lambda: files, by_stem=True)
+        self.image_homes = [f for f in tree.folders if f.name.lower() in ("jpegimages", "images")]
+        self.label_homes = [f for f in tree.folders if f.name.lower() == "annotations"]
+
+    def read_folder(self) -> RawDataset:
+        listed = read_lists(find_lists(self.tree, self.warnings))
+        return self._result(self._read_listed(listed) if listed else self._read_by_folders())
+
+    def read_file(self, file: Path) -> RawDataset:
+        if not (labels := self.parse(file)):
+            raise InputError(f"{file}: is in no known format. Export the labels as COCO, YOLO or Pascal VOC.")
+        return self._result({"train": [self._to_entry(file, labels)]})
+
+    def _result(self, splits: dict[str, list[Entry]]) -> RawDataset:
+        if self.unlabelled:
+            self.warnings.append(
+                f"No {self.noun} for {count_of(len(self.unlabelled), 'image')}, taken to show no objects: "
+                f"{some_of(self.unlabelled)}. Remove any that are simply not labelled yet."
+            )
+        names = {box.label for entries in splits.values() for entry in entries for box in entry.boxes} - {""}
+        ordered = sorted(names, key=lambda name: (name.casefold(), name))
+        classes = {name: number for number, name in enumerate(ordered, 1)}
+        return RawDataset(
+            root=self.tree.root, classes=classes, splits=splits, warnings=self.warnings, box_format="xyxy"
+        )
+
+    def _read_listed(self, listed: dict[str, Lines]) -> dict[str, list[Entry]]:
+        splits = {}
+        for split, lines in listed.items():
+            entries = [self._read_line(line, file, split) for line, file in lines.items()]
+            lists = set(lines.values())
+            if split != "test" and entries and all(entry and entry.source in lists for entry in entries):
+                raise InputError(f"{min(lists)}: there is no {self.noun} for any image in it. Add them.")
+            splits[split] = list(filter(None, entries))
+        if unlisted := [file.name for image, file in self._files_left() if image]:
+            count = count_of(len(unlisted), self.noun)
+            self.warnings.append(f"No split lists {count}, left unused: {some_of(unlisted)}.")
+        return splits
+
+    def _files_left(self) -> list[tuple[Path | None, Path]]:
+        """The label files that have not been opened, each after its image."""
+        return [(self._image_named_like(file).path, file) for file in self.files if file not in self.opened]
+
+    @cached_property
+    def _labels_by_image(self) -> dict[Path | None, Path]:
+        return dict(self._files_left())
+
+    def _read_line(self, stem: str, list_file: Path, split: str) -> Entry | None:
+        labels = self.labels_by_stem.find(stem, self.label_homes, split)
+        file = labels.path
+        if not file:  # it may spell the image's name in another way
+            image = self.image_by_stem.find(stem, self.image_homes, split)
+            file = image.path and self._labels_by_image.get(image.path)
+        if file and ((entry := self._read_labelled(file)) or file in self.unreadable):
+            return entry
+        if labels.rivals:
+            self.warnings.append(f"{list_file}: the {self.noun} of {stem} {labels.failure}. It is left out.")
+            return None
+        return self._background(self.image_by_stem.find(stem, self.image_homes, split), list_file)
+
+    def _read_by_folders(self) -> dict[str, list[Entry]]:
+        root = self.tree.root
+        splits: dict[str, list[Entry]] = {}
+        claimed = set()
+        split_by_folder: dict[Path, str] = {}
+        for file in self.files:
+            entry = self._read_labelled(file)
+            image = (entry.image if entry else self._image_named_like(file)).path
+            if entry or (image and file in self.unreadable):
+                split = split_of(file, root) or (image and split_of(image, root)) or "train"
+                splits.setdefault(split, []).extend([entry] if entry else [])
+                if image:
+                    claimed.add(image)
+                    split_by_folder.setdefault(image.parent, split)
+        if folder := unlabelled_split_folder(self.images, claimed, splits, root):
+            raise InputError(f"{folder}: holds the images of a split, but no {self.noun} for any. Add them.")
+        self.warnings += unnamed_folders(splits, root)
+        for image in self.images:
+            if image not in claimed and image.parent in split_by_folder:
+                entry = self._background(Match(image.name, image), image)
+                splits[split_by_folder[image.parent]].append(entry)
+        return splits
+
+    def _read_labelled(self, file: Path) -> Entry | None:
+        self.opened.add(file)
+        try:
+            labels = self.parse(file)
+        except InputError as error:
+            self.unreadable.add(file)
+            self.warnings.append(
+                f"{error}{' Its image is left out.' * bool(self._image_named_like(file).path)}"
+            )
+            return None
+        return labels and self._to_entry(file, labels)
+
+    def _to_entry(self, file: Path, labels: Labels) -> Entry:
+        image = self._image_named_like(file)
+        # Files are renamed in pairs, which leaves the name inside stale; it helps only if the stem fails.
+        if image.path is None and labels.image_name:
+            named = self.image_by_name.find(
+                labels.image_name, self._homes(file), split_of(file, self.tree.root)
+            )
+            if named.path and self.labels_by_stem.find(named.path.stem, [file.parent]).path in (None, file):
+                image = Match(image.written, named.path, closeness=0)
+        return Entry(
+            image=image if image.path else image._replace(written=file.stem),
+            source=file,
+            boxes=labels.boxes,
+            recorded_size=(to_number(labels.width), to_number(labels.height)),
+        )
+
+    def _background(self, image: Match, source: Path) -> Entry:
+        if image.path:
+            self.unlabelled.append(image.path.name)
+        return Entry(image=image, source=source)
+
+    def _homes(self, file: Path) -> Sequence[Path]:
+        beside = [file.parent.parent / name for name in ("JPEGImages", "images")]
+        return [file.parent, *beside, *self.image_homes]
+
+    def _image_named_like(self, file: Path) -> Match:
+        root = self.tree.root
+        written = "/".join((*file.parts[len(root.parts) : -1], file.stem))
+        homes, split = self._homes(file), split_of(file, root)
+        match = self.image_by_stem.find(written, homes, split)
+        if match.rivals and is_image(Path(file.stem)):  # a.jpg.xml beside a.jpg and a.png
+            return self.image_by_name.find(written, homes, split)
+        return match
