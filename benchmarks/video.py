@@ -1,7 +1,7 @@
 """How well decoding, predicting and encoding overlap; or whether memory stays flat over 10,000 frames.
 
-    python benchmarks/video.py MODEL              # about a minute for team-nano
-    python benchmarks/video.py MODEL --memory     # as long as MODEL takes for 10,000 frames
+    python benchmarks/video.py MODEL              # the speed of each stage and of the whole
+    python benchmarks/video.py MODEL --memory     # resident memory while `track` runs
 
 The video is generated: a slow pan over a generated scene, unless --picture names a photograph.
 """
@@ -28,6 +28,7 @@ from teamdetr.detection.inference.outputs import Outputs
 from teamdetr.detection.inference.predictor import predict
 from teamdetr.detection.inference.video.reading import open_video
 from teamdetr.detection.tracking.job import Tracking
+from teamdetr.detection.tracking.tracker import require_trackers
 from teamdetr.imaging.images import find_images, load_image
 from teamdetr.runtime.cores import usable_cores
 
@@ -46,6 +47,7 @@ def pan(path: Path, picture: Image.Image, size: tuple[int, int], frames: int) ->
 
 def overlap(model: str, clip: Path, rounds: int) -> None:
     predictor, out = open_predictor(model, "cpu"), clip.parent / "out"
+    require_trackers()  # its import is not timed
     with open_video(clip) as video:
         frames = list(video.frames())
     found = list(predict(predictor, (frame.image for frame in frames)))
@@ -75,11 +77,11 @@ def overlap(model: str, clip: Path, rounds: int) -> None:
             job()
             runs[name].append((time.perf_counter() - wall, time.process_time() - cpu))
     seconds = {name: [*map(statistics.median, zip(*pairs, strict=True))] for name, pairs in runs.items()}
-    slowest = max(seconds[name][0] for name in stages)
     objects = sum(map(len, found)) / len(found)
     print(f"\n{frames[0].image.size}, {objects:.1f} objects a frame, {usable_cores()} cores\n")
     print("| | Frames a second | Of the slowest stage | CPU ms a frame |\n| --- | --- | --- | --- |")
     for name, (wall, cpu) in seconds.items():
+        slowest = max(seconds[stage][0] for stage in list(stages)[: 2 if "--json" in name else 3])
         print(
             f"| {name} | {len(frames) / wall:.1f} | {slowest / wall:.0%} | {1000 * cpu / len(frames):.1f} |"
         )
