@@ -52,7 +52,8 @@ def test_any_dataset_reads_back_the_same_in_every_format(tmp_path_factory, class
                 assert [dataset.classes[k] for k in read.objects.labels] == [
                     classes[k] for k in sample.objects.labels
                 ]
-                np.testing.assert_allclose(read.objects.boxes_xyxy, sample.objects.boxes_xyxy, atol=2e-3)
+                tolerance = 1 if format == "voc" else 2e-3  # VOC has whole pixels
+                np.testing.assert_allclose(read.objects.boxes_xyxy, sample.objects.boxes_xyxy, atol=tolerance)
 
 
 def test_pycocotools_reads_what_is_written_with_its_crowds(tmp_path):

@@ -39,8 +39,9 @@ def find_lists(tree: Tree, warnings: list[str]) -> dict[str, list[Path]]:
     for file, word in named:
         above = [part.lower() for part in file.parts[-3:-1]]
         usual = [above == ["imagesets", "main"], above[-1] == "imagesets", file.parent == tree.root, True]
-        is_usual = file.stem.lower() in LIST_WORDS and any(usual[:-1])
-        if fold(file.stem) not in stems and (is_usual or _names_an_image(file, stems)):
+        is_plain, may_be_labels = file.stem.lower() in LIST_WORDS, fold(file.stem) in stems
+        is_sure = is_plain and any(usual[:-1]) and not may_be_labels
+        if is_sure or ((is_plain or not may_be_labels) and _names_an_image(file, stems)):
             ranked[usual.index(True)][word].append(file)
     rank = min(ranked, default=0)
     lists = {

@@ -1,0 +1,187 @@
+"""Fuzz one of the dataset parsers with atheris. Any failure but an InputError is a fault.
+
+    pip install atheris
+    python benchmarks/fuzz.py coco --seconds 600
+
+A tiny dataset is written, and one of its files is replaced over and over. The first input that shows each
+fault is saved under --out, and the run goes on. The last line gives the executions and the faults.
+"""
+
+import argparse
+import io
+import json
+import logging
+import os
+import random
+import re
+import sys
+import tempfile
+import time
+import traceback
+import zipfile
+from pathlib import Path
+
+import atheris
+from PIL import Image
+
+with atheris.instrument_imports(include=["teamdetr"]):
+    from teamdetr.detection.data.reading import read_dataset
+    from teamdetr.detection.data.summary import describe
+    from teamdetr.errors import InputError
+
+RLE = {"size": [20, 30], "counts": "Z14@000000V;"}
+COCO = {
+    "info": {"labelled_by": "a model"},
+    "images": [{"id": 1, "file_name": "a.png", "width": 30, "height": 20, "accepted": True}],
+    "categories": [{"id": 1, "name": "cat", "supercategory": "pets"}],
+    "annotations": [
+        {"image_id": 1, "category_id": 1, "bbox": [2, 3, 9, 9], "area": 81, "score": 0.5, "iscrowd": 0},
+        {"image_id": 1, "category_id": 1, "bbox": [1, 1, 5, 5], "attributes": {"rotation": 30}},
+        {"image_id": 1, "category_id": 1, "segmentation": [[2, 3, 12, 3, 9, 9]]},
+        {"image_id": 1, "category_id": 1, "segmentation": RLE},
+        {"image_id": 1, "category_id": 1, "segmentation": {"size": [20, 30], "counts": [45, 5, 550]}},
+    ],
+}
+SHAPES = [
+    {"label": "cat", "shape_type": kind, "points": points, "group_id": 1, "score": 0.5, "mask": "AAAA"}
+    for kind, points in {
+        "polygon": [[2, 3], [12, 3], [9, 9]],
+        "circle": [[9, 9], [12, 9]],
+        "rectangle": [[2, 3], [9, 9]],
+        "mask": [[2, 3], [8, 8]],
+    }.items()
+]
+VOC = (
+    '<?xml version="1.0" encoding="GBK"?><annotation><filename>a.png</filename><size><width>30</width></size>'
+    "<object><name>cat</name><difficult>0</difficult><bndbox><xmin>2</xmin><ymin>3</ymin><xmax>9</xmax>"
+    "<ymax>9</ymax></bndbox></object><object><name>cat</name><robndbox><cx>9</cx><cy>9</cy><w>4</w><h>6</h>"
+    "<angle>0.3</angle></robndbox></object><object><name>cat</name><polygon><x1>2</x1><y1>3</y1><x2>8</x2>"
+    "<y2>9</y2></polygon></object></annotation>"
+)
+ROWS = "0 0.5 0.5 0.2 0.2\n1 0.1 0.1 0.5 0.1 0.4 0.6\n1 0.5 0.5 0.4 0.4 0.4 0.4 2 0.6 0.6 2\n"
+YOLO = {"classes.txt": "cat\n\ndog\n", "a.txt": ROWS}
+IMAGE = {
+    "type": "image",
+    "file": "a.png",
+    "split": "train",
+    "annotations": {"boxes": [[0, 0.5, 0.5, 0.2, 0.2]]},
+}
+OBJECT = {"label": "dog", "box": [2, 3, 9, 9], "score": 0.5, "segmentation": RLE}
+NOTES = {"format": "teamdetr-dataset", "format_version": 1, "info": {"labelled_by": "a model"}}
+
+
+def lines(*records: object) -> str:
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def zipped(files: dict[str, bytes]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+# The files of each target's dataset, beside a.png. The last one is fuzzed.
+TARGETS = {
+    "coco": {"train.json": lines(COCO)},
+    "voc": {"a.xml": VOC},
+    "labelme": {"a.json": lines({"shapes": SHAPES, "imagePath": "a.png", "imageWidth": 30})},
+    "ndjson": {"a.ndjson": lines({"type": "dataset", "class_names": {"0": "cat"}}, IMAGE)},
+    "dota": {"a.txt": "gsd:1\n2 3 9 3 9 9 2 9 cat 0\n1 1 5 1 5 5 1 5 big dog 1\n"},
+    "yolo-labels": YOLO,
+    "yolo-yaml": YOLO
+    | {"data.yaml": 'path: "C:\\pets"\ntrain: [.]\nval: .\nnc: 2\nnames: &n {0: cat, 1: dog}\n'},
+    "yolo-names": dict(reversed(YOLO.items())),
+    "lists": YOLO | {"train.txt": "./a.png\nC:\\old\\a%20b.png\na\n"},
+    "darknet": YOLO | {"one.txt": "a.png\n", "obj.data": "classes = 2\ntrain = data/one.txt\n"},
+    "notes": YOLO | {"teamdetr.json": lines(NOTES | {"images": {"a.png": {"scores": [0.5, None, 0.9]}}})},
+    "corrections": {
+        "review.jsonl": lines(
+            {"format_version": 1},
+            {"file": "a.png", "size": [30, 20], "accepted": True, "objects": [OBJECT]},
+            {"class": "hound", "was": "dog"},
+        )
+    },
+    "zip": {},
+}
+TOKEN = re.compile(rb'-?[0-9.]+|"[^"]*"|\w+|\[[^][]*\]|\{[^{}]*\}')
+ODD = [
+    *b"null true -1 0 2 0.5 1e308 -1e308 1e999 NaN nan [] [[]] {} [1] [1,2,3] [null] .. / ~ * ? %00".split(),
+    *(
+        b'""',
+        b'"x"',
+        b'"\\u0000"',
+        b'"\\ud800"',
+        b'{"a":1}',
+        b"9" * 400,
+        b"x" * 300,
+        b"",
+        b"\0",
+        b"\n",
+        b"\xff",
+    ),
+]
+
+
+def mutate(data: bytes, most: int, seed: int) -> bytes:
+    """Mostly a whole value is swapped, since random bytes seldom leave JSON or XML readable."""
+    rng, tokens = random.Random(seed), list(TOKEN.finditer(data))
+    if not tokens or rng.random() < 0.3:
+        return atheris.Mutate(data, most)
+    token = TOKEN.search(data, rng.randrange(len(data))) or rng.choice(tokens)
+    value = rng.choice(ODD) if rng.random() < 0.8 else rng.choice(tokens)[0]
+    return (data[: token.start()] + value + data[token.end() :])[:most]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("target", choices=TARGETS)
+    parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--out", type=Path, default=Path("runs/fuzz"))
+    options = parser.parse_args()
+    logging.getLogger("teamdetr").setLevel(logging.ERROR)
+
+    scratch = tempfile.TemporaryDirectory()
+    root, corpus = Path(scratch.name, "data"), Path(scratch.name, "corpus")
+    os.environ["TEAMDETR_CACHE"] = str(Path(scratch.name, "cache"))
+    root.mkdir(), corpus.mkdir()
+    Image.new("RGB", (30, 20)).save(root / "a.png")
+    files = {name: text.encode() for name, text in TARGETS[options.target].items()}
+    if not files:
+        files["a.zip"] = zipped({"set/a.png": (root / "a.png").read_bytes(), "set/a.xml": VOC.encode()})
+    for name, content in files.items():
+        (root / name).write_bytes(content)
+    fuzzed = root / list(files)[-1]
+    given = fuzzed if options.target == "zip" else root
+    read_dataset(given)  # the seed must be sound
+    (corpus / "seed").write_bytes(fuzzed.read_bytes())
+    faults, executions, end = set(), 0, time.monotonic() + options.seconds
+
+    def run(data: bytes) -> None:
+        nonlocal executions
+        executions += 1
+        fuzzed.write_bytes(data)
+        try:
+            json.dumps(describe(read_dataset(given), with_boxes=True), allow_nan=False)
+        except InputError:
+            pass
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            if (fault := (type(error), place.filename, place.lineno)) not in faults:
+                faults.add(fault)
+                options.out.mkdir(parents=True, exist_ok=True)
+                (options.out / f"{options.target}-{len(faults)}").write_bytes(data)
+                traceback.print_exc(file=sys.stdout)
+        if time.monotonic() > end:
+            print(f"{options.target}: {executions:,} executions, {len(faults)} faults", flush=True)
+            scratch.cleanup()
+            os._exit(bool(faults))  # libFuzzer never returns
+
+    flags = ["-max_len=4096", "-verbosity=0", f"-artifact_prefix={options.out}-"]
+    atheris.Setup([sys.argv[0], str(corpus), *flags], run, custom_mutator=mutate)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
