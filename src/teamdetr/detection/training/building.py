@@ -58,7 +58,7 @@ def build_task(setup: Setup[DetectionSettings]) -> tuple[DetectionTask, Detectio
     preprocessing = _preprocessing(asked, recipes.with_overrides(config, asked), source, setup.restored)
     whole_images = train
     if asked.tile:
-        train = cut_samples(train, asked.tile)
+        train = cut_samples(train, asked.tile, decoding=preprocessing.get("decoding", 1))
 
     if setup.restored:  # config.yaml holds every choice. A setting that is newer than the run stays neutral.
         recipe: dict[str, Any] = {"image_size": asked.image_size}
