@@ -16,7 +16,7 @@ from teamdetr.detection.core.windows import windows
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import honour_split, save_split, with_validation
-from teamdetr.detection.data.summary import short_summary, short_warnings
+from teamdetr.detection.data.summary import check_masks, short_summary, short_warnings
 from teamdetr.detection.data.tiles import cut_samples
 from teamdetr.detection.evaluation.scoring import note_cap, run_folder_of
 from teamdetr.detection.models.base import DataFacts, DetectionModel, ModelConfig
@@ -147,7 +147,10 @@ def _carrying_on(asked: DetectionSettings, known: Preprocessing) -> DetectionSet
 
 
 def _check_masks(dataset: Dataset) -> None:
-    if not any(s.objects.masks is not None and any(s.objects.masks.items) for s in dataset.splits["train"]):
+    sound, warnings = check_masks(dataset)
+    for warning in short_warnings(replace(dataset, warnings=tuple(warnings))):
+        log.warning(warning)
+    if not sound["train"]:
         raise InputError(
             f"{dataset.path}: the training images have boxes but no masks. To outline each box, run: "
             f"teamdetr data convert {dataset.path} --masks --format coco --out NEW-FOLDER"

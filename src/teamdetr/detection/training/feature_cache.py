@@ -5,8 +5,10 @@ CPU the loader computes them, beside the steps. What a step sees never depends o
 """
 
 import hashlib
+import os
 import threading
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -18,7 +20,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from teamdetr import files
-from teamdetr.detection.data.image_checks import cache_folder
+from teamdetr.detection.data.cache import cache_folder, prune
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.structures import Targets
 from teamdetr.detection.training.views import AugmentedImages, Batch
@@ -63,7 +65,11 @@ class FeatureStore:
     def _folder(self) -> Path:
         """The features of a fixed image stand for the weights, and for all else that decides them."""
         probe = torch.arange(3 * 64 * 64.0, device=_device_of(self._model)).sin().view(1, 3, 64, 64)
-        return cache_folder() / "features" / _digest(self._compute(probe).values())
+        folder = cache_folder() / "features" / _digest(self._compute(probe).values())
+        with suppress(OSError):
+            os.utime(folder)  # marks it as in use
+        prune(folder.parent)
+        return folder
 
     def features(self, pixels: Tensor) -> list[Tensor]:
         """As the model's, in half precision."""
