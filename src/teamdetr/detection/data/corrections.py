@@ -92,15 +92,17 @@ class Corrections:
                     found["label"] = now if found["label"] == was else found["label"]
             case {"class": str(name)}:
                 self.added.append(name)
-            case {"file": str(name), "size": [int(width), int(height)], "objects": list(objects)} if all(
-                map(_is_object, objects)
+            case {"file": str(name), "size": [int(width), int(height)], "objects": list(objects)} if (
+                isinstance(rejected := record.get("rejected", []), list)
+                and isinstance(settled := record.get("settled", []), list)
+                and all(map(_is_object, objects + rejected))
             ):
                 self.images[name] = Correction(
                     size=(width, height),
                     is_accepted=record.get("accepted") is True,
                     objects=objects,
-                    rejected=record.get("rejected", []),
-                    settled=record.get("settled", []),
+                    rejected=rejected,
+                    settled=list(map(str, settled)),
                 )
             case _:
                 raise self._damaged()

@@ -1,0 +1,105 @@
+"""What the latest model found in each image, and how much it doubts."""
+
+import json
+import os
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from teamdetr.detection.data.corrections import Json
+from teamdetr.detection.labelling.review.objects import overlaps
+from teamdetr.errors import TeamDetrError
+
+_SAME_OBJECT = 0.6  # the IoU from which two boxes of one class are taken for one object
+_SAME_BOX = 0.85  # and two boxes of any classes
+_TABLE = (
+    "CREATE TABLE IF NOT EXISTS suggestions_1"  # a new format gets a new table, and starts empty
+    " (image BLOB PRIMARY KEY, doubt REAL, labels TEXT, renames INTEGER, threshold REAL, objects TEXT)"
+)
+
+
+class Suggested(NamedTuple):
+    objects: dict[str, Json]
+    threshold: float  # the model's own
+    renames: int  # how many the journal held when the model's classes were named
+
+
+def doubt_of(scores: Iterable[float], threshold: float) -> float:
+    """How many detections could go either way: one at the threshold counts 1, and one at 0 or 1 nothing."""
+    return float(np.square(np.interp(list(scores), (0, threshold, 1), (0, 1, 0))).sum())
+
+
+def without_doubles(ranked: list[Json]) -> list[Json]:
+    """A DETR may give one box several classes. Only the best is worth a person's time."""
+    iou, _ = overlaps(ranked, ranked)
+    is_double = np.tril(iou > _SAME_BOX, -1).any(axis=1)
+    return [row for row, double in zip(ranked, is_double, strict=True) if not double]
+
+
+def unanswered(
+    suggestions: Mapping[str, Json], labels: Mapping[str, Json], rejected: Mapping[str, Json]
+) -> Json:
+    """The suggestions that the user has neither labelled nor turned down."""
+    rows = list(suggestions.values())
+    iou, is_alike = overlaps(rows, list(labels.values()))
+    is_answered = (iou > np.where(is_alike, _SAME_OBJECT, _SAME_BOX)).any(axis=1)
+    iou, is_alike = overlaps(rows, list(rejected.values()))
+    is_answered |= (is_alike & (iou > _SAME_OBJECT)).any(axis=1)
+    pairs = zip(suggestions.items(), is_answered, strict=True)
+    return {key: row for (key, row), answered in pairs if not (answered or key in labels or key in rejected)}
+
+
+def lend_masks(labels: list[Json], suggestions: list[Json]) -> None:
+    """Outlines are slow to make, so a new suggestion takes over that of the model's label it replaces."""
+    if outlined := [row for row in labels if "mask" in row]:
+        for row, iou in zip(suggestions, overlaps(suggestions, outlined)[0], strict=True):
+            if "mask" not in row and iou.max() > _SAME_OBJECT:
+                row.update({key: outlined[iou.argmax()][key] for key in ("box", "mask")})
+
+
+class Suggestions:
+    """In SQLite, so that the page can read them while the background process is still writing.
+
+    An image is named by its path below the dataset's root.
+    """
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+
+    def put(self, image: str, rows: list[Json], threshold: float, renames: int) -> None:
+        doubt = doubt_of((row["score"] for row in rows), threshold)
+        labels = json.dumps(sorted({row["label"] for row in rows if row["score"] >= threshold}))
+        objects = {f"s{zlib.crc32(json.dumps(row).encode()):x}": row for row in rows}
+        with self._connected() as database:
+            values = os.fsencode(image), doubt, labels, renames, threshold, json.dumps(objects)
+            database.execute("REPLACE INTO suggestions_1 VALUES (?, ?, ?, ?, ?, ?)", values)
+
+    def get(self, image: str) -> Suggested | None:
+        with self._connected() as database:
+            query = "SELECT objects, threshold, renames FROM suggestions_1 WHERE image = ?"
+            row = database.execute(query, (os.fsencode(image),)).fetchone()
+        return row and Suggested(json.loads(row[0]), *row[1:])
+
+    def summaries(self) -> dict[str, tuple[float, list[str], int]]:
+        """Of each image: the doubt, the classes that pass the threshold, and ``Suggested.renames``."""
+        with self._connected() as database:
+            rows = database.execute("SELECT image, doubt, labels, renames FROM suggestions_1").fetchall()
+        return {
+            os.fsdecode(image): (doubt, json.loads(labels), renames) for image, doubt, labels, renames in rows
+        }
+
+    @contextmanager
+    def _connected(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(self._file, timeout=30)) as database, database:
+                database.execute(_TABLE)
+                yield database
+        except sqlite3.Error as error:
+            raise TeamDetrError(
+                f"{self._file}: {error}. It holds only suggestions, so it may be deleted."
+            ) from error
