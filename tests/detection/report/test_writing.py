@@ -3,6 +3,7 @@ import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from urllib.request import urlopen
 from xml.etree import ElementTree
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from matplotlib.figure import Figure
 from PIL import Image
 
+from teamdetr.detection.core.masks import Mask, Masks
 from teamdetr.detection.data.dataset import new_sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import save_split, with_validation
@@ -71,9 +73,8 @@ def test_the_command_puts_two_models_side_by_side(run_cli, make_model, data, tmp
     assert (numbers["split"], numbers["images"]) == ("val", 6)
     assert [model["name"] for model in numbers["models"]] == ["run", "detr-r50"]
     for model, folder in zip(numbers["models"], (run, other), strict=True):
-        evaluated = Detector.load(folder, "cpu").evaluate(data, threshold=0.01, iou=0.3)
-        assert {"AP", "per_class"} < model["scores"].keys() and model["scores"].items() <= evaluated.items()
-        assert (model["threshold"], model["iou"], model["recall"]) == (0.01, 0.3, evaluated["recall"])
+        assert model["scores"] == Detector.load(folder, "cpu").evaluate(data, threshold=0.01, iou=0.3)
+        assert (model["threshold"], model["iou"], model["recall"]) == (0.01, 0.3, model["scores"]["recall"])
     assert [len(model["queries"]["teams"]) for model in numbers["models"]] == [3, 0]
     saved = {path.name for path in (out / "figures").iterdir()}
     assert saved == set(numbers["figures"])
@@ -227,6 +228,28 @@ def test_a_level_loss_is_explained(loss, ap, words):
     ]
 
     assert [words in text for text in sentences] == ([True] if words else [])
+
+
+def test_a_model_with_masks_has_them_scored_and_drawn(image, undrawn):
+    sample, found = (
+        sample_of(("cat", 0, 0, 40, 40), path=image),
+        found_of(("cat", 0.9, 0, 0, 40, 40), ("cat", 0.8, 60, 60, 100, 100)),
+    )
+    square = Mask.from_polygons([(0, 0, 40, 0, 40, 40, 0, 40)])
+    most_of_it = Mask.from_polygons([(0, 0, 40, 0, 40, 29, 0, 29)])  # an IoU of 0.725: five of the ten limits
+    corner = Mask.from_polygons([(60, 60, 100, 60, 60, 100)])
+    sample = replace(sample, truth=replace(sample.truth, masks=Masks((square,), 100, 100)))
+
+    document = document_of([sample], [replace(found, masks=Masks((most_of_it, corner), 100, 100))], ("cat",))
+
+    assert re.search(r"<dt>Mask AP</dt>\s*<dd>50.0<", document.html)
+    assert re.search(r"<dt>AP</dt>\s*<dd>100.0<", document.html)
+    layers = ElementTree.fromstring(document.figures["worst-1.svg"]).findall("{*}g/{*}svg/{*}image")
+    labelled, detected = (Image.open(urlopen(layer.get("href"))).resize((100, 100), 0) for layer in layers)
+    points = [(20, 10), (20, 35), (70, 70), (95, 95)]
+    assert [labelled.getpixel(point)[3] > 0 for point in points] == [True, True, False, False]
+    assert [detected.getpixel(point)[3] > 0 for point in points] == [True, False, True, False]
+    assert "Mask AP" not in document_of([sample], [found], ("cat",)).html
 
 
 def test_one_class_and_no_mistake(image, undrawn):

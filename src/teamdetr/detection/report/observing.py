@@ -101,7 +101,7 @@ def observe(
         return seen
     # A query's place and scale are relative to the tile that it sees, so queries are watched on tiles.
     sources = seen.samples[:: math.ceil(len(found) / _MOST_TILED_IMAGES)]
-    tiles = cut_samples(sources, tile_of(predictor, None))
+    tiles = cut_samples(sources, tile_of(predictor, None), decoding=predictor.info.preprocessing.decoding)
     return replace(seen, tiles=_record(predictor, tiles, classes, seconds / 2, iou))
 
 

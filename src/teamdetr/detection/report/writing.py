@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from teamdetr import files
-from teamdetr.console import log
+from teamdetr.console import log, some_of
 from teamdetr.detection.data.dataset import Dataset, Sample
-from teamdetr.detection.data.listing import some_of
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import SPLIT_FILE, honour_split, select_split
 from teamdetr.detection.evaluation.scoring import open_split

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from teamdetr.detection.evaluation.metrics import evaluate
+from teamdetr.detection.evaluation.scoring import all_scores
 from teamdetr.detection.evaluation.thresholds import ThresholdCurve, threshold_curves
 from teamdetr.detection.report.numbers import mistakes, roles
 from teamdetr.detection.report.numbers.records import (
@@ -132,7 +132,7 @@ def analyse(
         classes=classes,
         seen=seen,
         history=history,
-        scores=evaluate(seen.samples, seen.detections, classes),
+        scores=all_scores(seen.samples, seen.detections, classes, threshold, iou),
         curves={label: precision_by_recall(own) for label, own in by_class.items() if own.objects},
         threshold_curve=overall,
         class_threshold_curves=by_class,

@@ -100,7 +100,7 @@ def _class_table(models: Sequence[Analysis]) -> Table:
         "AP50": lambda model, name: points(float(model.curves[name].mean())),
         "Precision": lambda model, name: percent(model.counts(name).precision),
         "Recall": lambda model, name: percent(model.counts(name).recall),
-        "F1": lambda model, name: percent(float(model.class_threshold_curves[name].at(model.threshold)[2])),
+        "F1": lambda model, name: percent(model.scores["classes"][name]["f1"]),
         "Best at": lambda model, name: number(model.class_threshold_curves[name].best_threshold(nan), ".2f"),
         "Curve": lambda model, name: Curve(model.curves[name][::2].tolist()),
     }
@@ -163,6 +163,7 @@ def mistakes_section(models: Sequence[Analysis], gallery: int, dataset: Path) ->
     )
     ending = "." if len(models) == 1 else " for B."
     introduction = f"Counted among the detections that predict shows: a score of {thresholds}{ending}"
+    introduction += " A wrong label counts as a mistake too; teamdetr data audit finds those."
     return Section("mistakes", "Mistakes", introduction, cards)
 
 

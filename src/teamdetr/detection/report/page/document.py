@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from teamdetr.detection.data.listing import count_of
+from teamdetr.console import count_of
 from teamdetr.detection.report.numbers.analysis import Analysis
 from teamdetr.detection.report.numbers.mistakes import KINDS
 from teamdetr.detection.report.numbers.records import History

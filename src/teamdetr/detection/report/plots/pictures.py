@@ -134,10 +134,10 @@ class Panel:
         """The masks as one picture over the photo: each tinted, with a solid outline."""
         size = [math.ceil(_SHARPNESS * side) for side in (self.photo.width, self.photo.height)]
         layer = np.zeros((*size[::-1], 4), np.uint8)
-        for mask, colour in reversed(self.masks):
+        for mask, colour in sorted(self.masks, key=lambda pair: pair[1] == ORANGE):  # mistakes on top
             inside, rgb = mask.render(self.photo.window.tolist(), size), ImageColor.getrgb(colour)
-            layer[inside] = (*rgb, 255)
-            layer[binary_erosion(inside, iterations=2)] = (*rgb, 90)
+            layer[inside & (layer[..., 3] < 255)] = (*rgb, 90)
+            layer[inside & ~binary_erosion(inside, iterations=2)] = (*rgb, 255)
         return _png_url(layer)
 
 

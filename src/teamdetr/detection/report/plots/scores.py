@@ -117,7 +117,8 @@ def classes_by_threshold(models: Sequence[Analysis]) -> Figure:
     figure = canvas(HALF, 3.9, left=0.4, top=0.3)
     grid = figure.add_gridspec(math.ceil(len(names) / columns), columns, wspace=0.16, hspace=0.3)
     for index, name in enumerate(names):
-        axes = figure.add_subplot(grid[index], xticks=[0, 0.5, 1], yticks=[0, 0.5, 1], xlabel="threshold")
+        axes = figure.add_subplot(grid[index], yticks=[0, 0.5, 1], xlabel="threshold")
+        axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
         _threshold_lines(axes, models, [model.class_threshold_curves[name] for model in models])
         axes.set_title(label(name, 20), loc="left", y=1)
         axes.label_outer()
