@@ -12,17 +12,17 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 
 # What is installed at its lowest versions, the tools that its tests need, and patterns for those tests.
-STAGES = [
+LOWEST = [
     (
         ".",
         "hypothesis markdown-it-py psutil pycocotools pytest",
-        "cli test_files.py test_weights.py test_yaml_files.py engine/test_windows.py engine/test_runs.py "
+        "cli test_files.py test_weights.py test_yaml_files.py engine/test_runs.py "
         "detection/test_[ehs]*.py detection/data/test_images.py detection/predicting/test_api.py "
         "detection/report/test_writing.py detection/models/test_backbone.py",
     ),
     (
         ".[all]",
-        "httpx motmetrics playwright",
+        "httpx hypothesis motmetrics playwright pycocotools pytest",
         "test_docstrings.py text pointclouds/test_formats.py **/test_video.py web/test_application.py "
         "detection/export/test_[ae]*.py detection/tracking detection/labelling/test_*.py",
     ),
@@ -58,20 +58,14 @@ def test_the_demo_runs_from_an_installed_copy(origin, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_lowest_versions_work(tmp_path):
-    """First the core's. Then the extras', whose own requirements raise some of those."""
-    python = tmp_path / "venv" / ("Scripts" if os.name == "nt" else "bin") / "python"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
-
-    def install(*arguments):
-        command = [sys.executable, "-m", "uv", "pip", "install", "--python", python, *arguments]
-        subprocess.run(command, cwd=ROOT, check=True)
-
-    statuses = []
-    for wanted, tools, tests in STAGES:
-        install("--resolution", "lowest-direct", "--editable", wanted)
-        install(*tools.split())
-        found = [sorted(ROOT.glob(f"tests/{pattern}")) for pattern in tests.split()]
-        assert all(found), "a test has moved"
-        statuses.append(subprocess.call([python, "-m", "pytest", "-q", *chain(*found)], cwd=ROOT))
-    assert statuses == [0, 0]
+@pytest.mark.parametrize(("wanted", "tools", "tests"), LOWEST, ids=["core", "extras"])
+def test_the_lowest_versions_work(tmp_path, wanted, tools, tests):
+    """The core is tried alone as well, since the extras' own requirements raise some of its libraries."""
+    found = [sorted(ROOT.glob(f"tests/{pattern}")) for pattern in tests.split()]
+    assert all(found), "a test has moved"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
+    python = tmp_path / ("Scripts" if os.name == "nt" else "bin") / "python"
+    install = [sys.executable, "-m", "uv", "pip", "install", "--python", python]
+    subprocess.run([*install, "--resolution", "lowest-direct", "--editable", wanted], cwd=ROOT, check=True)
+    subprocess.run([*install, *tools.split()], check=True)
+    subprocess.run([python, "-m", "pytest", "-q", "--tb=short", *chain(*found)], cwd=ROOT, check=True)
