@@ -63,7 +63,7 @@ def show(seconds: Mapping[str, list], ap: Mapping[str, float], peer: str) -> Non
 def plot(seconds: Mapping[str, list], ap: Mapping[str, float], title: str, path: Path) -> None:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
-    for (name, median), marker in zip(medians(seconds).items(), "osD^*", strict=True):
+    for (name, median), marker in zip(medians(seconds).items(), "osPD^*", strict=True):
         axes.scatter(1000 * median, 100 * ap[name], s=70, marker=marker, label=name)
     axes.set(xlabel="Milliseconds an image", ylabel="AP", title=title)
     axes.set_xlim(left=0)
@@ -80,6 +80,7 @@ def nano(options: argparse.Namespace) -> None:
     height, width = size = open_model(options.run)[1].preprocessing.size
     exports = {
         "ONNX": export_once(options.run, out / "nano.onnx"),
+        "ONNX end to end": export_once(options.run, out / "nano-end-to-end.onnx", end_to_end=True),
         "OpenVINO": export_once(options.run, out / "nano.xml"),
         "OpenVINO int8": export_once(options.run, out / "nano-int8.xml", int8=True, data=options.data),
     }

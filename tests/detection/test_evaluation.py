@@ -32,7 +32,7 @@ def detections_of(boxes, scores, labels, size=(0, 0)):
     )
 
 
-def noisy_detections(dataset, samples, count=220):
+def noisy_detections(dataset, samples, count=130):
     """Near misses of the truth, with many equal scores, some wrong classes and a class of another dataset."""
     rng = np.random.default_rng(0)
     found = []

@@ -18,17 +18,21 @@ CLASSES = (*SceneConfig().classes[:3], None, 'a "b" <c> & 猫')
 
 
 def shrunk(name):
+    """``name`` is a preset's, or "masks" for a team-nano that gives masks."""
+    masks, name = name == "masks", name.replace("masks", "team-nano")
     if name not in ("team-nano", "team-small"):
         module = tiny_model(name, len(CLASSES), detections=20)
         preprocessing = Preprocessing(short_side=72, cap=100)
     else:
         torch.manual_seed(0)
         backbone = {"backbone.name": "test_resnet"} if name == "team-nano" else {}
-        sizes = {"width": 16, "num_queries": 12, "detections": 20, "decoder_layers": 1}
+        sizes = {"width": 16, "num_queries": 12, "detections": 20, "decoder_layers": 1, "masks": masks}
         module = create_model(name, len(CLASSES), backbone | sizes, pretrained=False)
         preprocessing = Preprocessing(mode="stretch", size=(64, 96))
     ids = tuple(range(len(CLASSES)))
-    info = ModelInfo(name=name, classes=CLASSES, category_ids=ids, preprocessing=preprocessing, threshold=0.3)
+    info = ModelInfo(
+        name=name, classes=CLASSES, category_ids=ids, preprocessing=preprocessing, threshold=0.3, masks=masks
+    )
     return shaken(module).eval(), info
 
 

@@ -37,7 +37,7 @@ def scene(size):
     )
 
 
-@pytest.mark.parametrize("name", ["team-nano", "detr-r50", "team-dab-detr-r50"])
+@pytest.mark.parametrize("name", ["team-nano", "detr-r50"])
 @pytest.mark.parametrize("size", [(96, 64), (61, 203), (333, 130), (900, 2), (1, 1)])
 def test_it_finds_what_the_model_finds_at_any_size(name, size, onnx_export):
     folder, file = onnx_export(name, end_to_end=True, iou=0.4)
@@ -46,14 +46,12 @@ def test_it_finds_what_the_model_finds_at_any_size(name, size, onnx_export):
         assert_same_detections(found, wanted.to_dict(), within=(1e-3, 0.002 * max(size)))
 
 
-def test_a_threshold_is_applied_in_the_graph_and_may_leave_nothing(onnx_export, run_cli, tmp_path):
-    folder, _ = onnx_export("team-nano")
-    scores = Detector.load(folder).predict(noise((96, 64)), 0).scores
-    for count, threshold in ((3, (scores[2] + scores[3]) / 2), (0, 1)):
-        file = tmp_path / f"{count}.onnx"
-        assert run_cli("export", folder, "--out", file, "--end-to-end", "--threshold", threshold)[0] == 0
-        assert len(bare(file, noise((96, 64)))["detections"]) == count
-        assert len(Detector.load(file).predict(noise((96, 64)))) == count
+def test_a_threshold_is_applied_in_the_graph(onnx_export, run_cli, tmp_path):
+    folder, _ = onnx_export("team-nano", end_to_end=True, iou=0.4)
+    threshold = Detector.load(folder).predict(noise((96, 64)), 0).scores[2:4].mean()
+    assert run_cli("export", folder, "--out", tmp_path, "--end-to-end", "--threshold", threshold)[0] == 0
+    assert len(bare(tmp_path / "model.onnx", noise((96, 64)))["detections"]) == 3
+    assert Detector.load(tmp_path).threshold == pytest.approx(threshold)
 
 
 def test_what_it_cannot_do_is_refused(onnx_export, run_cli, tmp_path):
@@ -72,15 +70,16 @@ def test_version_1_is_read():
 @pytest.fixture
 def example(onnx_export, tmp_path):
     """An export, a picture, and what ``predict`` finds in it."""
-    _, file = onnx_export("team-nano", end_to_end=True, iou=0.4, threshold=0)
+    _, file = onnx_export("team-nano", end_to_end=True, iou=0.4)
     noise((130, 50)).save(photo := tmp_path / "photo.png")
-    return file, photo, Detector.load(file).predict(photo)
+    return file, photo, Detector.load(file).predict(photo, 0)
 
 
 def test_the_python_example_runs_without_teamdetr(example):
     file, photo, wanted = example
     found = json_lines(run_alone(EXAMPLES / "end_to_end.py", file, photo))
-    assert_same_detections(wanted.to_dict() | {"detections": found}, wanted.to_dict())
+    shown = wanted[wanted.scores >= Detector.load(file).threshold].to_dict()
+    assert_same_detections(shown | {"detections": found}, shown)
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from teamdetr import Detector
 from teamdetr.detection.export import is_exported
 from teamdetr.detection.inference.runtimes import load
 from teamdetr.errors import InputError
+from tests.detection.predicting.films import film
 
 VERSION_1 = {
     "format": "teamdetr-export",
@@ -129,8 +130,9 @@ def test_a_run_that_also_holds_an_export_is_still_a_run(file):
     assert not is_exported(file.parent)
 
 
-def test_an_export_predicts_and_is_scored_without_pytorch(file, tmp_path):
+def test_an_export_predicts_tracks_and_is_scored_without_pytorch(file, tmp_path):
     write(file, json.dumps(VERSION_1))
+    film(tmp_path / "clip.mp4")
     WHITE.save(tmp_path / "white.png")
     script = f"""
 import sys
@@ -139,6 +141,7 @@ import teamdetr
 from teamdetr.cli import main
 detector = teamdetr.Detector.load({file.name!r})
 assert detector.evaluate(detector.prelabel(("white.png",), "data"))["per_class"]["dog"] > 0.99
+assert detector.track("clip.mp4", 0.1).finish()["objects"]
 main(["predict", {file.name!r}, "white.png"])
 """
     assert "1 dog" in subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)

@@ -99,16 +99,25 @@ def calibrate(
     classes: Sequence[str],
     least_iou: float = 0.5,
 ) -> Calibration:
-    """From a model's raw detections: the tightest suppression that costs no AP to speak of, and then the
-    threshold in the middle of those with the best F1.
+    """Choose from a model's raw detections, of which none has been suppressed.
+
+    The suppression is loosened from ``least_iou`` for as long as AP plus F1 grows, and never costs more than
+    half a point of AP. The threshold then lies in the middle of those with the best F1.
     """
-    kept, iou, scores = detections, None, box_scores(samples, detections, classes)
-    for tried in (value for value in _IOUS if value >= least_iou):
-        fewer = [found.suppressed(tried) for found in detections]
+    chosen, kept, best_merit = None, detections, -1.0
+    raw_scores = scores = box_scores(samples, detections, classes)
+    for iou in (value for value in _IOUS if value >= least_iou):
+        fewer = [found.suppressed(iou) for found in detections]
         after = box_scores(samples, fewer, classes)
-        if (after["AP"] or 0) >= (scores["AP"] or 0) - _MOST_AP_LOST:
-            kept, iou, scores = fewer, tried, after
+        if (after["AP"] or 0) < (raw_scores["AP"] or 0) - _MOST_AP_LOST:
+            continue
+        curve, _ = threshold_curves(samples, fewer, classes)
+        merit = (after["AP"] or 0) + curve.at(curve.scores)[2].max(initial=0)
+        if merit <= best_merit:
             break
+        chosen, kept, best_merit, scores = iou, fewer, merit, after
     curve, _ = threshold_curves(samples, kept, classes)
     threshold = curve.best_threshold(tolerance=_NEARLY_BEST)
-    return Calibration(threshold=threshold, iou=iou, scores=with_mask_scores(scores, samples, kept, classes))
+    return Calibration(
+        threshold=threshold, iou=chosen, scores=with_mask_scores(scores, samples, kept, classes)
+    )

@@ -44,7 +44,7 @@ def predict(
     The settings are checked at once. The images are read as the results are asked for.
     """
     info, tile = with_thresholds(predictor.info, threshold, iou), tile_of(predictor, tile)
-    wanted = _chosen_classes(classes, info.names)
+    wanted = chosen_classes(classes, info.names)
 
     def finish(found: Detections) -> Detections:
         is_shown = (found.scores.astype(np.float64) >= info.threshold) & np.isin(found.labels, wanted)
@@ -104,7 +104,7 @@ def _share(value: Any, meaning: str) -> float:
     return float(value)
 
 
-def _chosen_classes(asked: str | Iterable[str] | None, names: tuple[str, ...]) -> list[str]:
+def chosen_classes(asked: str | Iterable[str] | None, names: tuple[str, ...]) -> list[str]:
     """Text is a list with commas, unless it is a class's name as it stands."""
     if isinstance(asked, str):
         asked = [asked] if asked in names else filter(None, map(str.strip, asked.split(",")))
