@@ -10,17 +10,28 @@ if TYPE_CHECKING:
     from teamdetr.detection.api import train
     from teamdetr.detection.detector import Detector
     from teamdetr.detection.inference.detections import Detections
+    from teamdetr.detection.labelling.converting import convert_dataset
+    from teamdetr.web.review import review as review
+    from teamdetr.web.serve import serve as serve
 
-__all__ = ["Detections", "Detector", "InputError", "TeamDetrError", "train"]
+# ``review`` and ``serve`` need the web extra, so ``import *`` must not ask for them.
+__all__ = ["Detections", "Detector", "InputError", "TeamDetrError", "convert_dataset", "train"]
 
 # Imported on first use, since torch takes seconds to load and the command's --help needs none of it.
-_HOMES = {"Detections": "inference.detections", "Detector": "detector", "train": "api"}
+_HOMES = {
+    "Detections": "detection.inference.detections",
+    "Detector": "detection.detector",
+    "convert_dataset": "detection.labelling.converting",
+    "review": "web.review",
+    "serve": "web.serve",
+    "train": "detection.api",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'teamdetr' has no attribute '{name}'")
-    return getattr(import_module(f"teamdetr.detection.{_HOMES[name]}"), name)
+    return getattr(import_module(f"teamdetr.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
