@@ -1,7 +1,9 @@
 """The routes that the page uses. Images are asked for by id, so no request names a path."""
 
 import json
+import os
 import shlex
+import sys
 import threading
 import webbrowser
 from collections.abc import Sequence
@@ -27,6 +29,11 @@ _USUAL_PORT = 8765
 def _json(value: Any) -> Response:
     """In ASCII, since a file's name need not be valid Unicode."""
     return Response(json.dumps(value), media_type="application/json")
+
+
+def _has_desktop() -> bool:
+    """Without one, a text browser would take over the terminal."""
+    return sys.platform != "linux" or bool({"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys())
 
 
 def create_app(session: Review, background: Background, outlining: Outlining) -> FastAPI:
@@ -123,7 +130,7 @@ def review(
         log.info(
             f"Reviewing {count_of(len(session.items), 'image')}. Every edit is saved at once; Ctrl-C ends."
         )
-        if browser:
+        if browser and _has_desktop():
             threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
         run(create_app(session, background, Outlining(device)), listener)
     if session.corrections.lines:

@@ -3,6 +3,7 @@
 import { request } from "./api.js";
 import { changeSelected, colourOf, isSuggestion, selection, shownIn } from "./boxes.js";
 import { $, ask, flags, html, redraw } from "./dom.js";
+import { hasChosen, relabelCrops } from "./grid.js";
 import { history, imageOf, onChange, refresh, remember, state, update } from "./store.js";
 
 const isKnown = (label) => state.status.classes.some(({ name }) => name === label);
@@ -50,7 +51,7 @@ function row({ label, isCurrent, suggestion, onclick }, ...ending) {
 
 function classRow({ name: label, count }, index) {
   return row(
-    { label, isCurrent: label === state.label, onclick: () => useClass(label) },
+    { label, isCurrent: label === state.label, onclick: () => (hasChosen() ? relabelCrops : useClass)(label) },
     html("span", { class: "count" }, count.toLocaleString("en")),
     index < 10 && html("kbd", {}, String((index + 1) % 10)),
   );
@@ -68,7 +69,8 @@ function boxRow(found) {
 
 onChange(() => {
   const { classes } = state.status;
-  const boxes = state.mode === "grid" ? [] : shownIn(imageOf());
+  const boxes = shownIn(imageOf());
+  $("box-list").hidden = state.mode === "grid";
   redraw($("classes"), [classes, state.label], () =>
     classes.length ? classes.map(classRow) : ["Draw a box, and you will be asked for its class."],
   );

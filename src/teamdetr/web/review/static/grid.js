@@ -48,6 +48,7 @@ function moveTo(index) {
 }
 
 export const hasCrops = () => sheet?.crops.length > 0;
+export const hasChosen = () => state.mode === "grid" && chosen.size > 0;
 export const hasPage = (by) => Boolean(sheet?.crops[firstOnPage() + by * PAGE]);
 export const turnPage = (by) => moveTo(firstOnPage() + by * PAGE);
 export const moveCursor = (dx, dy) => moveTo(cursor + dx + dy * COLUMNS);

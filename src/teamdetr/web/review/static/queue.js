@@ -11,6 +11,7 @@ let page = 0;
 let asked = 0;
 
 const isSame = (a, b) => a?.id === b?.id && a?.finding?.key === b?.finding?.key;
+const withoutFinding = (place) => place && { id: place.id, file: place.file };
 const position = () => queue.findIndex((place) => isSame(place, state.place));
 
 function isDone(place) {
@@ -41,13 +42,14 @@ export async function open(place) {
 }
 
 /** Fetch the order anew, and open `wanted` if it is there, or else the first that is waiting. */
-export async function requeue(wanted = () => state.place) {
+export async function requeue(wanted, comesFirst = false) {
   const number = ++asked;
   const filters = { show: $("show").value, order: $("order").value, search: $("search").value };
   const places = await (state.mode === "audit" ? get("findings") : get("queue", filters));
   if (number !== asked) return;
   [queue, page] = [places, 0];
   const kept = queue.find((place) => isSame(place, wanted()));
+  if (kept && comesFirst) queue = [kept, ...queue.filter((place) => place !== kept)];
   await open(kept ?? queue.find((place) => !isDone(place)) ?? queue[0] ?? null);
 }
 
@@ -67,8 +69,8 @@ export function advance(wasDone = false) {
 export async function switchTo(mode, place = state.place) {
   const isSameQueue = (mode === "audit") === (state.mode === "audit");
   update({ mode, selected: null });
-  const image = place && { id: place.id, file: place.file };
-  await (isSameQueue ? mode === "audit" || open(image) : requeue(() => image));
+  if (!isSameQueue) await requeue(() => withoutFinding(place));
+  else if (mode !== "audit") await open(place);
 }
 
 /** Undo or redo a step, and show where it happened. */
@@ -76,7 +78,8 @@ export async function travel(way) {
   const [from, to] = way === "undo" ? [history.done, history.undone] : [history.undone, history.done];
   const change = from.pop();
   to.push(change);
-  if (change.place && state.mode !== "grid" && !isSame(change.place, state.place)) open(change.place);
+  const place = state.mode === "audit" ? change.place : withoutFinding(change.place);
+  if (place && state.mode !== "grid" && !isSame(place, state.place)) open(place);
   await change[way]();
 }
 

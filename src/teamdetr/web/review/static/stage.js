@@ -44,7 +44,13 @@ function look(next) {
 }
 
 export const fit = () => look(fitted(imageOf()));
-export const zoomTo = (box, share = 0.6) => look(framing(box, share));
+
+/** As near the middle as the box can be without leaving much of the stage empty. */
+export function zoomTo(box, share = 0.6) {
+  const [{ scale, x, y }, { width, height }] = [framing(box, share), imageOf()];
+  const held = (offset, spare) => (spare > 0 ? spare / 2 : clamp(offset, spare - 24, 24));
+  look({ scale, x: held(x, stage.clientWidth - width * scale), y: held(y, stage.clientHeight - height * scale) });
+}
 
 export function pan(dx, dy, from = view) {
   view = { scale: from.scale, x: from.x + dx, y: from.y + dy };
@@ -63,17 +69,19 @@ export async function addHere() {
   if (label) add({ label, box: [x - half, y - half, x + half, y + half] });
 }
 
+/** Stretched from the box that it was made for to where the box is now. */
+function drawMask({ box, label, mask }) {
+  const [[x1, y1, x2, y2], [left, top, right, bottom]] = [toScreen(box), mask.box];
+  const stretch = `${(x2 - x1) / (right - left)} ${(y2 - y1) / (bottom - top)}`;
+  const transform = `translate(${x1} ${y1}) scale(${stretch}) translate(${-left} ${-top})`;
+  return svg("path", { class: "mask", color: colourOf(label), d: pathOf(mask.segmentation), transform });
+}
+
 function drawBox(found, kinds, isNamed) {
   const [x1, y1, x2, y2] = toScreen(found.box);
   const frame = { x: x1, y: y1, width: x2 - x1, height: y2 - y1 };
   const names = flags({ box: true, suggestion: isSuggestion(found), crowd: found.iscrowd, ...kinds });
   const group = svg("g", { class: names, color: kinds.proposal ? "white" : colourOf(found.label) });
-  if (found.mask && state.showsMasks) {
-    const [left, top, right, bottom] = found.mask.box; // the mask follows its box
-    const stretch = `${frame.width / (right - left)} ${frame.height / (bottom - top)}`;
-    const transform = `translate(${x1} ${y1}) scale(${stretch}) translate(${-left} ${-top})`;
-    group.append(svg("path", { class: "mask", d: pathOf(found.mask.segmentation), transform }));
-  }
   group.append(svg("rect", { class: "shade", ...frame }), svg("rect", { class: "frame", ...frame }));
   if (isNamed) {
     const text = found.label + (found.score < 1 ? ` ${found.score.toFixed(2)}` : found.iscrowd ? " (crowd)" : "");
@@ -92,19 +100,19 @@ function drawBox(found, kinds, isNamed) {
 }
 
 function drawBoxes(image) {
-  const [boxes, finding] = [shownIn(image), openFinding()];
+  const boxes = shownIn(image).map((found) => ({ ...found, box: (found.id === drag?.found?.id && drag.box) || found.box }));
+  const finding = openFinding();
   const doubted = finding && concerned(finding, image);
   const groups = boxes.map((found) => {
     const kinds = { selected: found.id === state.selected, hovered: found.id === hovered };
     kinds.muted = finding && found.id !== doubted?.id && !kinds.selected;
-    const box = (found.id === drag?.found?.id && drag.box) || found.box;
-    return drawBox({ ...found, box }, kinds, boxes.length <= MOST_NAMES || kinds.selected || kinds.hovered);
+    return drawBox(found, kinds, boxes.length <= MOST_NAMES || kinds.selected || kinds.hovered);
   });
   if (finding?.fix) {
     groups.push(drawBox({ box: finding.fix.box, label: `fix: ${finding.fix.label}` }, { proposal: true }, true));
   }
   if (drag?.box && !drag.found) groups.push(drawBox({ box: drag.box, label: state.label ?? "" }, {}, false));
-  return groups;
+  return [...boxes.filter(({ mask }) => mask && state.showsMasks).map(drawMask), ...groups];
 }
 
 function draw() {

@@ -27,7 +27,7 @@ export function nudgeThreshold(by) {
 
 function describe({ stage, images, done, total, message }) {
   return {
-    idle: () => "Accept some images, then train: the model will suggest boxes for the rest.",
+    idle: () => "Train on the accepted images to get suggestions for the rest.",
     starting: () => "Starting…",
     training: () => `Training on ${countOf(images, "image")}. You can go on working.`,
     suggesting: () => `Suggesting: ${done.toLocaleString("en")} of ${countOf(total, "image")}.`,
@@ -47,8 +47,8 @@ onChange(() => {
   const scores = job.AP == null ? "" : `Validation AP ${points(job.AP)}, AP50 ${points(job.AP50)}`;
   Object.assign($("scores"), { textContent: scores, hidden: !scores });
   $("with-labelled-row").hidden = !labelled;
-  $("with-labelled-text").textContent = `Add the ${countOf(labelled, "image")} that came labelled`;
-  if (wasBusy && !isBusy() && state.mode !== "audit") requeue();
+  $("with-labelled-text").textContent = `Add the ${labelled.toLocaleString("en")} that came labelled`;
+  if (wasBusy && !isBusy() && state.mode !== "audit") requeue(() => state.place, $("order").value === "queue");
   wasBusy = isBusy();
 
   const image = imageOf();
