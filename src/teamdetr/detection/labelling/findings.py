@@ -7,21 +7,20 @@ from typing import Any
 from teamdetr.console import log, one_line
 from teamdetr.errors import InputError, TeamDetrError
 from teamdetr.files import read_json, write_json
+from teamdetr.stored import Format
 
 # "file", "kind", "box", "label", "score", and "fix": the box and label that should stand there, if any.
 Finding = dict[str, Any]
 
 FINDINGS_FILE = Path(".teamdetr", "audit.json")
-_FORMAT_VERSION = 1
+_FORMAT = Format("an audit's findings", {})
 _ROWS_SHOWN = 40
 
 
 def save_findings(root: Path, findings: Sequence[Finding]) -> None:
     """A dataset that cannot be written to costs only a warning."""
     try:
-        write_json(
-            root / FINDINGS_FILE, {"format_version": _FORMAT_VERSION, "findings": findings}, indent=None
-        )
+        write_json(root / FINDINGS_FILE, _FORMAT.stamp({"findings": findings}), indent=None)
     except TeamDetrError as error:
         log.warning(f"{error} So review cannot show these findings.")
 
@@ -31,9 +30,7 @@ def read_findings(root: Path) -> list[Finding]:
     file = root / FINDINGS_FILE
     if not file.is_file():
         return []
-    match read_json(file):
-        case {"format_version": int(version)} if version > _FORMAT_VERSION:
-            raise InputError(f"{file}: was written by a newer version of teamdetr. Upgrade to read it.")
+    match _FORMAT.read(read_json(file), file):
         case {"findings": list(findings)} if all(map(_is_finding, findings)):
             return findings
     raise InputError(f"{file}: does not hold an audit's findings. Delete it, or run the audit again.")

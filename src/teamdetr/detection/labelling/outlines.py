@@ -14,8 +14,8 @@ from torch.nn import functional as F
 from teamdetr.detection.core.masks import Mask, Masks
 from teamdetr.detection.core.model_info import Preprocessing
 from teamdetr.detection.core.windows import windows
+from teamdetr.detection.data.cache import cache_folder
 from teamdetr.detection.data.dataset import Sample
-from teamdetr.detection.data.image_checks import cache_folder
 from teamdetr.detection.inference.pytorch import to_pixels
 from teamdetr.detection.labelling.published import from_pretrained
 from teamdetr.detection.labelling.resuming import Journal, fingerprint, with_estimate
@@ -120,7 +120,7 @@ def outlined(
     journal = Journal(cache_folder() / "outlines" / f"{fingerprint(SAM, _SIDE, *keys.values())}.jsonl")
     if remaining := [sample for sample in samples if keys[sample] not in journal]:
         outliner = Outliner(device)
-        for sample in with_estimate(remaining, "Outlining", len(samples) - len(remaining)):
+        for sample in with_estimate(remaining, "Outlining", len(remaining), len(samples)):
             boxes = sample.objects.boxes_xyxy[_bare_rows(sample)]
             journal[keys[sample]] = outliner.outline(load_image(sample.path), boxes).rles()
 

@@ -1,15 +1,33 @@
-"""Predictions as a dataset, for a person to correct instead of labelling from nothing."""
+"""A model's predictions as a dataset, for a person to correct instead of labelling from nothing.
 
-from collections.abc import Iterable, Iterator, Sequence
+Until all of them are there they are kept in a hidden folder, so an unfinished dataset is never taken for a
+whole one, and the same command carries on from them.
+"""
+
+import shutil
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from teamdetr.console import log
-from teamdetr.detection.data.dataset import Sample, new_sample
-from teamdetr.detection.data.listing import count_of
+import numpy as np
+from filelock import FileLock, Timeout
+
+from teamdetr.console import count_of, log
+from teamdetr.detection.core.masks import Mask, Masks
+from teamdetr.detection.data.dataset import Sample, sample_of
 from teamdetr.detection.data.writers import check_destination, write_dataset
-from teamdetr.detection.inference.batches import Record
+from teamdetr.detection.inference.batches import predict_files
+from teamdetr.detection.inference.detections import Detections
+from teamdetr.detection.inference.outputs import Record
+from teamdetr.detection.inference.predictor import Predictor, chosen_classes
 from teamdetr.detection.inference.video.reading import is_video
+from teamdetr.detection.labelling.resuming import Journal, fingerprint, stamp, with_estimate
 from teamdetr.errors import InputError
+
+_WORK = Path(".teamdetr", "labelling")
+_SETTINGS = ("threshold", "iou", "classes", "tile")  # those of ``predict_files`` that change what is found
 
 
 def check_prelabelling(paths: Sequence[Path], folder: Path, format: str, out: Path | None = None) -> None:
@@ -18,33 +36,103 @@ def check_prelabelling(paths: Sequence[Path], folder: Path, format: str, out: Pa
     if out and out.resolve().is_relative_to(folder.resolve()):
         raise InputError(f"{out}: the pictures would lie among the dataset's images. Name another folder.")
     if video := next(filter(is_video, paths), None):
-        raise InputError(f"{video}: is a video, and a dataset is made of images. Leave it out.")
+        raise InputError(f"{video}: is a video. Leave it out, or let 'teamdetr label' choose frames from it.")
 
 
-def saving_dataset(
-    records: Iterable[Record], classes: Sequence[str], folder: Path, format: str
-) -> Iterator[Record]:
-    """Pass the records on, and at their end write them as the train split. A bad image costs that image."""
-    numbers = {name: number for number, name in enumerate(classes)}
-    samples: list[Sample] = []
+def prelabel(
+    predictor: Predictor, paths: Sequence[Path], folder: Path, format: str, **options: Any
+) -> Generator[Record, None, None]:
+    """The records of ``predict_files``, which at their end are written as a dataset's train split."""
+    classes = chosen_classes(options.get("classes"), predictor.info.names)
+    samples, failure = {}, None
+    with working_in(folder) as work:
+        try:
+            for record in resumed_records(predictor, paths, work, **options):
+                samples[record["file"]] = to_sample(Path(record["file"]), from_record(record), classes)
+                yield record
+        except InputError as error:
+            if not samples:
+                raise
+            failure = error
+        ordered = [samples[str(path)] for path in paths if str(path) in samples]
+        write_dataset(folder, {"train": ordered}, classes, format, labelled_by=predictor.info.name)
+    report_saved(ordered, folder)
+    if failure:
+        raise failure
+
+
+@contextmanager
+def working_in(dataset: Path) -> Iterator[Path]:
+    """A hidden folder in the dataset, for one command at a time. It goes when the block has succeeded."""
+    work, was_there = dataset / _WORK, dataset.exists()
+    work.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(work.with_suffix(".lock"), timeout=0)
     try:
-        for record in records:
-            boxes = [found["box"] for found in record["detections"]]
-            labels = [numbers[found["label"]] for found in record["detections"]]
-            size = record["width"], record["height"]
-            samples.append(new_sample(Path(record["file"]), size, boxes, labels))
-            yield record
-    except InputError:
-        _write(samples, classes, folder, format)
+        lock.acquire()
+    except Timeout as error:
+        raise InputError(f"{dataset}: another command is labelling into it. Wait for that one.") from error
+    try:
+        yield work
+        shutil.rmtree(work, ignore_errors=True)
+    except KeyboardInterrupt:
+        log.info("Stopped. What is done has been saved, and the same command carries on from there.")
         raise
-    _write(samples, classes, folder, format)
+    finally:
+        lock.release()
+        with suppress(OSError):  # only what is empty goes
+            Path(lock.lock_file).unlink(missing_ok=True)
+            for folder in filter(
+                Path.exists, (work, work.parent) if was_there else (work, work.parent, dataset)
+            ):
+                folder.rmdir()
 
 
-def _write(samples: Sequence[Sample], classes: Sequence[str], folder: Path, format: str) -> None:
-    if not samples:
-        return
-    write_dataset(folder, {"train": samples}, classes, format)
+def resumed_records(
+    predictor: Predictor, paths: Sequence[Path], work: Path, **options: Any
+) -> Iterator[Record]:
+    """As ``predict_files`` on images. What the same model has found before comes first, and from ``work``."""
+    journal = Journal(work / f"{fingerprint(predictor.info, *map(options.get, _SETTINGS))}.jsonl")
+    keys = {str(path): stamp(path) for path in paths}
+    remaining = [path for path in paths if keys[str(path)] not in journal]
+    yield from ({**journal[key], "file": file} for file, key in keys.items() if key in journal)
+    with closing(predict_files(predictor, remaining, **options)) as records:
+        for record in with_estimate(records, "Labelling", len(remaining), len(paths)):
+            journal[keys[record["file"]]] = record
+            yield record
+
+
+def from_record(record: Record) -> Detections:
+    found, size = record["detections"], (record["width"], record["height"])
+    masks = tuple(Mask.from_rle(one["mask"]) for one in found if "mask" in one)
+    return Detections(
+        boxes_xyxy=np.array([one["box"] for one in found], np.float32).reshape(-1, 4),
+        scores=np.array([one["score"] for one in found], np.float32),
+        labels=np.array([one["label"] for one in found], str),
+        masks=Masks(masks, *size) if masks else None,
+        width=size[0],
+        height=size[1],
+    )
+
+
+def to_sample(path: Path, found: Detections, classes: Sequence[str]) -> Sample:
+    return sample_of(path, replace(found, labels=replace(found, classes=tuple(classes)).class_ids))
+
+
+def report_saved(samples: Sequence[Sample], folder: Path) -> None:
     boxes = sum(len(sample.objects) for sample in samples)
     log.info(f"Saved {count_of(len(samples), 'image')} and {count_of(boxes, 'box')} in {folder}")
     if not boxes:
-        log.warning("Nothing was found, so the dataset has no labels. Try a lower threshold.")
+        log.warning("Nothing was found, so these images have no labels. Try a lower threshold.")
+
+
+def saving_dataset(records: Any, classes: Sequence[str], folder: Path, format: str) -> Iterator[Record]:
+    """Until its callers use ``prelabel``."""
+    samples = []
+    try:
+        for record in records:
+            samples.append(to_sample(Path(record["file"]), from_record(record), classes))
+            yield record
+    finally:
+        if samples:
+            write_dataset(folder, {"train": samples}, classes, format)
+            report_saved(samples, folder)

@@ -3,25 +3,31 @@
 import hashlib
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from teamdetr.console import log
-from teamdetr.detection.data.listing import count_of
+from teamdetr.console import count_of, log
 from teamdetr.engine.display import duration
 from teamdetr.errors import TeamDetrError
 
 T = TypeVar("T")
 
 _FORMAT_VERSION = 1
+_FIRST_NEWS = 1.0  # seconds
 _SECONDS_BETWEEN_NEWS = 15
 
 
 def fingerprint(*parts: object) -> str:
     """A file name for work with these settings, so that no other work takes its results."""
     return hashlib.sha256(ascii((_FORMAT_VERSION, *parts)).encode()).hexdigest()[:32]
+
+
+def stamp(path: Path) -> str:
+    """A key for a file, which changes when the file does."""
+    status = path.stat()
+    return fingerprint(path.resolve(), status.st_size, status.st_mtime_ns)
 
 
 class Journal:
@@ -51,15 +57,14 @@ class Journal:
         self._values[key] = value
 
 
-def with_estimate(images: Sequence[T], doing: str, done: int = 0) -> Iterator[T]:
-    """The images that remain after ``done`` others. The time left is logged, so that files get it too."""
-    total = done + len(images)
-    if done:
+def with_estimate(images: Iterable[T], doing: str, remaining: int, total: int) -> Iterator[T]:
+    """Pass on the images that remain of ``total``. The time left is logged, so that a file gets it too."""
+    if done := total - remaining:
         log.info(f"Resuming: {done:,} of {count_of(total, 'image')} were done before.")
-    started, next_news = time.monotonic(), 0.0
+    started, next_news = time.monotonic(), _FIRST_NEWS
     for number, image in enumerate(images, 1):
         yield image
-        if (spent := time.monotonic() - started) >= next_news and number < len(images):
+        if (spent := time.monotonic() - started) >= next_news and number < remaining:
             next_news = spent + _SECONDS_BETWEEN_NEWS
-            left = duration(spent / number * (len(images) - number))
+            left = duration(spent / number * (remaining - number))
             log.info(f"{doing}: {done + number:,} of {total:,} images, about {left} left.")

@@ -1,0 +1,174 @@
+"""Finding wrong labels: each image is judged by a model that was trained on the others."""
+
+import logging
+import math
+import tempfile
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from teamdetr.console import count_of, log
+from teamdetr.detection.core.instances import Instances
+from teamdetr.detection.data.dataset import Dataset, Sample
+from teamdetr.detection.data.paths import relative_name
+from teamdetr.detection.data.reading import read_dataset
+from teamdetr.detection.data.summary import short_warnings
+from teamdetr.detection.data.writers import write_dataset
+from teamdetr.detection.evaluation.metrics import box_scores, match_detections
+from teamdetr.detection.inference.detections import Detections
+from teamdetr.detection.inference.opening import open_predictor
+from teamdetr.detection.inference.predictor import predict
+from teamdetr.detection.labelling.doubts import find_doubts
+from teamdetr.detection.labelling.findings import Finding, save_findings
+from teamdetr.detection.training.launch import start
+from teamdetr.engine.display import duration
+from teamdetr.engine.interrupts import Interrupted
+from teamdetr.errors import InputError
+from teamdetr.files import PathLike
+from teamdetr.progress import track
+from teamdetr.runtime.clock import Clock
+
+_Settings = Sequence[str] | Mapping[str, Any] | None
+
+_LEAST_IMAGES = 4
+_FOLDS = (2, 5)  # the fewest and the most
+_SECONDS_A_FOLD = (30, 0.5)  # that a fold should have: so many, and so many more for each image
+_PREDICTION_SECONDS = 0.06  # for an image; a guess, until the first fold has been timed
+_RANKING_SECONDS = 3
+_LEAST_SECONDS = 5  # of training
+_VALIDATION_IMAGES = 12
+_MOST_DETECTIONS = 300
+_WEAK_AP50 = 0.3
+
+
+def audit(
+    data: PathLike, *, minutes: float = 5, device: str = "auto", set: _Settings = None
+) -> list[Finding]:
+    """The doubtful labels of the dataset ``data``, the most certain first, within about ``minutes``.
+
+    Each is a dict, as ``teamdetr data audit --json`` prints it. ``set`` holds settings of the training runs,
+    as in ``teamdetr.train``. No label is changed: ``teamdetr review`` walks through the findings.
+
+    >>> for finding in audit("scenes", minutes=5):  # doctest: +SKIP
+    ...     print(finding["file"], finding["kind"], finding["box"], finding["label"], finding["score"])
+    """
+    return audit_dataset(data, minutes, device, Clock(), set)
+
+
+def audit_dataset(
+    data: PathLike, minutes: float, device: str, clock: Clock, settings: _Settings = None
+) -> list[Finding]:
+    if not 0 < minutes < math.inf:
+        raise InputError(f"minutes must be a finite number above 0; got {minutes}.")
+    dataset = read_dataset(data)
+    for warning in short_warnings(dataset):
+        log.warning(warning)
+    samples = list({sample.path: sample for split in dataset.splits.values() for sample in split}.values())
+    if (count := len({sample.digest for sample in samples if len(sample.objects)})) < _LEAST_IMAGES:
+        raise InputError(
+            f"{data}: has {count_of(count, 'different image')} with labels, and an audit needs at least "
+            f"{_LEAST_IMAGES}. Look through them with 'teamdetr review' instead."
+        )
+    found = predict_out_of_fold(samples, dataset.classes, 60 * minutes, device, clock, settings)
+    score = box_scores(samples, found, dataset.classes)["AP50"]
+    log.info(f"On images that they had not seen, the models reached an AP50 of {100 * score:.0f}.")
+    if score < _WEAK_AP50:
+        log.warning("They are weak judges, so expect many false alarms. More --minutes would help.")
+    findings = to_findings(dataset, samples, found)
+    save_findings(dataset.root, findings)
+    log.info(f"To walk through the findings and fix them: teamdetr review {data}")
+    return findings
+
+
+def predict_out_of_fold(
+    samples: Sequence[Sample],
+    classes: Sequence[str],
+    seconds: float,
+    device: str,
+    clock: Clock,
+    settings: _Settings = None,
+) -> list[Detections]:
+    """Each sample's detections, of any score, by the time that the clock reads ``seconds``."""
+    wanted = _SECONDS_A_FOLD[0] + _SECONDS_A_FOLD[1] * len(samples)
+    folds = _deal(samples, int(np.clip(seconds / wanted, *_FOLDS)))
+    found: dict[Sample, Detections] = {}
+    pace = _PREDICTION_SECONDS
+    for number, held_out in enumerate(folds):
+        spare = seconds - clock.seconds() - pace * (len(samples) - len(found)) - _RANKING_SECONDS
+        share = spare / (len(folds) - number)
+        if share < _LEAST_SECONDS and not number:
+            log.warning(
+                f"That is too little time for {count_of(len(samples), 'image')}; this will take longer."
+            )
+        share = max(share, _LEAST_SECONDS)
+        train = [sample for fold in folds if fold is not held_out for sample in fold]
+        log.info(
+            f"Fold {number + 1} of {len(folds)}: training on {count_of(len(train), 'image')} for {duration(share)}."
+        )
+        with tempfile.TemporaryDirectory(prefix="teamdetr-audit-") as folder:
+            # The run validates once, at its end, so these images have no say in which model is kept.
+            val = [sample for sample in held_out if len(sample.objects)][:_VALIDATION_IMAGES]
+            data = write_dataset(Path(folder, "data"), {"train": train, "val": val}, classes, link=True)
+            predictor = open_predictor(_train(data, share, device, settings), device)
+            started, paths = clock.seconds(), (sample.path for sample in track(held_out, "Judging"))
+            for sample, seen in zip(held_out, predict(predictor, paths, threshold=0), strict=True):
+                found[sample] = replace(seen, masks=None)[: max(_MOST_DETECTIONS, 2 * len(sample.objects))]
+            pace = (clock.seconds() - started) / len(held_out)
+    return [found[sample] for sample in samples]
+
+
+def _deal(samples: Sequence[Sample], count: int) -> list[list[Sample]]:
+    """Into at most so many folds. Rare classes are spread over them, and copies of an image stay together."""
+    totals = Counter(label for sample in samples for label in sample.objects.labels.tolist())
+
+    def rarest(sample: Sample) -> tuple[float, int]:
+        return min(
+            ((totals[label], label) for label in sample.objects.labels.tolist()), default=(math.inf, 0)
+        )
+
+    digests = dict.fromkeys(sample.digest for sample in sorted(samples, key=lambda s: (rarest(s), s.digest)))
+    count = min(count, len({sample.digest for sample in samples if len(sample.objects)}))
+    fold_of = {digest: number % count for number, digest in enumerate(digests)}
+    return [[sample for sample in samples if fold_of[sample.digest] == fold] for fold in range(count)]
+
+
+def _train(data: Path, seconds: float, device: str, settings: _Settings) -> Path:
+    """In silence, since the run's messages would speak of folders that are about to go."""
+    config = {"report": False, "train": {"minutes": seconds / 60, "validations": 1, "device": device}}
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        return start({"data": data}, config=config, assignments=settings, out=data.with_name("run")).model
+    except Interrupted as error:
+        raise Interrupted("The audit was stopped.", error.exit_status - 128) from error
+    finally:
+        log.setLevel(level)
+
+
+def to_findings(dataset: Dataset, samples: Sequence[Sample], found: Sequence[Detections]) -> list[Finding]:
+    """What lies in a region that is to be ignored is not missing."""
+    classes, numbered = dataset.classes, []
+    for sample, seen in zip(samples, found, strict=True):
+        seen = replace(seen, classes=classes)[~match_detections(sample.truth, seen, classes).is_ignored]
+        numbered.append(replace(seen, labels=seen.class_ids))
+
+    def described(objects: Instances, row: int) -> dict[str, Any]:
+        box = [round(value, 2) for value in objects.boxes_xyxy[row].tolist()]
+        return {"box": box, "label": classes[objects.labels[row]]}
+
+    findings = []
+    for score, kind, image, row, fix_row in find_doubts(
+        [replace(s.objects, masks=None) for s in samples], numbered
+    ):
+        fix = None if fix_row is None else described(numbered[image], fix_row)
+        own = fix if row is None else described(samples[image].objects, row)
+        assert own is not None
+        if fix and kind == "wrong_class":
+            fix["box"] = own["box"]
+        file = relative_name(samples[image].path, dataset.root)
+        findings.append({"file": file, "kind": kind, **own, "score": round(score, 4), "fix": fix})
+    return findings

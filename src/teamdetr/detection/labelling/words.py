@@ -1,0 +1,117 @@
+"""Finding objects that are named in words, and choosing thresholds where there are no labels to go by."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from teamdetr.console import log, some_of
+from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
+from teamdetr.detection.inference.detections import Detections, pairwise_iou, to_xywh
+from teamdetr.detection.labelling.owl import Owl, without_doubles
+from teamdetr.errors import InputError
+
+Words = str | Iterable[str] | Mapping[str, str | Sequence[str]]
+
+_TEMPLATES = ("{}", "a photo of a {}")  # each has false alarms of its own, so their logits are averaged
+_MOST_PHRASES = 1000
+_LEAST_SCORE = 0.01
+_UNSURE = 0.15  # words fail for a class whose best scores stay below this
+
+_INSIDE = 0.8  # the share of a box that lies in another, for it to be a member or a part of that
+_RIVAL = 0.5  # of a box's score: a box inside it is a member if it has more, and a mere part if it has less
+_FILLED = 0.35  # the share of a group's box that its members cover
+_SCENE = 0.85  # the share of the image from which a box with any member stands for the scene
+
+
+def parse_words(words: Words) -> dict[str, list[str]]:
+    """The phrases of each class. As text: "cat, pothole|hole in the road, RBC=red blood cell"."""
+    if isinstance(words, Mapping):
+        pairs = [(name, [said] if isinstance(said, str) else list(said)) for name, said in words.items()]
+    else:
+        entries = filter(str.strip, words.split(",") if isinstance(words, str) else words)
+        pairs = [(entry.split("=")[0].split("|")[0], entry.split("=", 1)[-1].split("|")) for entry in entries]
+    phrases: dict[str, list[str]] = {}
+    for name, said in pairs:
+        if not (name.strip() and any(map(str.strip, said))):
+            raise InputError(f'A class needs a name and a phrase, as in "RBC=red blood cell"; got {words!r}.')
+        phrases.setdefault(name.strip(), []).extend(filter(None, map(str.strip, said)))
+    if not 0 < sum(map(len, phrases.values())) <= _MOST_PHRASES:
+        raise InputError(f'Name from 1 to {_MOST_PHRASES:,} things to find, as in --classes "cat,dog".')
+    return phrases
+
+
+class WordsPredictor:
+    """A class scores as the best of its phrases. Doubles, groups and parts are removed already."""
+
+    def __init__(self, owl: Owl, phrases: Mapping[str, Sequence[str]]) -> None:
+        self._owl = owl
+        self._counts = [len(said) for said in phrases.values()]
+        plain = [phrase.replace("_", " ") for said in phrases.values() for phrase in said]
+        self._queries = torch.stack([owl.queries([t.format(p) for p in plain]) for t in _TEMPLATES]).mean(
+            dim=0
+        )
+        self.info = ModelInfo(
+            name=f"{owl.name}, from the words {', '.join('|'.join(said) for said in phrases.values())}",
+            classes=tuple(phrases),
+            category_ids=(None,) * len(phrases),
+            preprocessing=Preprocessing(decoding=2),
+            threshold=_LEAST_SCORE,
+        )
+
+    def detect(self, images: Iterable[Image.Image], at_least: int = 0) -> Iterator[Detections]:
+        for patches in map(self._owl.patches, images):
+            logits = (patches.embeddings @ self._queries.T + patches.shifts) * patches.scales
+            scores = torch.stack(
+                [part.amax(dim=1) for part in logits.split(self._counts, dim=1)], 1
+            ).sigmoid()
+            yield single_objects(without_doubles(patches.boxes_xyxy, scores, patches.size, self.info.names))
+
+
+def single_objects(found: Detections) -> Detections:
+    """Without boxes round a whole group or scene, and without those on a part of a surer object."""
+    boxes, areas = to_xywh(found.boxes_xyxy), found.box_areas
+    holds = pairwise_iou(boxes, boxes, np.ones(len(found), np.bool_)).T > _INSIDE  # (outer, inner)
+    holds &= (found.labels[:, None] == found.labels) & ~np.eye(len(found), dtype=np.bool_)
+    members = holds & (found.scores >= _RIVAL * found.scores[:, None])
+    is_group = (members.sum(axis=1) > 1) & (members @ areas > _FILLED * areas)
+    is_group |= members.any(axis=1) & (areas > _SCENE * found.width * found.height)
+    is_part = (holds & ~members)[~is_group].any(axis=0)
+    return found[~is_group & ~is_part]
+
+
+def sure_enough(found: Sequence[Detections], classes: Sequence[str]) -> list[Detections]:
+    """Of each image, what reaches a threshold of its own for each class.
+
+    Scores differ tenfold from word to word, and much from image to image. So the threshold follows the
+    class's best score in this image and in a typical one, and a floor keeps absent classes out.
+    """
+    best = _best_scores(found, classes)
+    floor = 0.07 * _high(best).max()
+    thresholds = np.maximum(0.6 * np.sqrt(best * np.median(best, axis=0)), floor)
+    return [
+        each[each.scores >= least[[classes.index(name) for name in each.labels.tolist()]]]
+        for each, least in zip(found, thresholds, strict=True)
+    ]
+
+
+def warn_if_unsure(found: Sequence[Detections], classes: Sequence[str]) -> None:
+    highs = _high(_best_scores(found, classes))
+    if unsure := [name for name, high in zip(classes, highs, strict=True) if high < _UNSURE]:
+        log.warning(
+            f"Words do not seem to work for {some_of(unsure, 20)}: the scores are low in nearly every image, "
+            "so expect these labels to be missing or wrong. Try plainer words, or draw boxes on about ten "
+            "images with 'teamdetr review', and label from those with --examples."
+        )
+
+
+def _best_scores(found: Sequence[Detections], classes: Sequence[str]) -> NDArray[np.float32]:
+    """(images, classes)"""
+    return np.array([[each.scores[each.labels == name].max(initial=0) for name in classes] for each in found])
+
+
+def _high(best: NDArray[np.float32]) -> NDArray[np.float32]:
+    """(classes,) the best score that is reached in one image of twenty."""
+    return np.quantile(best, 0.95, axis=0)
