@@ -107,7 +107,7 @@ def predict_out_of_fold(
         share = max(share, _LEAST_SECONDS)
         train = [sample for fold in folds if fold is not held_out for sample in fold]
         log.info(
-            f"Fold {number + 1} of {len(folds)}: training on {count_of(len(train), 'image')} for {duration(share)}."
+            f"Fold {number + 1} of {len(folds)}: training on {len(train):,} images for {duration(share)}."
         )
         with tempfile.TemporaryDirectory(prefix="teamdetr-audit-") as folder:
             # The run validates once, at its end, so these images have no say in which model is kept.

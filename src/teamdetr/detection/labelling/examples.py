@@ -117,7 +117,7 @@ def _sizes(boxes_xyxy: Tensor) -> Tensor:
 
 @torch.enable_grad()
 def _regress(embeddings: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Logistic regression. The classes share a bias and a part of their weights, which helps the rare ones."""
+    """Logistic regression. The classes share a bias and a part of their weights, which helps rare ones."""
     mean = embeddings.mean(dim=0)
     centred = embeddings - mean
     parts = torch.zeros(len(mean), 1 + targets.shape[1], requires_grad=True)

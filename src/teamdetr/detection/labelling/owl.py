@@ -1,4 +1,4 @@
-"""OWL-ViT (Minderer et al., 2022) and OWLv2: a box for each patch of an image, and what the box looks like."""
+"""OWL-ViT (Minderer et al., 2022) and OWLv2: a box for each patch of an image, and an embedding of it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
