@@ -10,18 +10,22 @@ if TYPE_CHECKING:
     from teamdetr.detection.api import train
     from teamdetr.detection.detector import Detector
     from teamdetr.detection.inference.detections import Detections
+    from teamdetr.detection.labelling.auditing import audit
     from teamdetr.detection.labelling.converting import convert_dataset
+    from teamdetr.detection.labelling.pipeline import label
     from teamdetr.web.review import review as review
     from teamdetr.web.serve import serve as serve
 
 # ``review`` and ``serve`` need the web extra, so ``import *`` must not ask for them.
-__all__ = ["Detections", "Detector", "InputError", "TeamDetrError", "convert_dataset", "train"]
+__all__ = ["Detections", "Detector", "InputError", "TeamDetrError", "audit", "convert_dataset", "label", "train"]
 
 # Imported on first use, since torch takes seconds to load and the command's --help needs none of it.
 _HOMES = {
     "Detections": "detection.inference.detections",
     "Detector": "detection.detector",
+    "audit": "detection.labelling.auditing",
     "convert_dataset": "detection.labelling.converting",
+    "label": "detection.labelling.pipeline",
     "review": "web.review",
     "serve": "web.serve",
     "train": "detection.api",

@@ -14,13 +14,13 @@ from teamdetr import files
 from teamdetr.console import count_of
 from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.evaluation.scoring import config_file_of, evaluate_predictor, run_folder_of
-from teamdetr.detection.inference.batches import find_sources, predict_files
+from teamdetr.detection.inference.batches import find_sources
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.opening import open_predictor
 from teamdetr.detection.inference.predictor import Predictor, predict, with_thresholds
 from teamdetr.detection.inference.video.reading import Frame, is_video
 from teamdetr.detection.inference.video.streams import open_source, to_source
-from teamdetr.detection.labelling.prelabelling import check_prelabelling, saving_dataset
+from teamdetr.detection.labelling.prelabelling import check_prelabelling, prelabel
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
 from teamdetr.imaging.images import ImageSource, find_images
@@ -198,8 +198,7 @@ class Detector:
         given = [source] if isinstance(source, str | os.PathLike) else source
         paths = find_sources([Path(path) for path in given])
         check_prelabelling(paths, Path(out), format)
-        records = predict_files(self.predictor, paths, threshold, None, tile)
-        for _ in saving_dataset(records, self.classes, Path(out), format):
+        for _ in prelabel(self.predictor, paths, Path(out), format, threshold=threshold, tile=tile):
             pass
         return Path(out)
 

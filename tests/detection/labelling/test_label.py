@@ -154,7 +154,7 @@ def test_a_video_gives_each_scene_once_though_it_is_noisy_or_comes_back():
     places = [8, 8, 8, 30, 30, 30, 8, 8, 60, 60]
     scenes = [np.asarray(painted([("red", x, 16, x + 8, 24)], (160, 96))) for x in places]
     noisy = [(scene * 0.8 + random.integers(0, 40, scene.shape)).astype(np.uint8) for scene in scenes]
-    video = lossless("clip.mkv", [Image.fromarray(pixels) for pixels in noisy], rate=4)
+    video = lossless("clip.mov", [Image.fromarray(pixels) for pixels in noisy], rate=4)
 
     found = labels_in(label(video, "data", model="any", classes="red"))
     assert {file: rows[0][1] for file, rows in found.items()} == pytest.approx(

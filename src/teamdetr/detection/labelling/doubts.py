@@ -19,7 +19,8 @@ from teamdetr.detection.inference.detections import pairwise_iou, to_xywh
 _LABEL_KINDS = ("wrong_class", "misplaced", "spurious")
 _PRIOR = 0.025  # the share of labels that is taken to be wrong in each way
 _LEAST_SCORE = 0.02  # of a doubt that is reported
-_PLANTED = 2000  # mistakes of each kind, at least
+_PLANTED = 2000  # mistakes of each kind, if so many rounds through the labels give as many
+_MOST_ROUNDS = 8
 _FAINT = 0.01  # a detection's score, below which differences mean little
 _SAME_OBJECT = 0.5  # IoU
 _APART = 0.3  # IoU
@@ -56,7 +57,7 @@ def _of_labels(labelled: Sequence[Instances], found: Sequence[Instances]) -> Ite
     kinds = _LABEL_KINDS if len(classes) > 1 else _LABEL_KINDS[1:]
     for kind in kinds:
         rows = []
-        for objects, seen in pairs * -(-_PLANTED // len(labels)):
+        for objects, seen in pairs * min(1 + _PLANTED // len(labels), _MOST_ROUNDS):
             planted = _plant(kind, objects, classes, random)
             rows.append(np.column_stack([_evidence(planted, objects, seen)[0], usual[planted.labels]]))
         groups.append(np.concatenate(rows))
