@@ -9,16 +9,20 @@ import pytest
 
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.summary import short_summary, short_warnings
-from tests.detection.data.builders import Photo, build, orchard, put, replace_in, voc_text
+from teamdetr.detection.data.synthetic import SceneConfig, generate_dataset
+from teamdetr.detection.labelling.converting import convert_dataset
+from tests.detection.data.builders import Photo, build, contents, expected, orchard, put, replace_in, voc_text
 
 
 def test_the_json_report(tmp_path, run_cli):
-    build(tmp_path, "yolo")
+    data = orchard()
+    data["val"][1].boxes.append(("pear", 1, 1, 9, 9))
+    build(tmp_path, "yolo", data)
     status, output, errors = run_cli("data", "check", tmp_path, "--json", "--boxes")
     report = json.loads(output)
     assert (status, errors, report["format"], report["warnings"]) == (0, "", "yolo", [])
     assert report["splits"]["train"]["per_scale"] == {"small": 0, "medium": 2, "large": 4}
-    assert report["splits"]["val"]["per_class"] == {"pear": 0, "apple": 1, "fig": 1}
+    assert report["splits"]["val"]["per_class"] == {"pear": 1, "apple": 1, "fig": 1}
     assert report["splits"]["val"]["items"][0] == {
         "file": "images/val/d.jpg",
         "width": 60,
@@ -102,3 +106,58 @@ def test_the_reference_cases(shared, tmp_path):
         [*python, shared / "inputs/check_cases.py", tmp_path, *command], capture_output=True, text=True
     )
     assert run.returncode == 0, run.stdout
+
+
+def test_convert_joins_datasets_by_the_names_of_their_classes(tmp_path, run_cli):
+    first, second = orchard(), {"train": [Photo("a.jpg", [("Fig", 3, 3, 9, 9), ("plum, red", 9, 9, 20, 20)])]}
+    first["val"][0].crowds = [("fig", 30, 0, 60, 40)]
+    build(tmp_path / "first", "coco", first)
+    build(tmp_path / "second", "voc", second)
+    options = [
+        "--rename",
+        "Fig=fig,pear=apple",
+        "--drop",
+        "plum, red",
+        "--format",
+        "yolo",
+        "--out",
+        tmp_path / "out",
+    ]
+    status, output, errors = run_cli("data", "convert", tmp_path / "first", tmp_path / "second", *options)
+    assert (status, output) == (0, f"{tmp_path / 'out'}\n") and "loses 1 crowd" in errors
+
+    for photo in first["train"]:
+        photo.boxes = [(name.replace("pear", "apple"), *box) for name, *box in photo.boxes]
+    first["train"].append(Photo("a-2.jpg", [("fig", 3, 3, 9, 9)]))
+    dataset = read_dataset(tmp_path / "out")
+    assert (dataset.classes, contents(dataset)) == (("apple", "fig"), expected(first))
+
+
+def test_convert_keeps_chosen_classes_with_their_masks_unless_told_not_to(tmp_path):
+    source = read_dataset(
+        generate_dataset(tmp_path / "set", SceneConfig(size=(64, 64)), train=4, val=0, masks=True)
+    )
+    kept = read_dataset(convert_dataset(source.path, tmp_path / "a", keep="star,orb", rename={"ball": "orb"}))
+    assert kept.classes == ("orb", "star")
+    for before, after in zip(source.splits["train"], kept.splits["train"], strict=True):
+        wanted = before.objects[before.objects.labels < 2].masks.rles()
+        assert (after.objects.masks.rles() if wanted else []) == wanted
+    plain = read_dataset(convert_dataset(source.path, tmp_path / "b", "yolo", masks=False))
+    assert contents(plain) == contents(source) and plain.splits["train"][0].objects.masks is None
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--keep", "figs"], "Did you mean 'fig'"),
+        (["--rename", "fig"], "OLD=NEW"),
+        (["--rename", "fig="], "is empty"),
+        (["--drop", "fig,pear,apple"], "No object is left"),
+        (["--format", "voc", "--masks"], "no place for masks"),
+        (["--format", "dota"], "coco, voc, yolo"),
+    ],
+)
+def test_convert_refuses_without_writing(tmp_path, run_cli, options, message):
+    build(tmp_path / "set", "coco")
+    status, _, errors = run_cli("data", "convert", tmp_path / "set", "--out", tmp_path / "out", *options)
+    assert status == 2 and message in errors and not (tmp_path / "out").exists()

@@ -41,6 +41,9 @@ def audit(
     minutes: Annotated[float, Option(help="Time for the whole command.")] = 5,
     as_json: AsJson = False,
     device: Device = "auto",
+    set: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="A setting of the training runs; may be repeated.")
+    ] = None,
 ) -> None:
     """Find labels that are probably wrong: missing, of the wrong class, misplaced, or on nothing."""
     from teamdetr.runtime.clock import Clock
@@ -49,7 +52,7 @@ def audit(
     from teamdetr.detection.labelling.auditing import audit_dataset
     from teamdetr.detection.labelling.findings import findings_table
 
-    findings = audit_dataset(data, minutes, device, clock)
+    findings = audit_dataset(data, minutes, device, clock, set)
     print_line(json.dumps(findings) if as_json else findings_table(findings))
 
 

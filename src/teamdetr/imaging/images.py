@@ -109,7 +109,7 @@ def measure_image(path: Path) -> tuple[int, int, int, bytes]:
         draft = image.draft(None, (64, 64))
         orientation = _orientation(image)
         rgb = _to_rgb(image, decoding=2)
-        small = rgb.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX, draft and draft[1]).convert("L")
+        small = rgb.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BILINEAR, draft and draft[1]).convert("L")
         width, height = size if draft else rgb.size
         if (turn := _orientation(image)) != 1:  # Pillow itself turns a TIFF while loading it
             small = small.transpose(TO_UPRIGHT[turn])

@@ -178,3 +178,17 @@ def labelimg_yolo_saved_elsewhere(root, data):
     for split, photos in data.items():
         pairs(photos, root / split / "images", root / split / "annotations", "yolo")
         put(root / split / "annotations" / "classes.txt", NAMES)
+
+
+def labelme_text(photo):
+    shapes = [
+        {"label": name, "points": [[x2, y1], [x1, y2]], "shape_type": "rectangle", "group_id": None}
+        for name, x1, y1, x2, y2 in photo.boxes
+    ]
+    size = dict(zip(("imageWidth", "imageHeight"), photo.size, strict=True))
+    return json.dumps({"version": "5.4.1", "shapes": shapes, "imagePath": photo.name, **size})
+
+
+def dota_text(photo):
+    rows = (f"{x1} {y1} {x2} {y1} {x2} {y2} {x1} {y2} {name} 0\n" for name, x1, y1, x2, y2 in photo.boxes)
+    return "imagesource:GoogleEarth\ngsd:0.1\n" + "".join(rows)

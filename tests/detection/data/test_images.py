@@ -1,12 +1,13 @@
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from teamdetr.errors import InputError
-from teamdetr.imaging.images import find_images, load_image, measure_image
+from teamdetr.imaging.images import ImageTooLargeError, find_images, load_image, measure_image
 from tests.detection.data.builders import put
 
 COLOURS = np.array([[(255, 0, 0), (0, 204, 51), (0, 0, 255)], [(51, 51, 51), (255, 255, 0), (153, 102, 204)]])
@@ -136,3 +137,61 @@ def test_finding_images(tmp_path):
     for name in ("b.JPG", "a.png", "sub/a.webp", "notes.txt", "._a.png", ".git/x.png", "__MACOSX/a.png"):
         put(tmp_path / name, "")
     assert find_images(tmp_path) == [tmp_path / name for name in ("a.png", "b.JPG", "sub/a.webp")]
+
+
+def deep_colour_png(pixels):
+    """Pillow cannot write 16-bit RGB."""
+
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    header = struct.pack(">IIBBBBB", pixels.shape[1], pixels.shape[0], 16, 2, 0, 0, 0)
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels)
+    return (
+        b"\x89PNG\r\n\x1a\n"
+        + chunk(b"IHDR", header)
+        + chunk(b"IDAT", zlib.compress(rows))
+        + chunk(b"IEND", b"")
+    )
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14])
+def test_16_bit_data_that_uses_fewer_bits_is_dark_only_for_stored_models(tmp_path, bits):
+    deep = np.rint(CLEAN * ((2**bits - 1) / 255)).astype(np.uint16)
+    Image.fromarray(deep[..., 1]).save(tmp_path / "a.png")
+    for source, clean, wide in [
+        (tmp_path / "a.png", GREY, deep[..., 1]),
+        (deep, CLEAN, deep),
+        (deep_colour_png(deep), CLEAN, deep),
+    ]:
+        assert difference(load_image(source), clean) == 0
+        assert difference(load_image(source, decoding=1), wide / 257) <= 1
+
+
+def test_a_dark_image_that_was_widened_from_8_bits_stays_dark():
+    dark = CLEAN // 5
+    assert difference(load_image(deep_colour_png(dark.astype(np.uint16) * 257)), dark) == 0
+
+
+def test_an_alpha_of_zero_everywhere_hides_the_image_only_from_stored_models():
+    rgba = np.dstack([CLEAN, np.zeros_like(GREY)])
+    assert difference(load_image(rgba), CLEAN) == difference(load_image(rgba, decoding=1), 255) == 0
+    rgba[0, 0, 3] = 255
+    assert difference(load_image(rgba, decoding=0), CLEAN) == 0
+
+
+def test_a_phones_photograph_is_read_upright():
+    """CLEAN, stored sideways with the turn that sets it upright."""
+    file = Path(__file__).with_name("sideways.heic")
+    assert measure_image(file)[:2] == (48, 32) and difference(load_image(file), CLEAN) <= 4
+
+
+def test_bytes_are_read_as_their_file_is_and_a_large_image_brings_no_warning(tmp_path, monkeypatch, recwarn):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    Image.fromarray(CLEAN).save(tmp_path / "a.png")
+    content = (tmp_path / "a.png").read_bytes()
+    assert difference(load_image(content), CLEAN) == 0 and not recwarn.list
+    with pytest.raises(ImageTooLargeError, match="more than 1,500 pixels"):
+        load_image(content[:80], max_pixels=1500)
+    with pytest.raises(InputError, match=r"TIFF.*bands"):
+        load_image(b"II*\0" + bytes(40))

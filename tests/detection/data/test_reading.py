@@ -279,7 +279,8 @@ def test_what_is_no_dataset_is_refused_with_advice(tmp_path):
     for path, message in [
         (tmp_path / "typo", "no such file"),
         (tmp_path / "photos", "1 image and no annotations"),
-        (put(tmp_path / "data.zip", b"PK"), "Unpack"),
+        (put(tmp_path / "data.zip", b"PK"), "not a whole zip file"),
+        (put(tmp_path / "data.tar", b""), "Unpack"),
     ]:
         with pytest.raises(InputError, match=message):
             read_dataset(path)

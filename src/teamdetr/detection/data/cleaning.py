@@ -190,7 +190,7 @@ def _other_box_format(rows: NDArray[np.float64], own: str) -> str | None:
     for name in readings:
         if misfits[name] <= 0.01 and (many_misfit or (agreeing[name] > 0.9 and agreeing[own] < 0.5)):
             return _BOX_FORMATS[name]
-    if own != "cxcywh" and len(rows) >= 8 and (corner + extent).max() <= 101 and image.min() > 200:
+    if own != "cxcywh" and len(rows) >= 8 and 2 < (corner + extent).max() <= 101 and image.min() > 200:
         return "percentages of the image, not pixels"
     return None
 

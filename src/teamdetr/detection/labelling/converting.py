@@ -45,7 +45,7 @@ def convert_dataset(
             masks that the data has are kept.
         device: Where the model that outlines runs.
 
-    >>> folder = convert_dataset("scenes", "scenes-yolo", "yolo", rename={"ball": "sphere"})
+    >>> folder = teamdetr.convert_dataset("scenes", "scenes-yolo", "yolo", rename={"ball": "sphere"})
     >>> "sphere" in (folder / "data.yaml").read_text()
     True
     """

@@ -110,6 +110,8 @@ def _read_path(path: Path, given: Path, allow_bare: bool) -> RawDataset:
     if not path.is_file():
         raise InputError(f"{given}: there is no such file or folder. Check the path.")
     if path.suffix.lower() == ".zip":
+        if allow_bare:  # only ``review`` allows that, and what it saves must outlast the cache
+            raise InputError(f"{given}: a zip file has no place for corrections. Unpack it first.")
         return _read_folder(Tree(unpacked(path)), given, allow_bare)
     for name, format in FORMATS.items():
         if raw := format.read_file and format.read_file(path):

@@ -18,19 +18,24 @@ from teamdetr.files import read_text
 
 
 def find(tree: Tree) -> Found | None:
-    """It outranks the data.yaml that some exports add, unless there are YOLO rows too."""
-    folders: dict[tuple[str, ...], bool] = {}  # whether each holds DOTA's rows or other rows of numbers
-    files = tree.with_suffix(".txt")
-    for file in files:
+    folders = label_folders(tree)
+    files = [file for file in tree.with_suffix(".txt") if folders.get(file.parts[:-1])]
+    return (
+        Found(files[0], lambda: LabelFiles(tree, files, _parse, "label file").read_folder())
+        if files
+        else None
+    )
+
+
+def label_folders(tree: Tree) -> dict[tuple[str, ...], bool]:
+    """The parts of each folder that has text files with rows of numbers, and whether those are DOTA's."""
+    folders: dict[tuple[str, ...], bool] = {}
+    for file in tree.with_suffix(".txt"):
         if file.parts[:-1] not in folders:
             rows = _rows(opening_of(file)[:4096].decode(errors="ignore"))
             if row := next((row for row in rows if len(row) > 4 and math.isfinite(to_number(row[0]))), None):
                 folders[file.parts[:-1]] = _is_object(row)
-    files = [file for file in files if folders.get(file.parts[:-1])]
-    if not files:
-        return None
-    reader = LabelFiles(tree, files, _parse, "label file")
-    return Found(files[0], reader.read_folder, 3 if all(folders.values()) else 1)
+    return folders
 
 
 def _rows(text: str) -> list[list[str]]:

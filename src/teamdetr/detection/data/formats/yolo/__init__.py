@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from teamdetr.detection.data.annotations import Box, Entry, Found, RawDataset
+from teamdetr.detection.data.formats.dota import label_folders
 from teamdetr.detection.data.formats.yolo.config import find_names_file, find_yaml, is_names_file
 from teamdetr.detection.data.formats.yolo.labels import is_label_file, label_names
 from teamdetr.detection.data.formats.yolo.splits import read_yolo
@@ -19,7 +20,9 @@ def find(tree: Tree) -> Found | None:
     yaml_file = find_yaml(tree)
     if not (file := yaml_file or (any(map(is_label_file, tree.files)) and find_names_file(tree))):
         return None
-    rank = 0 if not has_labels(tree) else 2 if yaml_file else 1  # a YAML file may point to labels elsewhere
+    # A YAML file may point to labels elsewhere, and some exports add one to DOTA's labels.
+    is_last_resort = not has_labels(tree) or set(label_folders(tree).values()) == {True}
+    rank = 0 if is_last_resort else 2 if yaml_file else 1
     return Found(file, lambda: read_yolo(file, tree), rank)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -22,21 +23,21 @@ from teamdetr.imaging.images import is_image
 _SEPARATOR = re.compile(r",?[\s;]+")
 
 
-Rows = dict[int, list[float]]  # the numbers of a label file, by line
+Rows = dict[int, Sequence[float]]  # the numbers of a label file, by line
 
 
 def read_rows(file: Path) -> Rows:
-    rows = {}
+    rows: Rows = {}
     for line, text in enumerate(read_text(file, MAX_LABEL_BYTES).splitlines(), 1):
         if text := text.partition("#")[0].strip().strip("\ufeff,;"):
             words = _SEPARATOR.split(text)
-            rows[line] = [to_number(word) for word in (words if len(words) > 1 else text.split(","))]
+            rows[line] = array("d", map(to_number, words if len(words) > 1 else text.split(",")))
     if rows and all(math.isnan(values[0]) for values in rows.values()):
         raise InputError(f"{file}: has no row of the form 'class-index centre-x centre-y width height'.")
     return rows
 
 
-def settled(config: YoloConfig, rows: list[list[float]], warnings: list[str]) -> YoloConfig:
+def settled(config: YoloConfig, rows: list[Sequence[float]], warnings: list[str]) -> YoloConfig:
     """The config with what only its rows can tell: whether blank lines count, and if there are keypoints."""
     if (by_line := config.names_by_line) and (used := {row[0] for row in rows if len(row) > 4}) <= set(
         by_line
@@ -57,7 +58,7 @@ def settled(config: YoloConfig, rows: list[list[float]], warnings: list[str]) ->
 
 
 @np.errstate(all="ignore")
-def _are_keypoints(rows: list[list[float]]) -> bool:
+def _are_keypoints(rows: list[Sequence[float]]) -> bool:
     """All rows are as long. Either every third value is a flag, or all points lie in a box given first."""
     if len(set(map(len, rows))) != 1:
         return False
@@ -89,7 +90,7 @@ def to_boxes(file: Path, rows: Rows, config: YoloConfig, warnings: list[str]) ->
     return [to_box(row, f"{file}, line {line}", config) for line, row in rows.items()]
 
 
-def to_box(row: list[float], place: str, config: YoloConfig) -> Box:
+def to_box(row: Sequence[float], place: str, config: YoloConfig) -> Box:
     values = row[1:5] if config.has_keypoints or len(row) == 6 else row[1:]
     if len(values) < 4 or len(values) % 2 or not math.isfinite(row[0] + sum(values)):
         return Box("")
@@ -102,7 +103,7 @@ def to_box(row: list[float], place: str, config: YoloConfig) -> Box:
         centre_x, centre_y, width, height = values
         box = Box(name, centre_x - width / 2, centre_y - height / 2, width, height)
     else:  # a polygon or a rotated box stands for the box around it
-        box = around_points(name, values)._replace(mask=np.array(values))
+        box = around_points(name, values)._replace(mask=values)
     is_centre_a_share = 0 < box.x + box.width / 2 < 1 and 0 < box.y + box.height / 2 < 1
     if box.width >= 2 and box.height >= 2 and not is_centre_a_share:
         raise InputError(
