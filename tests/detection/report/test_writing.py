@@ -177,10 +177,10 @@ def test_files_that_are_not_a_reports_are_kept(name, data, tmp_path):
 
 
 def test_an_unwritable_place_is_refused_before_the_model_is_opened(tmp_path, monkeypatch):
-    def full_disk(**_):
+    def full_disk(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("tempfile.TemporaryFile", full_disk)
+    monkeypatch.setattr("pathlib.Path.write_bytes", full_disk)
     with pytest.raises(InputError, match=r"cannot be written \(No space"):
         write_report("no model", "no data", tmp_path)
 

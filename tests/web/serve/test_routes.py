@@ -154,8 +154,10 @@ def test_a_stalled_upload_gives_up_its_place(connect, monkeypatch):
 def test_only_an_accelerator_gets_batches_and_each_request_its_own_answer(
     device, batches, connect, monkeypatch
 ):
-    jobs, new_job = [], pipeline._Job
-    monkeypatch.setattr(pipeline, "_Job", lambda *fields: jobs.append(job := new_job(*fields)) or job)
+    jobs, submit = [], pipeline.Pipeline._submit
+    monkeypatch.setattr(
+        pipeline.Pipeline, "_submit", lambda *given: jobs.append(job := submit(*given)) or job
+    )
     client = connect(model := ThreeBoxes(device))
 
     def post(width, threshold):
@@ -166,7 +168,7 @@ def test_only_an_accelerator_gets_batches_and_each_request_its_own_answer(
         answers = [pool.submit(post, 10, 0.5)]
         wait_until(lambda: len(model.batches) == 2)
         answers += [pool.submit(post, 20, 0.8), pool.submit(post, 30, 0.1)]
-        wait_until(lambda: len(jobs) == 4 and client.get("/health"))
+        wait_until(lambda: len(jobs) == 4)
         model.gate.set()
 
     assert model.batches == batches
