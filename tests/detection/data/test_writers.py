@@ -21,7 +21,9 @@ CLASS_NAMES = ["no", "007", "null", "a: b", "<b>&", "#1", "vélo", "卡车", "tw
 STEMS = ["a", "A", "a-2", "a.png", "train", "classes", "街 1", ".hidden", "x.rf.0"]
 corner = st.floats(0, 0.8)
 boxes = st.lists(
-    st.tuples(st.integers(0, 7).map(lambda n: n / 10 + 0.013), corner, st.floats(0.05, 0.2), st.integers(0, 2)),
+    st.tuples(
+        st.integers(0, 7).map(lambda n: n / 10 + 0.013), corner, st.floats(0.05, 0.2), st.integers(0, 2)
+    ),
     max_size=4,
     unique_by=lambda b: b[0],
 )

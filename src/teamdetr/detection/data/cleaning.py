@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,7 +77,8 @@ def _release_distant_images(guessed: list[tuple[Entry, Path]]) -> None:
 def clean_split(raw: RawDataset, split: str, checked: Mapping[Path, ImageFacts | InputError]) -> list[Sample]:
     """The split's usable images. What is wrong with the others is added to the raw dataset's warnings."""
     class_index = {name: index for index, name in enumerate(raw.classes)}
-    samples, sized = [], []
+    samples = []
+    sized: list[tuple[Any, ...]] = []  # some boxes, each with its image's size
     for position, entry in enumerate(raw.splits[split], 1):
         image = entry.image
         if image.path is None:

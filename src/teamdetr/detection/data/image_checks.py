@@ -22,7 +22,6 @@ from teamdetr.runtime.cores import thread_count
 _FORMAT_VERSION = 2
 _DATASETS_REMEMBERED = 64
 _FILES_PER_TASK = 32
-_ALIKE = 0.04  # the greatest difference between two thumbnails of one picture, as a share of its contrast
 
 
 class ImageFacts(NamedTuple):
@@ -70,7 +69,8 @@ def look_alikes(some: Sequence[ImageFacts], others: Sequence[ImageFacts]) -> lis
     means, squares = known.mean(axis=1), np.square(known).mean(axis=1)
     pairs = []
     for index, image in enumerate(levels(some)):
-        allowed = _ALIKE * image.std()
+        # Saving again moves the levels by a small share of the contrast. Blank images never match.
+        allowed = min(0.04 * image.std() + 0.4, 0.1 * image.std())
         low, high = np.searchsorted(means, image.mean() + np.array([-allowed, allowed], np.float32))
         if low < high:
             errors = squares[low:high] + (image @ image - 2 * (known[low:high] @ image)) / len(image)

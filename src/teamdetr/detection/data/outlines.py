@@ -32,7 +32,7 @@ def parse_mask(written: Any, width: int, height: int, is_normalised: bool = Fals
         if isinstance(written, dict):
             if fits := list(written["size"]) == [height, width]:
                 mask = Mask.from_rle({"size": [height, width], "counts": written["counts"]})
-                coco_mask.area(mask.source)  # checks the counts
+                _ = mask.bounds  # checks the counts
         else:
             is_lone = np.ndim(written[0]) == 0 or (len(written) > 2 and np.shape(written[0]) == (2,))
             parts = [

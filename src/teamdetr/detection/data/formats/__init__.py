@@ -141,10 +141,10 @@ def _what_is_wanting(tree: Tree, given: Path) -> str:
             "found images and text files, but no class names. If these are YOLO labels, add classes.txt with "
             f"a name on each line, or pass the folder that holds data.yaml. A dataset needs {_NEEDED}."
         )
-    images = count_of(len(tree.images), "image")
+    images, folder = count_of(len(tree.images), "image"), f'"{given}"' if " " in str(given) else given
     advice = (
-        f' To let a model label them: teamdetr label {given} --classes "cat,dog" --out DATASET. To draw the '
-        f"boxes yourself: teamdetr review {given}"
+        f' To let a model label them: teamdetr label {folder} --classes "cat,dog" --out DATASET. To draw the '
+        f"boxes yourself: teamdetr review {folder}"
     )
     if foreign := tree.with_suffix(".json", ".jsonl", ".xml", ".csv", ".tfrecord"):
         names = [

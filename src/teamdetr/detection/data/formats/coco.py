@@ -50,7 +50,7 @@ _SECOND_CHOICE = ("person_keypoints_", "stuff_")
 _OPENING = re.compile(rb'[^\[{]*\{.*?"(images|annotations)"\s*:\s*\[', re.DOTALL)
 _POLYGONS = re.compile(r'"segmentation": ?(\[[][0-9., ]*\])')
 _ANY_SIDE = 2**20  # pixels; polygons fit an image whose size is not known yet
-_NO_MASK = ("[]", "[[]]", [[]])
+_NO_MASK: tuple[Any, ...] = ("[]", "[[]]", [[]])
 
 
 class _Annotation(NamedTuple):

@@ -40,7 +40,7 @@ def is_labelme(file: Path) -> bool:
 
 def find(tree: Tree) -> Found | None:
     file = next(filter(is_labelme, tree.with_suffix(".json")), None)
-    return file and Found(file, lambda: _read(tree))
+    return Found(file, lambda: _read(tree)) if file else None
 
 
 def read_file(file: Path) -> RawDataset | None:
@@ -77,9 +77,9 @@ def _parse(file: Path, skipped: list[str]) -> Labels | None:
             is_part = group is not None and isinstance(box.mask, list)
             objects[(name, str(group)) if is_part else number].append(box)
     boxes = [parts[0] if len(parts) == 1 else _joined(parts) for parts in objects.values()]
-    name = document.get("imagePath")
+    image = document.get("imagePath")
     return Labels(
-        boxes, name if isinstance(name, str) else "", *map(document.get, ("imageWidth", "imageHeight"))
+        boxes, image if isinstance(image, str) else "", *map(document.get, ("imageWidth", "imageHeight"))
     )
 
 
@@ -110,5 +110,5 @@ def _joined(parts: list[Box]) -> Box:
 
 
 def _from_picture(encoded: Any, box: Box) -> Mask:
-    pixels = np.asarray(load_image(base64.b64decode(encoded), decoding=0)).any(axis=2)
+    pixels = np.asarray(load_image(base64.b64decode(encoded), decoding=0)).max(axis=2) > 0
     return Mask.from_array(pixels, (box.x, box.y, box.x + box.width, box.y + box.height))

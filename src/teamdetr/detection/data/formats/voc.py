@@ -37,7 +37,7 @@ def _is_voc_file(file: Path) -> bool:
 
 def find(tree: Tree) -> Found | None:
     file = next(filter(_is_voc_file, tree.with_suffix(".xml")), None)
-    return file and Found(file, lambda: _reader(tree).read_folder())
+    return Found(file, lambda: _reader(tree).read_folder()) if file else None
 
 
 def read_file(file: Path) -> RawDataset | None:
