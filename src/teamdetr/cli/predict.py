@@ -12,7 +12,7 @@ from teamdetr.cli.detection import Iou, Model, Threshold, Tile
 from teamdetr.cli.task_options import Device, print_line
 from teamdetr.console import log
 from teamdetr.errors import InputError
-from teamdetr.files import check_writable, unused
+from teamdetr.files import unused
 
 JsonLines = Annotated[bool, Option("--json", help="Print a line of JSON for each image or frame.")]
 Csv = Annotated[Path | None, Option(metavar="FILE", help="Write a table with a row for each detection.")]
@@ -77,17 +77,15 @@ def predict(
     paths = find_sources(source for source in sources if save_dataset or to_source(source) not in streams)
     if crops or not (as_json or csv or save_dataset):
         out = out or unused(Path("runs/predict"))
+    if format and not save_dataset:
+        log.warning("--format does nothing without --save-dataset. For results, use --csv FILE or --json.")
+    format = format or "coco"
     if save_dataset:
         from teamdetr.detection.labelling.prelabelling import check_prelabelling, saving_dataset
 
-        check_prelabelling(paths, save_dataset, format or "coco", out)
-        check_writable(save_dataset, is_folder=True)
+        check_prelabelling(paths, save_dataset, format, out)
         if csv and csv.resolve().is_relative_to(save_dataset.resolve()):
             raise InputError(f"{csv}: would lie in the dataset's folder. Name another place.")
-    elif format:
-        log.warning(
-            "--format does nothing without --save-dataset. For a table, use --csv FILE; for JSON, --json."
-        )
     if every > 1 and not (streams or any(map(is_video, paths))):
         log.warning("--every does nothing here, since no source is a video.")
     options: dict[str, Any] = {"iou": iou, "classes": classes, "every": every, "csv": csv, "crops": crops}
@@ -95,9 +93,7 @@ def predict(
 
     predictor = open_predictor(model, device)
     job = predict_files(predictor, [*paths, *streams], threshold, out, tile, **options)
-    records = (
-        saving_dataset(job, predictor.info.names, save_dataset, format or "coco") if save_dataset else job
-    )
+    records = saving_dataset(job, predictor.info.names, save_dataset, format) if save_dataset else job
     try:
         with closing(job):
             for line in map(json.dumps, records) if as_json else summaries(records):

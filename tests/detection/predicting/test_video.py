@@ -225,3 +225,10 @@ def test_an_interrupted_video_has_a_frame_for_each_record():
     assert json_lines(Path("out/detections.jsonl").read_text()) == done
     assert len(watch("out/a.mp4")[1]) == 5
     assert not [thread for thread in threading.enumerate() if thread.name.startswith(("decoder", "encoder"))]
+
+
+def test_a_video_without_frames_leaves_nothing_behind(run_cli, finder):
+    data = film("a.mp4", movflags="faststart").read_bytes()
+    Path("a.mp4").write_bytes(data[: data.index(b"mdat") + 4])
+    assert_refused(run_cli("predict", "any", "a.mp4"), "a.mp4")
+    assert not Path("runs").exists()

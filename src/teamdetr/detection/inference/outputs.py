@@ -89,16 +89,15 @@ class Outputs:
     @contextmanager
     def writing_frames(self, video: Video) -> Iterator[Callable[..., Record]]:
         """Gives ``write(frame, found)``, which returns the record at once. A thread draws and encodes."""
-        with ExitStack() as stack:
-            writer, file, last_news = None, None, time.monotonic()
-            if self.folder:
-                self._begin()
-                file = self.new_file(video.source.stem, ".mp4")
-                writer = stack.enter_context(write_video(file, video))
-            submit = stack.enter_context(_in_background())
+        writer, file, last_news = None, None, time.monotonic()
+        with ExitStack() as stack, _in_background() as submit:
 
             def write(frame: Frame, found: Detections, overlay: Overlay | None = None, **more: Any) -> Record:
-                nonlocal last_news
+                nonlocal writer, file, last_news
+                if self.folder and not file:  # no file is begun for a video without frames
+                    self._begin()
+                    file = self.new_file(video.source.stem, ".mp4")
+                    writer = stack.enter_context(write_video(file, video))
                 moment = {"frame": frame.index, "time": round(frame.time, 6)}
                 record = {"file": str(video.source), **moment, **found.to_dict(), **more}
                 crops = []

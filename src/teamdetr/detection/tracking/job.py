@@ -30,7 +30,7 @@ class Tracking:
 
     The work is done as the frames are asked for. Leaving the loop ends it, and completes the files.
 
-    >>> tracking = Tracking(teamdetr.Detector.load("runs/first").predictor, "clip.mp4")
+    >>> tracking = teamdetr.Detector.load("runs/first").track("clip.mp4")
     >>> [frame.index for frame, found in tracking]
     [0, 1, 2, 3, 4, 5]
     >>> list(tracking.summary)
@@ -136,11 +136,8 @@ def _check_in_view(counts: Counts, frame: Frame) -> None:
     width, height = frame.image.size
     for kind, shapes in (("Line", counts.lines), ("Zone", counts.zones)):
         for number, points in enumerate(shapes, 1):
-            if (
-                (points.min(axis=0) >= (width, height)).any()
-                or points.max() <= 1
-                or (points.max(axis=0) < 0).any()
-            ):
+            is_outside = (points.min(axis=0) >= (width, height)) | (points.max(axis=0) < 0)
+            if is_outside.any() or points.max() <= 1:  # or given as shares of the picture
                 log.warning(
                     f"{kind} {number} can count nothing. Its points are pixels of the picture, which is "
                     f"{width} wide and {height} high."
