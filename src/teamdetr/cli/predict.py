@@ -81,21 +81,24 @@ def predict(
         log.warning("--format does nothing without --save-dataset. For results, use --csv FILE or --json.")
     format = format or "coco"
     if save_dataset:
-        from teamdetr.detection.labelling.prelabelling import check_prelabelling, saving_dataset
+        from teamdetr.detection.labelling.prelabelling import check_prelabelling, prelabel
 
         check_prelabelling(paths, save_dataset, format, out)
         if csv and csv.resolve().is_relative_to(save_dataset.resolve()):
             raise InputError(f"{csv}: would lie in the dataset's folder. Name another place.")
     if every > 1 and not (streams or any(map(is_video, paths))):
         log.warning("--every does nothing here, since no source is a video.")
-    options: dict[str, Any] = {"iou": iou, "classes": classes, "every": every, "csv": csv, "crops": crops}
+    options: dict[str, Any] = {"threshold": threshold, "iou": iou, "classes": classes, "tile": tile}
+    options |= {"out": out, "csv": csv, "crops": crops, "every": every}
     options |= reconnecting(reconnect, bool(streams))
 
     predictor = open_predictor(model, device)
-    job = predict_files(predictor, [*paths, *streams], threshold, out, tile, **options)
-    records = saving_dataset(job, predictor.info.names, save_dataset, format) if save_dataset else job
+    if save_dataset:
+        records = prelabel(predictor, paths, save_dataset, format, **options)
+    else:
+        records = predict_files(predictor, [*paths, *streams], **options)
     try:
-        with closing(job):
+        with closing(records):
             for line in map(json.dumps, records) if as_json else summaries(records):
                 print_line(line)
     except KeyboardInterrupt:

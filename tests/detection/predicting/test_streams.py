@@ -11,6 +11,7 @@ import pytest
 from teamdetr import InputError
 from teamdetr.detection.inference.video import streams
 from teamdetr.detection.inference.video.streams import Stream, open_source, to_source
+from teamdetr.engine.interrupts import handling
 from tests.detection.predicting.films import av, box_at, film, use, watch
 from tests.detection.predicting.servers import download, mjpeg, rtp, serving
 from tests.detection.predicting.stand_ins import ColourFinder, assert_refused, json_lines, painted
@@ -35,7 +36,8 @@ class StoppingAt(ColourFinder):
     def detect(self, images, at_least=0):
         for found in super().detect(images):
             if self._left == 0:
-                signal.raise_signal(self._number)
+                with handling([signal.SIGINT], signal.default_int_handler):  # a background job ignores it
+                    signal.raise_signal(self._number)
             self._left -= "blue" in found.labels
             yield found
 
@@ -83,7 +85,7 @@ def test_rtsp_keeps_the_cameras_times_and_a_source_that_stays_away_ends_the_job(
 
 
 def test_a_silent_source_counts_as_lost(monkeypatch):
-    monkeypatch.setattr(streams, "_TIMEOUT", 1.0)
+    monkeypatch.setattr(streams, "_TIMEOUT", 2.0)
     is_over = threading.Event()
 
     def stalling(socket):
@@ -93,7 +95,7 @@ def test_a_silent_source_counts_as_lost(monkeypatch):
     with serving("http", stalling, mjpeg(repeat(BLUE))) as (url, _), open_source(to_source(url)) as video:
         blue = next(frame for frame in video.frames() if frame.image.getpixel((20, 40))[2] > 200)
         is_over.set()
-    assert blue.time >= 1
+    assert blue.time >= 2
 
 
 def test_a_recording_on_a_server_is_read_whole_and_once(run_cli, finder):

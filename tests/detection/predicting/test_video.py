@@ -149,7 +149,7 @@ def test_what_is_no_video_gives_one_message(run_cli, finder):
     Path("list.mp4").write_text(f"ffconcat version 1.0\nfile {film('a.mp4')}\n")
     for name in ("empty.mp4", "list.mp4"):
         assert_refused(run_cli("predict", "any", name), name, "not a video")
-    with pytest.raises(InputError, match="cannot be read"):
+    with pytest.raises(InputError, match="no such file"):
         next(finder.predict_video("absent.mp4"))
 
 
