@@ -49,7 +49,7 @@ class Detector:
     def __init__(self, predictor: Predictor, run: Path | None = None) -> None:
         self.predictor: Any = predictor  # one of our own also has a module and a device
         self.run = run  # the run folder that the model came from, if any
-        self._path = run
+        self._path: Path | None = None
 
     @classmethod
     def load(cls, model: PathLike, device: str = "auto") -> "Detector":

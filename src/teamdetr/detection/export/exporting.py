@@ -58,7 +58,7 @@ def export_model(
     format: str | None = None,
     *,
     int8: bool = False,
-    data: str | Path | None = None,
+    data: files.PathLike | None = None,
     max_drop: float = 1.0,
     end_to_end: bool = False,
     threshold: float | None = None,
