@@ -13,6 +13,8 @@ from teamdetr.detection.data.dataset import new_sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.writers import write_dataset
 from teamdetr.detection.export import accuracy, exporting
+from teamdetr.detection.export.quantising import scopes
+from teamdetr.detection.inference.runtimes import load, openvino_core
 from teamdetr.errors import TeamDetrError
 from tests.detection.export.models import CLASSES, shrunk
 
@@ -77,6 +79,27 @@ def test_less_is_quantised_until_ap_holds_or_nothing_is_written(max_drop, scenes
         assert not list(tmp_path.iterdir())
     assert tried[0].operations > tried[1].operations > tried[2].operations
     assert not any("decoder" in name for name in tried[0].operations)
+
+
+def test_depthwise_convolutions_and_gates_are_not_quantised():
+    graph = load("onnx").parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 18]>
+        block (float[1, 2, h, w] pixels) => (float[1, 2, h, w] last)
+        <float[2, 2, 1, 1] dense = {1, 2, 3, 4}, float[2, 1, 1, 1] each = {1, 2}>
+        {
+            stem = Conv(pixels, dense)
+            expand = Conv(stem, dense)
+            depthwise = Conv<group = 2>(expand, each)
+            pooled = GlobalAveragePool(depthwise)
+            gate = Conv(pooled, dense)
+            gated = Mul(depthwise, gate)
+            project = Conv(gated, dense)
+            last = Relu(project)
+        }""")
+    for node in graph.graph.node:
+        node.name = f"/model/backbone/{node.output[0]}"
+    widest = next(scopes(openvino_core().read_model(graph.SerializeToString())))
+    assert widest.operations == {"/model/backbone/expand", "/model/backbone/project"}
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from tests.detection.export.models import EXAMPLES, assert_same_detections, run_
 from tests.detection.predicting.stand_ins import assert_refused, json_lines, noise, painted
 
 FIXTURE = Path(__file__).with_name("end-to-end-v1.onnx")
+OPTIONS = {"end_to_end": True, "iou": 0.4, "threshold": 0}  # the same, so that tests share an export
 
 
 def bare(file, image):
@@ -40,14 +41,14 @@ def scene(size):
 @pytest.mark.parametrize("name", ["team-nano", "detr-r50"])
 @pytest.mark.parametrize("size", [(96, 64), (61, 203), (333, 130), (900, 2), (1, 1)])
 def test_it_finds_what_the_model_finds_at_any_size(name, size, onnx_export):
-    folder, file = onnx_export(name, end_to_end=True, iou=0.4)
+    folder, file = onnx_export(name, **OPTIONS)
     wanted = Detector.load(folder).predict(scene(size), 0, iou=0.4)
     for found in (bare(file, scene(size)), Detector.load(file).predict(scene(size), 0).to_dict()):
         assert_same_detections(found, wanted.to_dict(), within=(1e-3, 0.002 * max(size)))
 
 
 def test_a_threshold_is_applied_in_the_graph(onnx_export, run_cli, tmp_path):
-    folder, _ = onnx_export("team-nano", end_to_end=True, iou=0.4)
+    folder, _ = onnx_export("team-nano", **OPTIONS)
     threshold = Detector.load(folder).predict(noise((96, 64)), 0).scores[2:4].mean()
     assert run_cli("export", folder, "--out", tmp_path, "--end-to-end", "--threshold", threshold)[0] == 0
     assert len(bare(tmp_path / "model.onnx", noise((96, 64)))["detections"]) == 3
@@ -55,7 +56,7 @@ def test_a_threshold_is_applied_in_the_graph(onnx_export, run_cli, tmp_path):
 
 
 def test_what_it_cannot_do_is_refused(onnx_export, run_cli, tmp_path):
-    folder, file = onnx_export("team-nano", end_to_end=True, iou=0.4)
+    folder, file = onnx_export("team-nano", **OPTIONS)
     assert_refused(run_cli("export", folder, "--out", tmp_path / "a.xml", "--end-to-end"), "ONNX only")
     with pytest.raises(InputError, match="no logits"):
         _ = Detector.load(file).module
@@ -70,7 +71,7 @@ def test_version_1_is_read():
 @pytest.fixture
 def example(onnx_export, tmp_path):
     """An export, a picture, and what ``predict`` finds in it."""
-    _, file = onnx_export("team-nano", end_to_end=True, iou=0.4)
+    _, file = onnx_export("team-nano", **OPTIONS)
     noise((130, 50)).save(photo := tmp_path / "photo.png")
     return file, photo, Detector.load(file).predict(photo, 0)
 
@@ -78,8 +79,7 @@ def example(onnx_export, tmp_path):
 def test_the_python_example_runs_without_teamdetr(example):
     file, photo, wanted = example
     found = json_lines(run_alone(EXAMPLES / "end_to_end.py", file, photo))
-    shown = wanted[wanted.scores >= Detector.load(file).threshold].to_dict()
-    assert_same_detections(shown | {"detections": found}, shown)
+    assert_same_detections(wanted.to_dict() | {"detections": found}, wanted.to_dict())
 
 
 @pytest.mark.slow

@@ -32,6 +32,9 @@ def scopes(graph: Any) -> Iterator[Scope]:
     else:  # the first convolution would cause half of all the error, and gains little
         convolutions = [index for index, op in enumerate(backbone) if op.get_type_name() == "Convolution"]
         backbone = backbone[min(convolutions[1:], default=0) :]
+        if any(op.get_type_name() == "GroupConvolution" for op in backbone):
+            # Depthwise convolutions and their gates lose the most in 8 bits, and run no faster in them.
+            backbone = [op for op in backbone if _is_dense_convolution(op)]
     for quarters, part in enumerate(("", "the last three quarters of ", "the last half of ")):
         chosen = backbone[quarters * len(backbone) // 4 :]
         yield Scope(f"{part}the backbone", frozenset(op.get_friendly_name() for op in chosen), is_transformer)
@@ -55,6 +58,11 @@ def quantise(graph: Any, scope: Scope, calibration: Sequence[Floats]) -> Any:
             # Weights use 7 of their 8 bits, or sums would saturate on processors without VNNI.
             advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE),
         )
+
+
+def _is_dense_convolution(op: Any) -> bool:
+    """Over a whole map, unlike those of a squeeze-and-excitation gate."""
+    return op.get_type_name() == "Convolution" and op.get_output_partial_shape(0)[2] != 1
 
 
 def _is_linear(op: Any) -> bool:
