@@ -17,7 +17,16 @@ if TYPE_CHECKING:
     from teamdetr.web.serve import serve as serve
 
 # ``review`` and ``serve`` need the web extra, so ``import *`` must not ask for them.
-__all__ = ["Detections", "Detector", "InputError", "TeamDetrError", "audit", "convert_dataset", "label", "train"]
+__all__ = [
+    "Detections",
+    "Detector",
+    "InputError",
+    "TeamDetrError",
+    "audit",
+    "convert_dataset",
+    "label",
+    "train",
+]
 
 # Imported on first use, since torch takes seconds to load and the command's --help needs none of it.
 _HOMES = {
