@@ -3,7 +3,6 @@
 from collections import defaultdict
 from contextlib import suppress
 from functools import cache
-from itertools import groupby
 from pathlib import Path
 
 from teamdetr.console import count_of, some_of
@@ -231,22 +230,17 @@ class _Reader:
         return entries
 
     def _warn_of_unlisted(self, splits: dict[str, list[Entry]]) -> None:
-        """Of labelled images, in the folder that holds the splits, that are in none of them."""
-        entries = [entry for split in splits.values() for entry in split]
-        used, root = {entry.image.path for entry in entries}, self.tree.root
-        homes = {entry.source.parts[:-1] for entry in entries if entry.is_normalised}
-        depth = max(min((shared_depth(home, min(homes)) for home in homes), default=0) - 2, len(root.parts))
-        top = Path(*min(homes)[:depth]) if homes else root
-        with suppress(InputError):  # the YAML file may lie among folders that are none of the dataset's
-            images = (self.tree if not top.is_relative_to(root) or top == root else Tree(top)).images
-            left = [i for i in images if i not in used and i.name in self.pairs.in_folder(i.parent)]
-            if left := [image for image in left if image not in self.doubtful]:
-                names = some_of(
-                    [relative_name(next(group), root) for _, group in groupby(left, lambda i: i.parent)]
-                )
+        """Of labelled images that are in no split. A YAML file may lie far above its dataset."""
+        used = {entry.image.path for entries in splits.values() for entry in entries} | self.doubtful
+        root, folders = self.tree.root, {image.parts[:-1] for image in used if image} or {()}
+        top = Path(*min(folders)[: shared_depth(min(folders), max(folders))][:-2])  # above images/train
+        with suppress(InputError):  # from a folder that is none of the dataset's
+            images = (Tree(top) if root in top.parents else self.tree).images
+            if left := [i for i in images if i not in used and i.name in self.pairs.in_folder(i.parent)]:
+                examples = {image.parent: relative_name(image, root) for image in reversed(left)}
                 self.warnings.append(
-                    f"No split lists {count_of(len(left), 'labelled image')}, left unused, such as {names}. "
-                    "The splits are train, val and test."
+                    f"No split lists {count_of(len(left), 'labelled image')}, left unused, such as "
+                    f"{some_of(sorted(examples.values()))}. The splits are train, val and test."
                 )
 
     def _with_label_files(self, split: str, entries: list[Entry]) -> list[Entry]:
