@@ -51,6 +51,7 @@ def test_a_video_gives_a_record_a_frame_and_a_video_of_the_same_rate(run_cli, fi
     assert last.getpixel((box_at(7)[0] + 1, 45))[2] > 90  # the blue outline
 
 
+@pytest.mark.skipif(not hasattr(av.VideoStream, "set_display_rotation"), reason="this PyAV cannot write one")
 @pytest.mark.parametrize(
     ("degrees", "mirror"), [(90, False), (-90, False), (180, False), (0, True), (90, True)]
 )

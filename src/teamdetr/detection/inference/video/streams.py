@@ -134,7 +134,7 @@ def _connect(stream: Stream) -> Any:
     except (av.error.InvalidDataError, av.error.ArgumentError):
         reason = "it sends no video in a known format; playlists such as HLS are not read"
     except (av.FFmpegError, OSError) as error:
-        reason = error.strerror
+        reason = str(error.strerror)
     # Raised out here, so that it is not chained to PyAV's error, which holds the password.
     raise InputError(f"{stream}: cannot be opened ({reason}).")
 
