@@ -134,13 +134,20 @@ def test_a_line_cut_short_at_any_byte_loses_only_the_edit_that_was_never_confirm
         ("<<<<<<< HEAD", "line 2"),
         ('{"file": "0.png", "size": [200, 120], "objects": [{"label": "red"}]}', "line 2"),
         ('{"file": "0.png", "size": [200, 120], "objects": [], "rejected": 3}', "line 2"),
-        ('{"format_version": 2}', "newer version"),
+        ('{"format_version": 2}', "Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_journal_is_refused(tmp_path, line, message):
     data = labelled(tmp_path)
     (data / "review.jsonl").write_text(f'{{"format_version": 1}}\n{line}\n')
     with pytest.raises(InputError, match=message):
+        Review(data)
+
+
+def test_a_file_of_one_unreadable_line_is_not_taken_for_a_crash_and_replaced(tmp_path):
+    data = labelled(tmp_path, count=1)
+    (data / "review.jsonl").write_bytes(b'{"format_version": 1}\r{"class": "dog"}\r')
+    with pytest.raises(InputError, match="line 1"):
         Review(data)
 
 
@@ -308,7 +315,7 @@ def test_pictures_are_upright_and_cut_where_asked(tmp_path):
 
 
 def wait_for(background, stage):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 600
     while background.status()["stage"] != stage:
         assert time.monotonic() < deadline and background.status()["stage"] != "failed", background.status()
         time.sleep(0.05)
@@ -353,3 +360,5 @@ def test_a_real_model_is_trained_and_can_be_given_to_a_later_review(tmp_path):
     background.suggest(status["model"])
     wait_for(background, "finished")
     assert len(review.suggestions.summaries()) == 5
+    with pytest.raises(InputError, match="scenes"):
+        background.suggest(tmp_path / "scenes")

@@ -20,9 +20,10 @@ from typing import Any
 
 from teamdetr.errors import InputError, TeamDetrError
 from teamdetr.files import read_text, write_text
+from teamdetr.stored import Format
 
 CORRECTIONS_FILE = "review.jsonl"
-_FORMAT_VERSION = 1
+_FORMAT = Format("a review's corrections", {})
 
 Json = dict[str, Any]
 
@@ -72,17 +73,13 @@ class Corrections:
         if self.lines:
             whole = read_text(self.file).split("\n")[: self.lines]
         else:
-            whole, self.lines = [json.dumps({"format_version": _FORMAT_VERSION})], 1
+            whole, self.lines = [json.dumps(_FORMAT.stamp({}))], 1
         write_text(self.file, "".join(line + "\n" for line in whole))
 
     def _replay(self, record: Any) -> None:
         match record:
-            case {"format_version": int(version)} if version > _FORMAT_VERSION:
-                raise InputError(
-                    f"{self.file}: was written by a newer version of teamdetr. Upgrade to read it."
-                )
-            case {"format_version": int()}:
-                pass
+            case {"format_version": _}:
+                _FORMAT.read(record, self.file)
             case {"class": str(now), "was": str(was)}:
                 self.renames.append((was, now))
                 self.added = [now if name == was else name for name in self.added]
@@ -124,7 +121,7 @@ def read_corrections(root: Path) -> Corrections:
         try:
             record = json.loads(line)
         except (ValueError, RecursionError) as error:
-            if number == len(lines):  # cut short by a crash, so it was never reported as saved
+            if 1 < number == len(lines):  # cut short by a crash, so it was never reported as saved
                 break
             if line.strip():
                 raise corrections._damaged() from error

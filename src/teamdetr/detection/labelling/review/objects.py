@@ -67,7 +67,7 @@ def from_journal(saved: Sequence[Json]) -> dict[str, Json]:
 
 def segmentation_of(mask: Mask, size: Size) -> Any:
     polygons = mask.polygons
-    return mask.rle(*size) if polygons is None else [points.round(3).ravel().tolist() for points in polygons]
+    return mask.rle(*size) if polygons is None else [points.ravel().tolist() for points in polygons]
 
 
 def checked(row: Json, size: Size) -> Json:

@@ -37,8 +37,7 @@ def doubt_of(scores: Iterable[float], threshold: float) -> float:
 def without_doubles(ranked: list[Json]) -> list[Json]:
     """A DETR may give one box several classes. Only the best is worth a person's time."""
     iou, _ = overlaps(ranked, ranked)
-    is_double = np.tril(iou > _SAME_BOX, -1).any(axis=1)
-    return [row for row, double in zip(ranked, is_double, strict=True) if not double]
+    return [row for rank, row in enumerate(ranked) if not (iou[rank, :rank] > _SAME_BOX).any()]
 
 
 def unanswered(
@@ -47,11 +46,11 @@ def unanswered(
     """The suggestions that the user has neither labelled nor turned down."""
     rows = list(suggestions.values())
     iou, is_alike = overlaps(rows, list(labels.values()))
-    is_answered = (iou > np.where(is_alike, _SAME_OBJECT, _SAME_BOX)).any(axis=1)
+    is_labelled = iou > np.where(is_alike, _SAME_OBJECT, _SAME_BOX)
     iou, is_alike = overlaps(rows, list(rejected.values()))
-    is_answered |= (is_alike & (iou > _SAME_OBJECT)).any(axis=1)
-    pairs = zip(suggestions.items(), is_answered, strict=True)
-    return {key: row for (key, row), answered in pairs if not (answered or key in labels or key in rejected)}
+    answers = np.hstack([is_labelled, is_alike & (iou > _SAME_OBJECT)])
+    pairs = zip(suggestions.items(), answers, strict=True)
+    return {key: row for (key, row), own in pairs if not (own.any() or key in labels or key in rejected)}
 
 
 def lend_masks(labels: list[Json], suggestions: list[Json]) -> None:

@@ -1,6 +1,6 @@
 // Walking through the findings of `teamdetr data audit`.
 
-import { changing, deleting, edit, newId, overlap, shownIn } from "./boxes.js";
+import { changing, deleting, edit, newId, overlap, shownIn, tidied } from "./boxes.js";
 import { $ } from "./dom.js";
 import { advance } from "./queue.js";
 import { imageOf, onChange, state } from "./store.js";
@@ -28,8 +28,9 @@ export function openFinding() {
 }
 
 function fixing(finding) {
-  const found = concerned(finding, imageOf()) ?? { id: newId() };
-  return finding.fix ? changing([found], finding.fix) : deleting([found]);
+  const [{ fix }, image] = [finding, imageOf()];
+  const found = concerned(finding, image) ?? { id: newId() };
+  return fix ? changing([found], { label: fix.label, box: tidied(fix.box, image) }) : deleting([found]);
 }
 
 export function settle(isFixed) {
