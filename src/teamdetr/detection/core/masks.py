@@ -12,6 +12,8 @@ from PIL import Image
 Rle = dict[str, Any]  # COCO's compressed form: {"size": [height, width], "counts": str}
 Box = tuple[float, float, float, float]  # x1, y1, x2, y2
 
+_SMALL_GRID = 64  # up to this side, two matrix products resample faster than Pillow does
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Mask:
@@ -126,6 +128,9 @@ class Mask:
         source: Any = self.source
         levels = 255 * coco_mask.decode(source) if isinstance(source, dict) else source
         (x_scale, y_scale), (x, y) = self.scale, self.offset
+        if max(levels.shape) <= _SMALL_GRID:
+            rows, columns = levels.shape
+            return _stretch(rows, height, y_scale, y) @ levels @ _stretch(columns, width, x_scale, x).T >= 128
         backwards = (1 / x_scale, 0, -x / x_scale, 0, 1 / y_scale, -y / y_scale)
         picture = Image.fromarray(np.ascontiguousarray(levels, np.uint8))
         drawn = picture.transform(
@@ -197,6 +202,13 @@ class Masks:
 def _box(points: NDArray[Any]) -> Box:
     x1, y1, x2, y2 = np.sort(points, axis=0).ravel().tolist()
     return x1, y1, x2, y2
+
+
+def _stretch(cells: int, pixels: int, scale: float, offset: float) -> NDArray[np.float32]:
+    """(pixels, cells): the weights of linear interpolation along one axis, with nothing outside the grid."""
+    places = (np.arange(pixels) + 0.5 - offset) / scale
+    weights = 1 - np.abs((places - 0.5).clip(0, cells - 1)[:, None] - np.arange(cells))
+    return (weights.clip(min=0) * ((places >= 0) & (places < cells))[:, None]).astype(np.float32)
 
 
 def _fill(polygons: Sequence[NDArray[np.float64]], width: int, height: int) -> Rle:
