@@ -5,7 +5,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torchvision.ops import nms
 
 from teamdetr.detection.core.boxes import to_xyxy
-from teamdetr.detection.models.backbones.backbone import BackboneConfig
+from teamdetr.detection.models.backbones.backbone import Backbone, BackboneConfig
 from teamdetr.detection.models.backbones.dinov2 import Dinov2
 from teamdetr.detection.models.nano.proposals import Proposals, choose_distinct
 from teamdetr.detection.models.presets import create_model
@@ -103,3 +103,23 @@ def test_a_step_never_asks_for_a_value_or_a_size_that_would_make_a_gpu_wait(mode
     with Watching():
         loss = model.loss(model.train()(maps), targets)["loss"]
     assert loss.isfinite() and not called & {"nonzero", "masked_select", "_local_scalar_dense", "unique"}
+
+
+@pytest.mark.parametrize(
+    ("overrides", "fits"),
+    [
+        ({}, True),
+        ({"decoder_layers": 3, "masks": True}, True),
+        ({"width": 64}, False),
+        ({"pretrained_head": False}, False),
+        ({"backbone.weights": "random"}, False),
+    ],
+)
+def test_the_packages_head_is_loaded_where_it_fits_and_every_class_starts_as_any_object(
+    overrides, fits, monkeypatch
+):
+    monkeypatch.setattr(Backbone, "load_pretrained", lambda self: None)
+    model = create_model("team-nano", 3, overrides)
+    rows = model.propose.classes.weight
+    assert torch.equal(rows[0], rows[2]) == fits
+    assert bool(model.propose.steps.weight.any()) == fits

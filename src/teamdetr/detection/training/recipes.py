@@ -25,6 +25,7 @@ _CACHED_STEP = 0.08  # core-seconds
 _CORES_PER_ACCELERATOR = {"cuda": 60, "mps": 12}
 _USEFUL_THREADS = 8  # a batch of a few small images keeps no more than these busy
 _SMALL_OBJECT_PIXELS = 22  # the side that the small objects should have in the input of a short run
+_FOR_TINY_OBJECTS = 1.35  # the factor by which they may raise the usual limit of the side
 _MAX_BATCH_PIXELS = 1_300_000  # in each process on a CPU, which then stays under 4 GB
 _THAW_SAMPLES = 4000  # a run that cannot afford this many steps of the backbone does better without
 
@@ -143,10 +144,12 @@ def _image_size(asked: int | tuple[int, int] | None, facts: DataFacts, budget: f
     if asked is not None:
         sides = np.where(shape == shape.max(), asked, 32 * np.round(asked * shape / shape.max() / 32))
     else:
-        growth = max(budget / 600, 0.3) ** 0.25  # 1 for five minutes on two cores
+        growth = max(budget / 600, 0.1) ** 0.25  # 1 for five minutes on two cores
         least, most = min(272 * growth**0.5, 512), min(416 * growth, 960)
         wanted = _SMALL_OBJECT_PIXELS * growth**0.5 / facts.small_scale
-        side = min(np.clip(wanted, least, most), max(facts.side, 128))
+        if wanted > most:  # tiny objects are worth fewer steps: go half of the rest of the way, in ratio
+            wanted = min(math.sqrt(wanted * most), _FOR_TINY_OBJECTS * most)
+        side = min(max(wanted, least), max(facts.side, 128))
         sides = 32 * np.round(side * shape / 32)
     height, width = np.maximum(sides, 32).astype(int).tolist()
     return height, width

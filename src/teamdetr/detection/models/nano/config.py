@@ -16,8 +16,8 @@ from teamdetr.errors import InputError
 _HEADS = Path(__file__).with_name("heads")  # each is named after the backbone that it was trained on
 _TRAIN = {"optimizer": "muon", "lr": 7e-3, "weight_decay": 0.05, "betas": (0.9, 0.99), "clip": 1.0}
 _TRAIN |= {"warmup": 0.04, "decay": "linear", "decay_start": 0.4, "average": 0.08}
-_FINE_TUNING = {"lr": 3e-3}
-_CLASSIFIER_LR = 3.0
+_FINE_TUNING = {"lr": 2.5e-3}  # of a pretrained head
+_CLASSIFIER_LR = 4.0  # its classifiers have the most to learn
 
 
 @dataclass(frozen=True, kw_only=True)
