@@ -17,6 +17,7 @@ from teamdetr.detection.core.masks import Mask, Masks
 from teamdetr.detection.data.dataset import new_sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import save_split, with_validation
+from teamdetr.detection.data.synthetic import SceneConfig, generate_dataset
 from teamdetr.detection.data.writers import write_dataset
 from teamdetr.detection.detector import Detector
 from teamdetr.detection.report import Subject, write_quick_report, write_report
@@ -250,6 +251,19 @@ def test_a_model_with_masks_has_them_scored_and_drawn(image, undrawn):
     assert [labelled.getpixel(point)[3] > 0 for point in points] == [True, True, False, False]
     assert [detected.getpixel(point)[3] > 0 for point in points] == [True, False, True, False]
     assert "Mask AP" not in document_of([sample], [found], ("cat",)).html
+
+
+def test_a_mask_models_report_has_the_mask_scores_of_eval(make_model, tmp_path, undrawn):
+    scenes = SceneConfig(size=(96, 64), scale_range=(0.3, 0.6))
+    data = generate_dataset(tmp_path / "data", scenes, train=1, val=3, masks=True)
+    model = make_model("team-nano", classes=scenes.classes, overrides=(("masks", True),))
+    detector = Detector.load(model, "cpu")
+
+    page = detector.report(data, tmp_path / "out", iou=0.5)
+
+    scores = numbers_of(page.parent)["models"][0]["scores"]
+    assert "masks" in scores and scores == detector.evaluate(data, iou=0.5)
+    assert b"image/png" in (page.parent / "figures" / "worst-1.svg").read_bytes()
 
 
 def test_one_class_and_no_mistake(image, undrawn):
