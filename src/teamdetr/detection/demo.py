@@ -29,7 +29,7 @@ def run_demo(folder: Path, minutes: float) -> Mapping[str, Any]:
     detector = Detector.load(finished.folder)
     list(
         predict_files(
-            detector, find_sources([data / "images" / "test"])[:_PICTURES], None, folder / "pictures"
+            detector.predictor, find_sources([data / "images" / "test"])[:_PICTURES], None, folder / "pictures"
         )
     )
     return detector.evaluate(data, "test")
