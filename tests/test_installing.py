@@ -23,8 +23,9 @@ LOWEST = [
     (
         ".[all]",
         "httpx hypothesis motmetrics playwright pycocotools pytest",
-        "test_docstrings.py text pointclouds/test_formats.py **/test_video.py web/test_application.py "
-        "detection/export/test_[ae]*.py detection/tracking detection/labelling/test_*.py",
+        "text/test_parts.py pointclouds/test_formats.py engine/test_runs.py web/**/test_[ar]*.py "
+        "detection/predicting/test_video.py detection/predicting/test_track.py detection/export "
+        "detection/labelling/test_words.py detection/labelling/test_outlines.py",
     ),
 ]
 
