@@ -48,7 +48,8 @@ def test_the_examples_run(name, provide, tmp_path, monkeypatch):
     found = doctest.DocTestFinder().find(importlib.import_module(name), extraglobs={"teamdetr": teamdetr})
     docstrings = [docstring for docstring in found if docstring.examples]
     assert docstrings
-    runner, failures = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE), []
+    options, failures = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE, []
+    runner = doctest.DocTestRunner(verbose=False, optionflags=options)
     for docstring in docstrings:
         (folder := tmp_path / docstring.name.removeprefix(f"{name}.")).mkdir()
         provide("".join(example.source for example in docstring.examples), folder)
