@@ -92,6 +92,17 @@ def test_examples_teach_how_loosely_boxes_are_drawn_and_rare_classes_survive_the
     assert found.boxes_xyxy[0].tolist() == pytest.approx([42, 2, 70, 20], abs=1.1)
 
 
+def test_examples_that_cannot_confirm_each_other_still_give_labels(tmp_path, messages):
+    truth = paint(tmp_path, [0], ["red"]) | paint(tmp_path, [1], ["blue"])
+    samples = [
+        new_sample(tmp_path / f, (96, 64), rows[0][1:], [k]) for k, (f, rows) in enumerate(truth.items())
+    ]
+    predictor = examples.ExamplesPredictor(ColourOwl(), samples, ["a", "b"])
+    (found,) = predictor.detect([load_image(tmp_path / "1.png")])
+    assert "many wrong labels" in messages.text
+    assert found.labels[0] == "b" and found.scores[0] >= predictor.info.threshold
+
+
 @pytest.mark.slow
 def test_the_published_model_finds_elephants(shared, tmp_path):
     images = sorted((shared / "suite/elephants/valid/images").iterdir())[:4]

@@ -24,6 +24,7 @@ from teamdetr.detection.inference.opening import open_predictor
 from teamdetr.detection.inference.predictor import predict
 from teamdetr.detection.labelling.doubts import find_doubts
 from teamdetr.detection.labelling.findings import Finding, save_findings
+from teamdetr.detection.labelling.prelabelling import numbered
 from teamdetr.detection.training.launch import start
 from teamdetr.engine.display import duration
 from teamdetr.engine.interrupts import Interrupted
@@ -151,10 +152,11 @@ def _train(data: Path, seconds: float, device: str, settings: _Settings) -> Path
 
 def to_findings(dataset: Dataset, samples: Sequence[Sample], found: Sequence[Detections]) -> list[Finding]:
     """What lies in a region that is to be ignored is not missing."""
-    classes, numbered = dataset.classes, []
-    for sample, seen in zip(samples, found, strict=True):
-        seen = replace(seen, classes=classes)[~match_detections(sample.truth, seen, classes).is_ignored]
-        numbered.append(replace(seen, labels=seen.class_ids))
+    classes = dataset.classes
+    counted = [
+        numbered(seen[~match_detections(sample.truth, seen, classes).is_ignored], classes)
+        for sample, seen in zip(samples, found, strict=True)
+    ]
 
     def described(objects: Instances, row: int) -> dict[str, Any]:
         box = [round(value, 2) for value in objects.boxes_xyxy[row].tolist()]
@@ -162,9 +164,9 @@ def to_findings(dataset: Dataset, samples: Sequence[Sample], found: Sequence[Det
 
     findings = []
     for score, kind, image, row, fix_row in find_doubts(
-        [replace(s.objects, masks=None) for s in samples], numbered
+        [replace(s.objects, masks=None) for s in samples], counted
     ):
-        fix = None if fix_row is None else described(numbered[image], fix_row)
+        fix = None if fix_row is None else described(counted[image], fix_row)
         own = fix if row is None else described(samples[image].objects, row)
         assert own is not None
         if fix and kind == "wrong_class":

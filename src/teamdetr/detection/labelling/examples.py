@@ -140,23 +140,25 @@ def _regress(embeddings: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
 
 def _cross_validate(patches: Sequence[Patches], samples: Sequence[Sample], classes: Sequence[str]) -> float:
     """Say how well each example is labelled from the others, and return the threshold that does it best."""
-    held_out, found = [], []
+    held_out: list[Sample] = []
+    found: list[Detections] = []
     for fold in range(min(_FOLDS, len(samples))):
         rest = [row for row in range(len(samples)) if row % _FOLDS != fold]
         if any(len(samples[row].objects) for row in rest):
             classifier = _Classifier.fit([patches[r] for r in rest], [samples[r] for r in rest], classes)
             held_out += samples[fold::_FOLDS]
             found += map(classifier.detect, patches[fold::_FOLDS])
-    if not any(len(sample.objects) for sample in held_out):
+    if not (objects := sum(len(sample.objects) for sample in held_out)):
         log.warning("With one example the threshold is a guess. About ten do much better.")
         return _GUESSED_THRESHOLD
     score = box_scores(held_out, found, classes)["AP50"]
     log.info(f"Examples that were held out are labelled with an AP50 of {100 * score:.0f}.")
-    if score < _POOR_AP50:
-        log.warning(
-            "Expect many wrong labels. Give more examples of each class or, for tiny objects, --tile."
-        )
-    return threshold_curves(held_out, found, classes)[0].best_threshold(_GUESSED_THRESHOLD, tolerance=0.02)
+    if score >= _POOR_AP50:
+        return threshold_curves(held_out, found, classes)[0].best_threshold(tolerance=0.02)
+    log.warning("Expect many wrong labels. Give more examples of each class or, for tiny objects, --tile.")
+    # The best F1 would rest on a few hits, so the examples are given as many boxes as they have objects.
+    scores = np.sort(np.concatenate([each.scores for each in found]))
+    return float(scores[-objects:][0])
 
 
 def _varied(samples: Sequence[Sample]) -> Sequence[Sample]:
@@ -166,7 +168,8 @@ def _varied(samples: Sequence[Sample]) -> Sequence[Sample]:
     holds = np.zeros((len(samples), 1 + max(sample.objects.labels.max(initial=0) for sample in samples)))
     for row, sample in enumerate(samples):
         holds[row, sample.objects.labels] = 1
-    order, chosen = np.random.default_rng(0).permutation(len(samples)), []
+    order = np.random.default_rng(0).permutation(len(samples))
+    chosen: list[int] = []
     for _ in range(_MOST_EXAMPLES):
         place = (holds[order] @ (1 + holds[chosen].sum(axis=0)) ** -2).argmax()
         chosen.append(order[place])

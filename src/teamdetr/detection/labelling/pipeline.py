@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -137,7 +138,7 @@ def _open_source(
     given = {}
     for sample in samples:
         objects, names = sample.objects, np.array(dataset.classes)[sample.objects.labels]
-        columns = vars(objects) | {"labels": names, "scores": np.ones(len(names), np.float32)}
+        columns: dict[str, Any] = vars(objects) | {"labels": names, "scores": np.ones(len(names), np.float32)}
         given[sample.digest] = Detections(**columns)[np.isin(names, kept)]
     return ExamplesPredictor(Owl(owl, device), samples, dataset.classes, tile), kept, given
 

@@ -15,6 +15,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from teamdetr.console import count_of, log
+from teamdetr.detection.core.instances import Instances
 from teamdetr.detection.core.masks import Mask, Masks
 from teamdetr.detection.data.dataset import Sample, sample_of
 from teamdetr.detection.data.writers import check_destination, write_dataset
@@ -115,7 +116,13 @@ def from_record(record: Record) -> Detections:
 
 
 def to_sample(path: Path, found: Detections, classes: Sequence[str]) -> Sample:
-    return sample_of(path, replace(found, labels=replace(found, classes=tuple(classes)).class_ids))
+    return sample_of(path, numbered(found, classes))
+
+
+def numbered(found: Detections, classes: Sequence[str]) -> Instances:
+    """With positions in ``classes`` for labels, as a dataset has them."""
+    objects: Instances = found
+    return replace(objects, labels=replace(found, classes=tuple(classes)).class_ids)
 
 
 def report_saved(samples: Sequence[Sample], folder: Path) -> None:
@@ -123,16 +130,3 @@ def report_saved(samples: Sequence[Sample], folder: Path) -> None:
     log.info(f"Saved {count_of(len(samples), 'image')} and {count_of(boxes, 'box')} in {folder}")
     if not boxes:
         log.warning("Nothing was found, so these images have no labels. Try a lower threshold.")
-
-
-def saving_dataset(records: Any, classes: Sequence[str], folder: Path, format: str) -> Iterator[Record]:
-    """Until its callers use ``prelabel``."""
-    samples = []
-    try:
-        for record in records:
-            samples.append(to_sample(Path(record["file"]), from_record(record), classes))
-            yield record
-    finally:
-        if samples:
-            write_dataset(folder, {"train": samples}, classes, format)
-            report_saved(samples, folder)
