@@ -39,7 +39,7 @@ def find_sources(sources: Iterable[PathLike]) -> list[Path]:
 
 
 def predict_files(
-    predictor: Predictor | Any,
+    predictor: Predictor,
     sources: Sequence[Source],
     threshold: float | None = None,
     out: Path | None = None,
@@ -56,7 +56,6 @@ def predict_files(
 
     ``out`` gets the pictures, videos, crops and records. Nothing that is there already is replaced.
     """
-    predictor = getattr(predictor, "predictor", predictor)  # until no caller passes a Detector
     options: dict[str, Any] = {"threshold": threshold, "iou": iou, "classes": classes, "tile": tile}
     predict(predictor, [], **options)  # a wrong setting is not the first file's fault
     check_reading(every, reconnect)
