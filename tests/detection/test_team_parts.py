@@ -10,9 +10,8 @@ from teamdetr.detection.core.model_info import resized_size
 from teamdetr.detection.models.matching import matching_cost
 from teamdetr.detection.models.paper import criterion
 from teamdetr.detection.models.paper.denoising import corrupt
-from teamdetr.detection.models.postprocess import rank
 from teamdetr.detection.models.presets import preset
-from teamdetr.detection.models.structures import Outputs, Targets
+from teamdetr.detection.models.structures import Outputs, Targets, rank
 from teamdetr.detection.teams import PreferenceTracker, TeamConfig, Teams, position_loss
 from tests.detection.reference import matched_queries
 from tests.detection.tiny import random_targets

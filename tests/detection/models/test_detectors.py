@@ -8,10 +8,9 @@ import torch
 from torchvision.ops import box_iou
 
 from teamdetr.detection.core.boxes import to_xyxy
-from teamdetr.detection.models.outline import outline
 from teamdetr.detection.models.paper.config import DetrConfig
 from teamdetr.detection.models.paper.denoising import DenoisingConfig, corrupt
-from teamdetr.detection.models.presets import PRESETS, create_model, preset
+from teamdetr.detection.models.presets import PRESETS, create_model, outline, preset
 from teamdetr.detection.models.structures import Targets
 from teamdetr.errors import InputError
 from tests.detection.tiny import random_targets, shaken, tiny_model
@@ -76,8 +75,8 @@ def test_tracing_an_empty_padding_mask_and_batch_mates_change_nothing(name):
     traced = copy.deepcopy(model)(pixels[1:], torch.zeros(1, 70, 100, dtype=torch.bool), trace=True)
     torch.testing.assert_close(traced.layer_logits, plain.layer_logits[:, 1:], atol=1e-4, rtol=0)
     torch.testing.assert_close(traced.layer_boxes, plain.layer_boxes[:, 1:], atol=1e-4, rtol=0)
-    assert (len(plain.looks), len(traced.looks)) == (0, 2)
-    for look in traced.looks:
+    assert (len(plain.traces), len(traced.traces)) == (0, 2)
+    for look in traced.traces:
         torch.testing.assert_close(look.weights.sum(-1), torch.ones(1, 12))
         assert look.points.shape == (*look.weights.shape, 2)
 
@@ -87,7 +86,7 @@ def test_tracing_an_empty_padding_mask_and_batch_mates_change_nothing(name):
 def test_no_query_looks_at_padding(name):
     padding = torch.zeros(1, 64, 128, dtype=torch.bool)
     padding[..., 64:] = True
-    look = tiny_model(name).eval()(torch.randn(1, 3, 64, 128), padding, trace=True).looks[-1]
+    look = tiny_model(name).eval()(torch.randn(1, 3, 64, 128), padding, trace=True).traces[-1]
     assert look.grid == (2, 4)
     assert torch.equal(look.weights > 0, look.points[..., 0] < 0.5)
 
@@ -206,7 +205,7 @@ def test_exports_to_onnx_at_any_batch_size(name):
 def test_stride_chooses_the_map_that_queries_read(stride, grid):
     settings = {"backbone.name": "test_resnet", "encoder_layers": 1, "decoder_layers": 1, "stride": stride}
     model = create_model("dab-detr-r50", 2, settings, pretrained=False).eval()
-    assert model(torch.rand(1, 3, 64, 96), trace=True).looks[0].grid == grid
+    assert model(torch.rand(1, 3, 64, 96), trace=True).traces[0].grid == grid
 
 
 @pytest.mark.parametrize(("name", "stride"), [("dab-detr-r50", 4), ("dino-4scale-1stage-r50", 16)])

@@ -13,7 +13,12 @@ _LONGEST_SIDE = 32768  # pixels; more is a damaged setting, and would exhaust me
 
 @dataclass(frozen=True, kw_only=True)
 class Preprocessing:
-    """Resize with Pillow's bilinear filter, scale RGB to [0, 1], subtract ``mean``, divide by ``std``."""
+    """Resize with Pillow's bilinear filter, scale RGB to [0, 1], subtract ``mean``, divide by ``std``.
+
+    Example:
+        >>> Preprocessing(short_side=800, cap=1333).size_for(height=480, width=640)
+        (800, 1066)
+    """
 
     mode: Literal["resize", "stretch"] = "resize"
     short_side: int = 800  # "resize" keeps the aspect ratio, as in the paper
@@ -39,6 +44,7 @@ class Preprocessing:
         return self.size or resized_size(height, width, self.short_side, self.cap)
 
     def resize(self, image: Image.Image) -> Image.Image:
+        """The image at the size at which the model sees it."""
         height, width = self.size_for(image.height, image.width)
         return image.resize((width, height), Image.Resampling.BILINEAR)
 
@@ -56,6 +62,13 @@ def resized_size(height: int, width: int, short_side: int, cap: int | None = Non
 
 @dataclass(frozen=True, kw_only=True)
 class ModelInfo:
+    """What is stored beside a model's weights. Each field is explained beside it.
+
+    Example:
+        >>> ModelInfo(name="team-nano", classes=("cat", None, "dog"), category_ids=(1, None, 3)).names
+        ('cat', 'dog')
+    """
+
     name: str  # of the preset that the model started from
     classes: tuple[str | None, ...]  # per class slot; None where a slot is unused, as 11 of COCO's 91 are
     category_ids: tuple[int | None, ...]  # per class slot, the dataset's own id

@@ -13,8 +13,7 @@ from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.inference.detections import Detections, from_slots
 from teamdetr.detection.inference.runtimes import Arrays
 from teamdetr.detection.models.base import DetectionModel
-from teamdetr.detection.models.postprocess import Ranked
-from teamdetr.detection.models.structures import Outputs
+from teamdetr.detection.models.structures import Outputs, Ranked
 from teamdetr.errors import InputError
 from teamdetr.runtime.cpu import fast_cpu
 

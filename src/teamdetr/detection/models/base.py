@@ -12,8 +12,7 @@ from torch import Tensor, nn
 
 from teamdetr.detection.core.instances import Instances
 from teamdetr.detection.models.backbones.backbone import Backbone, BackboneConfig
-from teamdetr.detection.models.postprocess import Ranked, rank
-from teamdetr.detection.models.structures import Outputs, Targets
+from teamdetr.detection.models.structures import Outputs, Ranked, Targets, rank
 from teamdetr.detection.teams import TeamConfig, Teams
 from teamdetr.detection.teams.fitting import fit_teams
 from teamdetr.errors import InputError
@@ -123,7 +122,7 @@ class DetectionModel(nn.Module, ABC):
         """pixels is (B, 3, H, W), normalised; padding is (B, H, W), True on padding, or None for none.
 
         A model that ``has_features`` also takes those in place of pixels.
-        In training mode, targets feed the denoising queries. ``trace`` fills ``Outputs.looks``.
+        In training mode, targets feed the denoising queries. ``trace`` fills ``Outputs.traces``.
         """
 
     @abstractmethod

@@ -6,8 +6,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from teamdetr.detection.models.base import DetectionModel
-from teamdetr.detection.models.outline import outline
-from teamdetr.detection.models.presets import PRESETS
+from teamdetr.detection.models.presets import PRESETS, outline
 
 # Table 1 of the paper, which gives none for Anchor DETR and states no image size.
 PAPER_GFLOPS = {

@@ -1,8 +1,11 @@
 """Every detector by name, and the one factory that builds them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
 
 from teamdetr import settings
 from teamdetr.detection.models.backbones.backbone import DEFAULT, BackboneConfig
@@ -102,3 +105,20 @@ def build_model(config: ModelConfig, *, pretrained: bool = False) -> DetectionMo
 
 def architecture_of(config: ModelConfig) -> str:
     return next(key for key, (kind, _) in ARCHITECTURES.items() if type(config) is kind)
+
+
+def outline(config: Any) -> DetectionModel:
+    """The model on the meta device: quick to build, and free of memory, whatever its config asks for."""
+    with torch.device("meta"), _WithoutDraws():
+        return build_model(config)
+
+
+class _WithoutDraws(TorchFunctionMode):
+    """Skips random initialisation, which on the meta device does nothing and takes most of the time."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if getattr(func, "__name__", "") in ("uniform_", "normal_", "kaiming_uniform_"):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **(kwargs or {}))

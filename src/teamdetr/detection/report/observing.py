@@ -222,7 +222,7 @@ class _Recorder:
                         weights=_array(look.weights[row, query].float()),
                         grid=look.grid,
                     )
-                    for look in outputs.looks
+                    for look in outputs.traces
                 ],
             )
 

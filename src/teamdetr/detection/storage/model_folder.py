@@ -11,8 +11,7 @@ from torch import Tensor
 from teamdetr import files, settings
 from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.models.base import DetectionModel
-from teamdetr.detection.models.outline import outline
-from teamdetr.detection.models.presets import ARCHITECTURES, architecture_of, build_model
+from teamdetr.detection.models.presets import ARCHITECTURES, architecture_of, build_model, outline
 from teamdetr.errors import InputError
 from teamdetr.pretrained.weights import read_weights
 from teamdetr.stored import CONFIG_FILE, MAX_CONFIG_BYTES, WEIGHTS_FILE, Format, write_model_folder

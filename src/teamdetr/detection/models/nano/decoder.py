@@ -72,14 +72,14 @@ class DecoderLayer(nn.Module):
         """The new content, the corrections to logits and boxes, and with ``trace`` where the layer looked."""
         values = self.norms[0](content)
         content = content + self.self_attention(values + position, values + position, values, mask=mask)[0]
-        placed, reference, look = self.norms[1](content) + position, (boxes * memory.filled)[:, :, None], None
+        placed, reference, seen = self.norms[1](content) + position, (boxes * memory.filled)[:, :, None], None
         if trace:
             points, weights = self.cross_attention.locate(placed, reference, memory.shapes)
-            look = AttentionTrace(points=points.flatten(2, 4), weights=weights.flatten(2) / weights.shape[2])
+            seen = AttentionTrace(points=points.flatten(2, 4), weights=weights.flatten(2) / weights.shape[2])
         content = content + self.cross_attention(placed, reference, memory.cells, memory.shapes)
         content = content + self.feed_forward(self.norms[2](content + position))
         hidden = self.norms[3](content)
-        return content, self.classes(hidden).float(), self.steps(hidden).float(), look
+        return content, self.classes(hidden).float(), self.steps(hidden).float(), seen
 
 
 class Decoder(nn.Module):
@@ -98,15 +98,15 @@ class Decoder(nn.Module):
         )
         first_logits = queries.logits - _DUPLICATE_PENALTY * (queries.overlap_ahead > self.max_overlap)
         content, boxes = queries.content, queries.boxes
-        layer_logits, layer_boxes, looks = [], [], []
+        layer_logits, layer_boxes, traces = [], [], []
         for layer in self.layers:
             position = self.position(torch.cat([centred(boxes), standing], dim=-1))
-            content, correction, steps, look = layer(content, position, boxes, memory, mask, trace)
+            content, correction, steps, seen = layer(content, position, boxes, memory, mask, trace)
             layer_logits.append(first_logits + correction)
             layer_boxes.append(move(boxes, _STEP_SCALE * steps))
-            looks += [look] if look else []
+            traces += [seen] if seen else []
             boxes = layer_boxes[-1].detach()
-        return torch.stack(layer_logits), torch.stack(layer_boxes), content, tuple(looks)
+        return torch.stack(layer_logits), torch.stack(layer_boxes), content, tuple(traces)
 
 
 def centred(boxes: Tensor) -> Tensor:

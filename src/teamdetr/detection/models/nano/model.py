@@ -112,7 +112,7 @@ class Nano(DetectionModel):
             mask = ~torch.eye(count + config.denoising_queries, dtype=torch.bool, device=chosen.device)
             mask[:count, :count] = False if self.teams.mask is None else self.teams.mask
 
-        logits, boxes, content, looks = self.decoder(queries, memory, mask, trace)
+        logits, boxes, content, traces = self.decoder(queries, memory, mask, trace)
         masks = None
         if self.mask_head:
             finest = memory.cells[:, : maps[0].shape[2] * maps[0].shape[3]]
@@ -122,7 +122,7 @@ class Nano(DetectionModel):
             layer_boxes=boxes[:, :, :count],
             anchors=self.get_anchors(),
             masks=masks,
-            looks=looks,
+            traces=traces,
             proposals=proposals,
             starts=queries.boxes[:, :count],
             denoised_logits=logits[:, :, count:],

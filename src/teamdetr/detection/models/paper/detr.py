@@ -13,9 +13,9 @@ from teamdetr.detection.models.paper import criterion, denoising
 from teamdetr.detection.models.paper.config import BOX_FAMILIES, DetrConfig
 from teamdetr.detection.models.paper.decoders.anchor import AnchorDecoder, RowColumnEncoder
 from teamdetr.detection.models.paper.decoders.conditional import ConditionalDecoder
-from teamdetr.detection.models.paper.decoders.dab import DabDecoder, DnDecoder
 from teamdetr.detection.models.paper.decoders.dino import DinoDecoder
 from teamdetr.detection.models.paper.decoders.plain import PlainDecoder
+from teamdetr.detection.models.paper.decoders.refining import DabDecoder, DnDecoder
 from teamdetr.detection.models.paper.encoders import DeformableEncoder, DenseEncoder, flatten_maps
 from teamdetr.detection.models.structures import Outputs, Targets
 

@@ -134,7 +134,7 @@ def cell_centres(shape: tuple[int, int], device: torch.device) -> Tensor:
     return torch.stack(torch.meshgrid(x, y, indexing="xy"), dim=-1).flatten(0, 1)
 
 
-def dense_look(weights: Tensor, shape: tuple[int, int]) -> AttentionTrace:
+def dense_trace(weights: Tensor, shape: tuple[int, int]) -> AttentionTrace:
     """From attention weights (B, heads, Q, cells) over one map."""
     weights = weights.mean(1)
     points = cell_centres(shape, weights.device).expand(*weights.shape, 2)

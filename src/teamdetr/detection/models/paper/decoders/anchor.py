@@ -18,7 +18,7 @@ from teamdetr.detection.core.boxes import logit
 from teamdetr.detection.models.layers import MLP, AddNorm, box_head, class_head, encode_place, projection
 from teamdetr.detection.models.paper.config import DetrConfig
 from teamdetr.detection.models.paper.decoders.layer import DecoderLayer
-from teamdetr.detection.models.paper.encoders import dense_look, shrink_padding
+from teamdetr.detection.models.paper.encoders import dense_trace, shrink_padding
 from teamdetr.detection.models.structures import AttentionTrace, Outputs
 
 
@@ -57,8 +57,8 @@ class RowColumnAttention(nn.Module):
         of_rows = self._weigh(self.query_y(content + y), keys_y, is_padding[:, :, 0])
         weights = (of_rows[..., None] * of_columns[..., None, :]).flatten(-2)  # (B, heads, Q, H·W)
         mixed = weights @ self._split(self.value(grid.flatten(1, 2)))
-        look = dense_look(weights, (grid.shape[1], grid.shape[2])) if trace else None
-        return self.output(mixed.transpose(1, 2).flatten(2)), look
+        seen = dense_trace(weights, (grid.shape[1], grid.shape[2])) if trace else None
+        return self.output(mixed.transpose(1, 2).flatten(2)), seen
 
     def _weigh(self, queries: Tensor, keys: Tensor, is_padding: Tensor) -> Tensor:
         q, k = self._split(queries), self._split(keys)
@@ -129,17 +129,17 @@ class AnchorDecoder(nn.Module):
         position = self.position_head(encode_place(points, self.config.width))
         x, y = memory.encode(points).unbind(-2)
         content = self.patterns[:, None].expand(memory.grid.shape[0], -1, len(self.points), -1).flatten(1, 2)
-        contents, looks = [], []
+        contents, traces = [], []
         for layer in self.layers:
-            content, look = layer(content, position, None, x, y, memory, trace)
+            content, seen = layer(content, position, None, x, y, memory, trace)
             contents.append(content)
-            looks.append(look)
+            traces.append(seen)
         stacked = torch.stack(contents)  # there is no final norm
         reference = F.pad(logit(points, self.config.logit_eps), (0, 2))
         return Outputs(
             layer_logits=self.class_head(stacked),
             layer_boxes=(self.box_head(stacked) + reference).sigmoid(),
-            looks=tuple(looks) if trace else (),
+            traces=tuple(traces) if trace else (),
         )
 
 

@@ -9,7 +9,7 @@ from teamdetr.detection.core.boxes import logit
 from teamdetr.detection.models.layers import MLP, box_head, class_head, encode_place, xavier
 from teamdetr.detection.models.paper.config import DetrConfig
 from teamdetr.detection.models.paper.decoders.layer import DecoderLayer
-from teamdetr.detection.models.paper.encoders import Memory, dense_look
+from teamdetr.detection.models.paper.encoders import Memory, dense_trace
 from teamdetr.detection.models.structures import AttentionTrace, Outputs
 
 
@@ -32,18 +32,18 @@ class ConditionalDecoder(nn.Module):
         points = self.point_head(position).float().sigmoid()  # (1, Q, 2), the same in all layers
         place = encode_place(points, self.config.width)
         content = memory.cells.new_zeros(memory.cells.shape[0], *self.queries.shape)
-        contents, looks = [], []
+        contents, traces = [], []
         for index, layer in enumerate(self.layers):
             spatial = place * self.spatial_scale(content) if index else place
-            content, look = layer(content, position, None, spatial, memory, trace)
+            content, seen = layer(content, position, None, spatial, memory, trace)
             contents.append(content)
-            looks.append(look)
+            traces.append(seen)
         normed = self.norm(torch.stack(contents))
         reference = F.pad(logit(points, self.config.logit_eps), (0, 2))  # the size has no reference
         return Outputs(
             layer_logits=self.class_head(normed),
             layer_boxes=(self.box_head(normed) + reference).sigmoid(),
-            looks=tuple(looks) if trace else (),
+            traces=tuple(traces) if trace else (),
         )
 
 
@@ -100,7 +100,7 @@ class ConditionalAttention(_Attention):
         mixed, weights = attend(
             q, k, self.value(memory.cells), self.heads, memory.padding, dropout=dropout, need_weights=trace
         )
-        return self.output(mixed), None if weights is None else dense_look(weights, memory.shapes[0])
+        return self.output(mixed), None if weights is None else dense_trace(weights, memory.shapes[0])
 
     def _side_by_side(self, content: Tensor, spatial: Tensor) -> Tensor:
         """(B, ·, 2D), in which each head's content channels are followed by its spatial ones."""

@@ -28,12 +28,12 @@ class DecoderLayer(nn.Module):
     ) -> tuple[Tensor, AttentionTrace | None]:
         """content is (B, Q, D), position (B or 1, Q, D); mask (Q, Q) is True where a query must not look.
 
-        The cross-attention gets content, position and ``context``, and returns an update and perhaps a look.
+        The cross-attention gets content, position and ``context``, and returns an update and perhaps a trace.
         """
         content = self.norm1(content, self.self_attention(content, position, mask))
-        update, look = self.cross_attention(content, position, *context)
+        update, seen = self.cross_attention(content, position, *context)
         content = self.norm2(content, update)
-        return self.norm3(content, self.feed_forward(content)), look
+        return self.norm3(content, self.feed_forward(content)), seen
 
 
 class SelfAttention(MultiHeadAttention):

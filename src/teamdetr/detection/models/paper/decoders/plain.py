@@ -7,7 +7,7 @@ from teamdetr.attention import MultiHeadAttention
 from teamdetr.detection.models.layers import MLP, xavier
 from teamdetr.detection.models.paper.config import DetrConfig
 from teamdetr.detection.models.paper.decoders.layer import DecoderLayer
-from teamdetr.detection.models.paper.encoders import Memory, dense_look
+from teamdetr.detection.models.paper.encoders import Memory, dense_trace
 from teamdetr.detection.models.structures import AttentionTrace, Outputs
 
 
@@ -27,16 +27,16 @@ class PlainDecoder(nn.Module):
 
     def forward(self, memory: Memory, trace: bool) -> Outputs:
         content = memory.cells.new_zeros(memory.cells.shape[0], *self.queries.shape)
-        contents, looks = [], []
+        contents, traces = [], []
         for layer in self.layers:
-            content, look = layer(content, self.queries, None, memory, trace)
+            content, seen = layer(content, self.queries, None, memory, trace)
             contents.append(content)
-            looks.append(look)
+            traces.append(seen)
         normed = self.norm(torch.stack(contents))
         return Outputs(
             layer_logits=self.class_head(normed),
             layer_boxes=self.box_head(normed).float().sigmoid(),
-            looks=tuple(looks) if trace else (),
+            traces=tuple(traces) if trace else (),
         )
 
 
@@ -48,4 +48,4 @@ class CrossAttention(MultiHeadAttention):
         update, weights = super().forward(
             content + position, keys, memory.cells, memory.padding, need_weights=trace
         )
-        return update, None if weights is None else dense_look(weights, memory.shapes[0])
+        return update, None if weights is None else dense_trace(weights, memory.shapes[0])

@@ -1,11 +1,16 @@
-"""What DAB-DETR, DN-DETR and DINO share: queries are anchor boxes, which each layer refines."""
+"""Decoders whose queries are anchor boxes, which each layer refines.
+
+Here are DAB-DETR's (Liu et al., 2022) and DN-DETR's (Li et al., 2022). DINO's builds on the same base.
+"""
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from teamdetr.detection.core.boxes import logit
-from teamdetr.detection.models.layers import MLP, box_head, class_head, xavier
+from teamdetr.detection.models.layers import MLP, box_head, class_head, encode_place, xavier
 from teamdetr.detection.models.paper.config import DetrConfig
+from teamdetr.detection.models.paper.decoders.conditional import conditional_layers
 from teamdetr.detection.models.paper.denoising import NoisyCopies
 from teamdetr.detection.models.paper.encoders import Memory
 from teamdetr.detection.models.structures import AttentionTrace, Outputs
@@ -64,11 +69,11 @@ class RefiningDecoder(nn.Module):
             mask = copies.attention_mask(len(anchors), mask)
 
         eps = self.config.logit_eps
-        contents, looks, references = [], [], [reference]
+        contents, traces, references = [], [], [reference]
         for index in range(len(self.layers)):
-            content, look = self.step(index, content, reference, mask, memory, trace)
+            content, seen = self.step(index, content, reference, mask, memory, trace)
             contents.append(content)
-            looks.append(look)
+            traces.append(seen)
             if index + 1 < len(self.layers):
                 # The box handed on is made from the content before the norm, unlike the box reported.
                 references.append((self.box_head(content) + logit(reference, eps)).sigmoid())
@@ -86,5 +91,45 @@ class RefiningDecoder(nn.Module):
             layer_boxes=boxes,
             anchors=anchors,
             denoised=denoised,
-            looks=tuple(look for look in looks if look is not None),
+            traces=tuple(seen for seen in traces if seen is not None),
         )
+
+
+class DabDecoder(RefiningDecoder):
+    """Conditional DETR's layers, with positions rebuilt from the reference box in each."""
+
+    def __init__(self, config: DetrConfig, teams: Teams) -> None:
+        super().__init__(config, teams, conditional_layers(config))
+        width = config.width
+        self.spatial_scale = MLP(width, width, width)
+        self.size_head = MLP(width, width, 2)
+        xavier(self.spatial_scale)
+        xavier(self.size_head)
+
+    def first_content(self) -> Tensor:
+        return self.anchors.new_zeros(1, self.config.width)
+
+    def step(
+        self, index: int, content: Tensor, reference: Tensor, mask: Tensor | None, memory: Memory, trace: bool
+    ) -> tuple[Tensor, AttentionTrace | None]:
+        width = self.config.width
+        place = encode_place(reference, width)  # (B, Q, 2D): y, x, w, h
+        spatial = place[..., :width] * self.spatial_scale(content) if index else place[..., :width]
+        # A larger box flattens the positional attention along its axis: y by h' / h, x by w' / w.
+        ratios = self.size_head(content).sigmoid() / reference[..., 2:]
+        spatial = (spatial.unflatten(-1, (2, -1)) * ratios.flip(-1)[..., None]).flatten(-2)
+        return self.layers[index](content, self.position_head(place), mask, spatial, memory, trace)
+
+
+class DnDecoder(DabDecoder):
+    """Content starts as a label's embedding, and a last channel that is 1 on denoising queries."""
+
+    def __init__(self, config: DetrConfig, teams: Teams) -> None:
+        super().__init__(config, teams)
+        self.labels = nn.Parameter(torch.randn(config.num_classes + 1, config.width - 1))
+
+    def first_content(self) -> Tensor:
+        return F.pad(self.labels[-1:], (0, 1))  # the last row stands for "unknown"
+
+    def copy_content(self, copies: NoisyCopies) -> Tensor:
+        return copies.content(F.pad(self.labels, (0, 1), value=1))
