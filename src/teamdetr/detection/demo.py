@@ -27,9 +27,6 @@ def run_demo(folder: Path, minutes: float) -> Mapping[str, Any]:
         log.warning(f"{error}\nThe demo trains from random weights instead, and will score lower.")
         finished = start({**flags, "architecture.backbone.weights": RANDOM}, out=folder / "run")
     detector = Detector.load(finished.folder)
-    list(
-        predict_files(
-            detector.predictor, find_sources([data / "images" / "test"])[:_PICTURES], None, folder / "pictures"
-        )
-    )
+    photos = find_sources([data / "images" / "test"])[:_PICTURES]
+    list(predict_files(detector.predictor, photos, out=folder / "pictures"))
     return detector.evaluate(data, "test")

@@ -13,6 +13,7 @@ from teamdetr.detection.models.paper.detr import Detr
 from teamdetr.detection.training.recipes import starting_config
 from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.engine.folder import read_history
+from teamdetr.pretrained.weights import DownloadError
 from tests.detection.quick import DAB, NANO, as_flags, scenes
 
 
@@ -40,7 +41,16 @@ def weights_of(run):
 
 def test_a_run_learns_to_find_objects_in_scenes_that_it_never_saw(run):
     folder, data = run
-    assert teamdetr.Detector.load(folder).evaluate(data, "test")["AP50"] > 0.15
+    assert teamdetr.Detector.load(folder).evaluate(data, "test")["AP50"] > 0.99
+
+
+def test_the_default_model_learns_from_two_hundred_samples(run, tmp_path):
+    _, data = run
+    try:
+        detector = teamdetr.train(data, epochs=3, out=tmp_path, set={"report": False, "train.validations": 1})
+    except DownloadError:
+        pytest.skip("needs the default backbone from the Hugging Face hub")
+    assert detector.evaluate(data, "test")["AP"] > 0.99
 
 
 def test_a_moved_model_reproduces_its_logged_score_and_threshold(run, tmp_path):

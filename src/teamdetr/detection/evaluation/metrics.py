@@ -166,7 +166,7 @@ def _results(found: Detections, turned_by: int = 1) -> list[dict[str, Any]]:
         is_mirrored = np.array([turned_by in (6, 7), turned_by in (7, 8)])
         mirrored = (found.width, found.height) - boxes[:, :2] - boxes[:, 2:]
         boxes = np.hstack([np.where(is_mirrored, mirrored, boxes[:, :2]), boxes[:, 2:]])[:, [1, 0, 3, 2]]
-        turned = (np.flip(pixels.T, np.flatnonzero(is_mirrored).tolist()) for pixels in masks or ())
+        turned = (np.flip(pixels.T, tuple(np.flatnonzero(is_mirrored).tolist())) for pixels in masks or ())
         rles = [Mask.from_array(pixels).rle(found.height, found.width) for pixels in turned]
     results = [
         {"bbox": box, "score": score}

@@ -124,7 +124,8 @@ def wrap(model: Any, description: Description, least_score: float) -> Any:
     inner = onnx.compose.add_prefix_graph(model.graph, "model_")
     graph.node.extend([*inner.node, *onnx.parser.parse_graph(f"after () => () {{{after}}}").node])
     used = {name for node in graph.node for name in node.input}
-    constants = _constants(description, *shapes["logits"][1:], least_score)
+    _, queries, slots = shapes["logits"]
+    constants = _constants(description, queries, slots, least_score)
     graph.initializer.extend(inner.initializer)
     graph.initializer.extend(onnx.numpy_helper.from_array(constants[n], n) for n in constants if n in used)
     return onnx.helper.make_model(graph, ir_version=model.ir_version, opset_imports=model.opset_import)

@@ -66,9 +66,10 @@ class FeatureStore:
         """The features of a fixed image stand for the weights, and for all else that decides them."""
         probe = torch.arange(3 * 64 * 64.0, device=_device_of(self._model)).sin().view(1, 3, 64, 64)
         folder = cache_folder() / "features" / _digest(self._compute(probe).values())
-        with suppress(OSError):
+        with suppress(OSError):  # the first write reports a cache that cannot be written
+            folder.mkdir(parents=True, exist_ok=True)
             os.utime(folder)  # marks it as in use
-        prune(folder.parent)
+            prune(folder.parent)
         return folder
 
     def features(self, pixels: Tensor) -> list[Tensor]:
