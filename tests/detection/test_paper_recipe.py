@@ -130,7 +130,7 @@ def test_fine_tuning_with_other_classes_and_more_queries_keeps_what_it_can(coco,
         own, given = (m.get_anchors()[m.teams.of_query == team] for m in (model, source))
         torch.testing.assert_close(own[:count], given)
     assert "keep their weights: person, dog." in messages.text
-    assert "Queries that keep theirs: 12 of 24" in messages.text
+    assert "Queries that keep their weights: 12 of 24" in messages.text
 
 
 def test_detr_starts_the_backbone_and_encoder_of_a_team_model(coco, tmp_path, messages):

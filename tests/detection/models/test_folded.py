@@ -171,7 +171,7 @@ def test_analysis_and_recording_see_the_plain_network(pixels, monkeypatch):
         assert not folded.applies(backbone.body, pixels)
 
 
-@pytest.mark.parametrize("name", ["resnet10t", "test_efficientnet"])
+@pytest.mark.parametrize("name", ["resnet10t", "test_byobnet"])
 @torch.no_grad()
 def test_other_designs_run_as_they_are(name, pixels):
     backbone = backbone_of(name)
