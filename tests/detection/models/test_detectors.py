@@ -34,7 +34,9 @@ def scenes():
     return pixels, targets
 
 
-@pytest.mark.parametrize("name", DISTINCT)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=() if n in FAMILIES else pytest.mark.slow) for n in DISTINCT]
+)
 def test_overfits_a_few_images(name):
     model, (pixels, targets), steps = tiny_model(name), scenes(), 120
     maps = [(level - level.mean()) / level.std() for level in model.backbone.requires_grad_(False)(pixels)]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -7,6 +9,7 @@ from torchvision.ops import nms
 from teamdetr.detection.core.boxes import to_xyxy
 from teamdetr.detection.models.backbones.backbone import Backbone, BackboneConfig
 from teamdetr.detection.models.backbones.dinov2 import Dinov2
+from teamdetr.detection.models.nano import NanoConfig
 from teamdetr.detection.models.nano.proposals import Proposals, choose_distinct
 from teamdetr.detection.models.presets import create_model
 from teamdetr.errors import InputError
@@ -123,3 +126,17 @@ def test_the_packages_head_is_loaded_where_it_fits_and_every_class_starts_as_any
     rows = model.propose.classes.weight
     assert torch.equal(rows[0], rows[2]) == fits
     assert bool(model.propose.steps.weight.any()) == fits
+
+
+def test_the_former_name_of_the_denoising_queries_still_works():
+    config = NanoConfig(rehearsals=5)
+    assert (config.denoising_queries, config.rehearsals) == (5, 5)
+    assert (
+        replace(config, denoising_queries=7).rehearsals
+        == replace(config, rehearsals=7).denoising_queries
+        == 7
+    )
+    assert (
+        create_model("team-nano", 2, SMALL | {"rehearsals": 3}, pretrained=False).config.denoising_queries
+        == 3
+    )

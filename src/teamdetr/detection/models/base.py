@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -133,6 +134,19 @@ class DetectionModel(nn.Module, ABC):
     def has_features(self) -> bool:
         """Whether its frozen part can be run on its own, so that training may cache the result."""
         return False
+
+    @property
+    def has_constant_features(self) -> bool:
+        """Whether they stay as they are while the backbone is frozen. Batch norms that train change them."""
+        return self.has_features and self.config.backbone.norms == "frozen"
+
+    @torch.no_grad()
+    def feature_count(self, height: int, width: int) -> int:
+        """How many numbers the features of one image hold."""
+        mode, side = self.training, 64
+        maps = self.eval().features(torch.zeros(1, 3, side, side, device=next(self.parameters()).device))
+        self.train(mode)
+        return sum(level.numel() for level in maps) * height * width // side**2
 
     def features(self, pixels: Tensor) -> list[Tensor]:
         """Maps (B, C, h, w): all that the frozen part contributes."""

@@ -28,7 +28,6 @@ from teamdetr.detection.training.feature_cache import (
     FeatureCache,
     FeatureStore,
     FixedViews,
-    feature_count,
 )
 from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.detection.training.symmetry import suited_flips
@@ -210,17 +209,17 @@ def _batches(
     size = info.preprocessing.size
     cache: FeatureCache | FixedViews | None = None
     if store and settings.cached_views:
-        if not (model.has_features and model.backbone.is_constant and size and settings.thaw == 1):
+        if not (model.has_constant_features and size and settings.thaw == 1):
             raise InputError(
                 "cached_views needs the default recipe, thaw=1 and frozen norms; and for the paper's models, "
                 "architecture.frozen_encoder=true."
             )
-        cache = FixedViews(store, views, settings.cached_views, 2 * feature_count(model, size), device)
+        cache = FixedViews(store, views, settings.cached_views, 2 * model.feature_count(*size), device)
     elif model.has_features and size and settings.reuse > 1:
         cache = FeatureCache(model, views, size, settings.train.batch_size, settings.reuse)
     # Batch norms that train would be changed by the loader, at times that no resumed run could repeat.
     return Batches(
-        views, cache, model.backbone.is_constant and device.type == "cpu" and torch.get_num_threads() > 1
+        views, cache, model.has_constant_features and device.type == "cpu" and torch.get_num_threads() > 1
     )
 
 

@@ -133,7 +133,7 @@ class FeatureCache:
         """``capacity`` is the number of views to keep; by default it follows from their size."""
         self._model, self._views, self._lanes, self._reuse = model, views, lanes, reuse
         self._chunk = int(np.clip(_CHUNK_PIXELS // (size[0] * size[1]), 1, _CHUNK_VIEWS))
-        stored_views = capacity or min(_MAX_VIEWS, _MAX_BYTES / (2 * feature_count(model, size)))
+        stored_views = capacity or min(_MAX_VIEWS, _MAX_BYTES / (2 * model.feature_count(*size)))
         self._window = max(1, int(stored_views / lanes) - self._chunk)
         self._chunks: dict[tuple[int, int], tuple[list[Tensor], list[Targets]]] = {}
         self._lock = threading.Lock()
@@ -166,15 +166,6 @@ class FeatureCache:
         batch = to_device(self._views.batch(numbers), _device_of(self._model))
         maps = self._model.features(batch.pixels)
         return [level.permute(0, 2, 3, 1).half().contiguous() for level in maps], batch.targets
-
-
-@torch.no_grad()
-def feature_count(model: DetectionModel, size: tuple[int, int]) -> int:
-    """How many numbers the features of one image of this height and width hold."""
-    mode, side = model.training, 64
-    maps = model.eval().features(torch.zeros(1, 3, side, side, device=_device_of(model)))
-    model.train(mode)
-    return sum(level.numel() for level in maps) * size[0] * size[1] // side**2
 
 
 class Batches:

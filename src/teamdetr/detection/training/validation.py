@@ -21,7 +21,7 @@ from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.matching import match, matching_cost
 from teamdetr.detection.models.structures import Targets
 from teamdetr.detection.teams import PreferenceTracker
-from teamdetr.detection.training.feature_cache import FeatureStore, feature_count
+from teamdetr.detection.training.feature_cache import FeatureStore
 from teamdetr.engine import processes
 from teamdetr.imaging.images import load_image
 
@@ -117,8 +117,8 @@ class ValidationPass:
     def _room(self, model: DetectionModel) -> int:
         """For how many images features can be stored."""
         size = self._info.preprocessing.size
-        if model.has_features and model.backbone.is_constant and size and self._device.type == "cpu":
-            return int(_MAX_BYTES / (4 * feature_count(model, size)))
+        if model.has_constant_features and size and self._device.type == "cpu":
+            return int(_MAX_BYTES / (4 * model.feature_count(*size)))
         return 0
 
     def _images(self, start: int) -> Iterator[Image.Image]:

@@ -119,11 +119,6 @@ class Backbone(nn.Module):
         _freeze_stages(body, min(self.config.frozen_stride, max(self.strides)))
         return body
 
-    @property
-    def is_constant(self) -> bool:
-        """Whether it stays as it is while it is not trained. Batch norms that train would change it."""
-        return self.config.norms == "frozen"
-
     def forward(self, pixels: Tensor) -> list[Tensor]:
         height, width = pixels.shape[2:]
         pixels = resized(pixels, self._input_size) if self._input_size else pixels
