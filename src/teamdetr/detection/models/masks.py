@@ -24,11 +24,11 @@ class MaskHead(nn.Module):
         self.fine = nn.Linear(width, 4 * _CHANNELS)
         self.norm = nn.LayerNorm(width)
         self.embedding = MLP(width, width, _CHANNELS)
-        # What a query expects of its object's shape. It begins as an ellipse that nearly fills the box.
+        # What a query expects of its object's shape. It begins as the box, with rounded corners.
         self.shape = nn.Linear(width, side * side)
         nn.init.zeros_(self.shape.weight)
-        radii = (2 * _steps(side, self.shape.bias.device) - 1).square()
-        self.shape.bias.data.copy_(3 * (1.2 - radii[:, None] - radii).flatten())
+        radii = (2 * _steps(side, self.shape.bias.device) - 1) ** 4
+        self.shape.bias.data.copy_(2 * (1.3 - radii[:, None] - radii).flatten())
         self.side = side
 
     def forward(self, content: Tensor, boxes: Tensor, features: Tensor, cells: Tensor) -> Tensor:

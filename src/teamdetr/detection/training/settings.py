@@ -32,7 +32,7 @@ class DetectionSettings:
     group_by_aspect: bool = True  # in the paper's recipe, batch images of like shape, which need less padding
 
     backbone_lr: float = 0.1  # as a multiple of train.lr
-    classifier_lr: float = 1.0  # likewise, for the layers that have a row for each class
+    classifier_lr: float = 1.0  # likewise, for the layers that have a row for each class, and the mask head
     thaw: float = 0.0  # share of the run after which the backbone trains; at 1 it never does
     reuse: int = 1  # until then, how often a compact model trains on each augmented image's features
     # In place of new augmented images, so many of each, whose features are kept on disk for later runs too.

@@ -66,14 +66,19 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
     def parameter_groups(self) -> list[ParameterGroup]:
         """The paper decays every tensor. The default recipe spares biases, norms and anchors."""
         groups: dict[tuple[bool, bool, float], list[nn.Parameter]] = {}
-        settings, class_keys = self._settings, self.model.class_keys()
+        settings = self._settings
+        new = (*self.model.class_keys(), "mask_head.")  # what no pretrained head has learned
         for name, parameter in self.model.named_parameters():
             decays = self._settings.recipe == "paper" or (
                 parameter.ndim > 1 and name != self.model.anchor_key()
             )
             in_backbone = name.startswith("backbone.")
             scale = (
-                settings.backbone_lr if in_backbone else settings.classifier_lr if name in class_keys else 1.0
+                settings.backbone_lr
+                if in_backbone
+                else settings.classifier_lr
+                if name.startswith(new)
+                else 1.0
             )
             groups.setdefault((in_backbone, decays, scale), []).append(parameter)
         return [
@@ -130,10 +135,13 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
         arrays = {} if anchors is None else {"anchors": anchors}
         if self._settings.log_assignments:
             arrays |= self._validation.assignments(model, self._is_frozen)
+        summary = summary_line(scores)
+        if "masks" in scores:
+            summary += f"  mask {summary_line(scores['masks'], ['AP'])}"
         return Validation(
             score=scores["AP"] or 0.0,
             metrics={**scores, "threshold": chosen.threshold, "iou": chosen.iou},
-            summary=summary_line(scores),
+            summary=summary,
             arrays=arrays,
         )
 

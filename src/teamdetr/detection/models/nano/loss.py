@@ -19,6 +19,7 @@ from teamdetr.detection.teams import Teams, position_loss
 _EPS = 1e-9  # a box of ten pixels in a thousand has an area of only 1e-4
 _COST_WEIGHTS = TermWeights(label=1.0, l1=2.0, giou=4.0)
 _OTHER_TEAM_COST = 0.2  # enough to settle a tie; a better query of a neighbouring team still wins
+_MASK_WEIGHT = 2.0
 _MIN_MATCH_IOU = 0.2  # a query further than this from its object is not taught to reach for it
 _MIN_DENOISING_IOU = 0.35  # below this a denoising query is background
 
@@ -53,7 +54,7 @@ def nano_loss(
     if outputs.denoised_boxes.numel():
         terms["denoising"] = _denoising_loss(outputs, objects) / outputs.denoised_boxes.shape[:3].numel()
     if outputs.masks is not None:
-        terms["masks"] = mask_loss(outputs.masks, outputs.boxes, assignment, targets) / n
+        terms["masks"] = _MASK_WEIGHT * mask_loss(outputs.masks, outputs.boxes, assignment, targets) / n
     total = torch.stack(list(terms.values())).sum()
     if config.team.position:
         # The paper's L_pos, with the query's proposal as the anchor and its size as the unit of length.
