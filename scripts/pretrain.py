@@ -33,6 +33,8 @@ from teamdetr.detection.training.views import AugmentedImages, Batch
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.launch import Job, Setup, run
 from teamdetr.engine.task import BatchRequest, ParameterGroup, Task, Validation
+from teamdetr.runtime.cpu import has_fast_bfloat16
+from teamdetr.runtime.devices import autocast_type
 from teamdetr.settings import to_dict
 
 SLOTS = 18  # a dataset with more classes is taught as one class
@@ -52,6 +54,7 @@ TRAIN = TrainConfig(
     validations=12,
     checkpoint_minutes=5,
     device="cpu",
+    precision="bfloat16" if has_fast_bfloat16() else "float32",
 )
 
 
@@ -136,9 +139,8 @@ class Pretraining(Task[CachedBatch]):
             own, given = model.state_dict(), load_file(settings.start)
             fitting = {k: v for k, v in given.items() if k in own and own[k].shape == v.shape}
             model.load_state_dict(fitting, strict=False)
-        self._cache = FeatureCache(
-            model, pool, size, settings.train.batch_size, settings.reuse, capacity=2048
-        )
+        train, dtype = settings.train, autocast_type(settings.train.precision, torch.device("cpu"))
+        self._cache = FeatureCache(model, pool, size, train.batch_size, settings.reuse, 2048, dtype)
         self._validation = ValidationPass([s for some in held_out for s in some], info, torch.device("cpu"))
 
     def parameter_groups(self) -> list[ParameterGroup]:

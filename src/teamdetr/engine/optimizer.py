@@ -16,8 +16,8 @@ _SMALLEST_SIDE = 32  # thinner matrices are heads and input layers, which do bet
 def orthogonalise(matrices: Tensor, iterations: int = 4) -> Tensor:
     """(N, rows, columns), with the same singular vectors and singular values pushed towards 1.
 
-    The quintic Newton-Schulz iteration of Muon (Jordan et al., 2024), in float32: PyTorch's own Muon
-    iterates in bfloat16, which most CPUs only emulate.
+    The quintic Newton-Schulz iteration of Muon (Jordan et al., 2024), in the matrices' own type: PyTorch's
+    Muon always iterates in bfloat16, which most CPUs only emulate.
     """
     is_tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if is_tall else matrices
@@ -33,6 +33,7 @@ class Optimizer:
 
     def __init__(self, task: Task[Any], config: TrainConfig) -> None:
         self._config = config
+        self._muon_type = torch.bfloat16 if config.precision == "bfloat16" else torch.float32
         groups = task.parameter_groups()
         self.parameters = [parameter for group in groups for parameter in group.parameters]
         tables = {id(module.weight) for module in task.model.modules() if isinstance(module, nn.Embedding)}
@@ -89,7 +90,8 @@ class Optimizer:
             gradient.div_(divisor).nan_to_num_(0, 0, 0)
             momentum = torch.stack(momenta).lerp_(gradient, applies * (1 - _MOMENTUM))
             torch._foreach_copy_(momenta, momentum.unbind())
-            direction = orthogonalise(gradient.lerp_(momentum, _MOMENTUM))  # Nesterov
+            nesterov = gradient.lerp_(momentum, _MOMENTUM)
+            direction = orthogonalise(nesterov.to(self._muon_type)).to(nesterov.dtype)
             # At 0.2 √(longer side) the update is as large as AdamW's, so one rate serves both.
             rate = applies * (lr * lr_scale)
             if weight_decay:

@@ -16,7 +16,7 @@ from teamdetr.engine import processes
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.optimizer import Optimizer
 from teamdetr.engine.task import BatchRequest, Task
-from teamdetr.runtime.devices import Uploader, autocast_type, seed_device
+from teamdetr.runtime.devices import Uploader, autocast, autocast_type, seed_device
 
 
 def derived_seed(*numbers: int) -> int:
@@ -51,7 +51,7 @@ class Stepper:
     def _forward_and_back(self, request: BatchRequest, batch: Any) -> dict[str, Tensor]:
         batch = self._upload(batch)
         seed_device(derived_seed(request.seed, request.samples.start), self._device)
-        with torch.autocast(self._device.type, self._autocast_type) if self._autocast_type else nullcontext():
+        with autocast(self._autocast_type, self._device):
             terms = self._task.loss(self._callable, batch)
         # Passes may differ in size. DDP takes the mean over processes, hence their number.
         share = len(request.samples) * processes.world_size() / self._config.batch_size

@@ -25,6 +25,12 @@ def limit_threads() -> None:
         torch.set_num_threads(cores)
 
 
+@cache
+def has_fast_bfloat16() -> bool:
+    """Whether the processor multiplies bfloat16 itself. Where it is emulated, float32 is faster."""
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
 @contextmanager
 def fast_cpu() -> Iterator[None]:
     """Reuse freed memory, and count denormal numbers as zero. Entering takes microseconds, and may nest.

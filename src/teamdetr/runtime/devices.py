@@ -5,7 +5,7 @@ import dataclasses
 import os
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -79,6 +79,11 @@ def autocast_type(precision: str, device: torch.device) -> torch.dtype | None:
         is_fast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         precision = "bfloat16" if is_fast else "float32"
     return None if precision == "float32" else getattr(torch, precision)
+
+
+def autocast(dtype: torch.dtype | None, device: torch.device) -> AbstractContextManager[Any]:
+    """For what ``autocast_type`` gave. It holds in the calling thread only."""
+    return torch.autocast(device.type, dtype) if dtype else nullcontext()
 
 
 def seed_device(seed: int, device: torch.device) -> None:

@@ -30,15 +30,21 @@ def iou(a_xyxy: Tensor, b_xyxy: Tensor, eps: float = 1e-6) -> Tensor:
 def giou(a_xyxy: Tensor, b_xyxy: Tensor, eps: float = 1e-6) -> Tensor:
     """Generalised IoU (Rezatofighi et al., 2019): IoU less the empty share of the enclosing box."""
     intersection, union = _intersection_and_union(a_xyxy, b_xyxy)
-    enclosing = _area(a_xyxy[..., :2].minimum(b_xyxy[..., :2]), a_xyxy[..., 2:].maximum(b_xyxy[..., 2:]))
+    (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = _edges(a_xyxy), _edges(b_xyxy)
+    enclosing = _area(ax1.minimum(bx1), ay1.minimum(by1), ax2.maximum(bx2), ay2.maximum(by2))
     return intersection / (union + eps) - (enclosing - union) / (enclosing + eps)
 
 
 def _intersection_and_union(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    intersection = _area(a[..., :2].maximum(b[..., :2]), a[..., 2:].minimum(b[..., 2:]))
-    return intersection, _area(a[..., :2], a[..., 2:]) + _area(b[..., :2], b[..., 2:]) - intersection
+    (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = _edges(a), _edges(b)
+    intersection = _area(ax1.maximum(bx1), ay1.maximum(by1), ax2.minimum(bx2), ay2.minimum(by2))
+    return intersection, _area(ax1, ay1, ax2, ay2) + _area(bx1, by1, bx2, by2) - intersection
 
 
-def _area(low: Tensor, high: Tensor) -> Tensor:
-    width, height = (high - low).clamp(min=0).unbind(-1)
-    return width * height
+def _edges(boxes: Tensor) -> tuple[Tensor, ...]:
+    """Each edge as a tensor of its own: a CPU is several times slower over an innermost axis of two."""
+    return boxes.movedim(-1, 0).contiguous().unbind()
+
+
+def _area(left: Tensor, top: Tensor, right: Tensor, bottom: Tensor) -> Tensor:
+    return (right - left).clamp(min=0) * (bottom - top).clamp(min=0)

@@ -36,6 +36,7 @@ from teamdetr.detection.training.validation import ValidationPass
 from teamdetr.detection.training.views import AugmentedImages
 from teamdetr.engine.launch import Setup
 from teamdetr.errors import InputError
+from teamdetr.runtime.devices import autocast_type
 from teamdetr.settings import override, to_dict
 
 _CALIBRATION_VIEWS = 8
@@ -95,7 +96,8 @@ def build_task(setup: Setup[DetectionSettings]) -> tuple[DetectionTask, Detectio
         val = _at_most(val, settings.validation_images, settings.train.seed)
         log.info(f"To save time, validation uses {len(val)} of its images (the setting validation_images).")
     note_cap(val)
-    store = FeatureStore(model) if settings.cached_views else None
+    dtype = autocast_type(settings.train.precision, setup.device)
+    store = FeatureStore(model, dtype) if settings.cached_views else None
     batches = _batches(model, views, store, info, settings, setup.device)
     validation = preference = ValidationPass(val, info, setup.device, store)
     if settings.train.minutes and settings.thaw == 1 and not setup.restored:
@@ -216,7 +218,8 @@ def _batches(
             )
         cache = FixedViews(store, views, settings.cached_views, 2 * model.feature_count(*size), device)
     elif model.has_features and size and settings.reuse > 1:
-        cache = FeatureCache(model, views, size, settings.train.batch_size, settings.reuse)
+        dtype = autocast_type(settings.train.precision, device)
+        cache = FeatureCache(model, views, size, settings.train.batch_size, settings.reuse, dtype=dtype)
     # Batch norms that train would be changed by the loader, at times that no resumed run could repeat.
     return Batches(
         views, cache, model.has_constant_features and device.type == "cpu" and torch.get_num_threads() > 1

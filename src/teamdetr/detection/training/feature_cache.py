@@ -25,7 +25,7 @@ from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.structures import Targets
 from teamdetr.detection.training.views import AugmentedImages, Batch
 from teamdetr.engine.task import BatchRequest
-from teamdetr.runtime.devices import to_device
+from teamdetr.runtime.devices import autocast, to_device
 
 # A chunk of views passes through the backbone together; always the same ones, so resuming is exact.
 _CHUNK_VIEWS = 4
@@ -58,8 +58,9 @@ class CachedBatch:
 class FeatureStore:
     """A frozen part's features on disk, found by hashes of its weights and of the pixels."""
 
-    def __init__(self, model: DetectionModel) -> None:
-        self._model = model
+    def __init__(self, model: DetectionModel, dtype: torch.dtype | None = None) -> None:
+        """``dtype`` is the type to compute in, if not float32."""
+        self._model, self._dtype = model, dtype
 
     @cached_property
     def _folder(self) -> Path:
@@ -73,7 +74,7 @@ class FeatureStore:
         return folder
 
     def features(self, pixels: Tensor) -> list[Tensor]:
-        """As the model's, in half precision."""
+        """As the model's, rounded to half precision."""
         images = []
         for image in pixels.split(1):
             file = self._folder / f"{_digest([image])}.safetensors"
@@ -81,14 +82,14 @@ class FeatureStore:
                 levels = load(file.read_bytes())
             except (OSError, SafetensorError):
                 files.write_bytes(file, save(levels := self._compute(image)))
-            images.append([levels[str(level)] for level in range(len(levels))])
+            images.append([levels[str(level)].float() for level in range(len(levels))])
         return [torch.cat(level).to(pixels.device) for level in zip(*images, strict=True)]
 
     @torch.no_grad()
     def _compute(self, pixels: Tensor) -> dict[str, Tensor]:
-        return {
-            str(n): level.half().cpu().contiguous() for n, level in enumerate(self._model.features(pixels))
-        }
+        with autocast(self._dtype, pixels.device):
+            maps = self._model.features(pixels)
+        return {str(n): level.half().cpu().contiguous() for n, level in enumerate(maps)}
 
 
 class FixedViews:
@@ -112,7 +113,7 @@ class FixedViews:
     def _load(self, number: int) -> tuple[list[Tensor], Targets]:
         batch = to_device(self._views.batch([number]), self._device)
         maps = self._store.features(batch.pixels)
-        return [level[0].permute(1, 2, 0).contiguous() for level in maps], batch.targets[0]
+        return [level[0].permute(1, 2, 0).half().contiguous() for level in maps], batch.targets[0]
 
 
 class FeatureCache:
@@ -129,8 +130,12 @@ class FeatureCache:
         lanes: int,
         reuse: int,
         capacity: int | None = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
-        """``capacity`` is the number of views to keep; by default it follows from their size."""
+        """``capacity`` is the number of views to keep; by default it follows from their size. ``dtype`` is
+        the type to compute in, if not float32.
+        """
+        self._dtype = dtype
         self._model, self._views, self._lanes, self._reuse = model, views, lanes, reuse
         self._chunk = int(np.clip(_CHUNK_PIXELS // (size[0] * size[1]), 1, _CHUNK_VIEWS))
         stored_views = capacity or min(_MAX_VIEWS, _MAX_BYTES / (2 * model.feature_count(*size)))
@@ -164,7 +169,8 @@ class FeatureCache:
     def _compute(self, lane: int, chunk: int) -> tuple[list[Tensor], list[Targets]]:
         numbers = [(chunk * self._chunk + place) * self._lanes + lane for place in range(self._chunk)]
         batch = to_device(self._views.batch(numbers), _device_of(self._model))
-        maps = self._model.features(batch.pixels)
+        with autocast(self._dtype, batch.pixels.device):
+            maps = self._model.features(batch.pixels)
         return [level.permute(0, 2, 3, 1).half().contiguous() for level in maps], batch.targets
 
 

@@ -15,6 +15,7 @@ from teamdetr.detection.training.settings import DEFAULT_MODEL, DetectionSetting
 from teamdetr.engine import processes
 from teamdetr.errors import InputError
 from teamdetr.pretrained.weights import read_weights
+from teamdetr.runtime.cpu import has_fast_bfloat16
 from teamdetr.settings import merge, override, to_dict
 
 Source = tuple[DetectionModel, ModelInfo]  # the model that ``weights`` names
@@ -132,6 +133,8 @@ def default_recipe(
     train["batch_size"] = max(batch_size, 2 * processes.world_size())
     thaws = not asked.cached_views and (not on_cpu or budget > _THAW_SAMPLES * traits.thawed_step * cost)
     recipe["thaw"] = (0.25 if on_cpu else 0.1) if thaws else 1.0
+    if on_cpu and minutes and has_fast_bfloat16():  # a run of so many epochs stays alike on all processors
+        train["precision"] = "bfloat16"
     recipe["reuse"] = traits.reuse if on_cpu else 1
     return recipe | {"train": train}
 

@@ -26,6 +26,8 @@ from teamdetr.engine import processes
 from teamdetr.imaging.images import load_image
 
 _MAX_BYTES = 300e6  # of stored features
+_DECODER_BATCH = 8
+_Inputs = tuple[Tensor, list[tuple[int, int]]]
 
 
 class ValidationPass:
@@ -137,12 +139,20 @@ class ValidationPass:
         if not room:
             self.forget_features()
         yield from self._stored
-        remaining = self._images(len(self._stored))  # a CPU's batches are single images
-        for pixels, sizes in batched(remaining, self._info.preprocessing, self._device):
-            if self._store:
-                yield [level.float() for level in self._store.features(pixels)], sizes
-            elif len(self._stored) < room:
-                self._stored.append((model.features(pixels), sizes))
-                yield self._stored[-1]
-            else:
+        remaining = self._images(sum(len(sizes) for _, sizes in self._stored))
+        batches = batched(remaining, self._info.preprocessing, self._device)
+        for pixels, sizes in _joined(batches) if self._store and room else batches:
+            fits = sum(len(sizes) for _, sizes in self._stored) + len(sizes) <= room
+            if not (self._store or fits):
                 yield pixels, sizes
+                continue
+            maps = (self._store or model).features(pixels)
+            if fits:
+                self._stored.append((maps, sizes))
+            yield maps, sizes
+
+
+def _joined(batches: Iterator[_Inputs]) -> Iterator[_Inputs]:
+    """A CPU's batches are single images, which suit a backbone. A decoder alone is faster on several."""
+    while some := list(islice(batches, _DECODER_BATCH)):
+        yield torch.cat([pixels for pixels, _ in some]), [size for _, sizes in some for size in sizes]

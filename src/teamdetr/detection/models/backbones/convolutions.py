@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from teamdetr.detection.models.backbones import winograd
+from teamdetr.runtime.cpu import has_fast_bfloat16
 
 # With fewer channels Winograd's transforms cost what it saves; with fewer tiles, reading its filters does.
 _WINOGRAD_CHANNELS = 64
@@ -38,6 +39,9 @@ def convolve(
     needs_gradient = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs)
     is_float32_cpu = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     tiles = _winograd_tiles(x, conv) if is_float32_cpu else 0
+    if not needs_gradient and _is_bfloat16_cpu(x) and torch.backends.mkldnn.enabled and _has_fused_kernels():
+        shortcut = None if shortcut is None else shortcut.bfloat16()
+        return _prepare(conv, norm).fused(x.bfloat16(), shortcut, overwrite, activation)
     if needs_gradient or not is_float32_cpu:
         _prepared.pop(conv, None)
         weight, bias = _fold(conv, norm)
@@ -58,6 +62,11 @@ def convolve(
     if shortcut is not None:
         y = y.add_(shortcut)
     return _ACTIVATIONS[activation](y, inplace=True)
+
+
+def _is_bfloat16_cpu(x: Tensor) -> bool:
+    is_cast = x.is_cpu and torch.is_autocast_enabled("cpu")
+    return is_cast and torch.get_autocast_dtype("cpu") == torch.bfloat16 and has_fast_bfloat16()
 
 
 def _fold(conv: nn.Conv2d, norm: Any) -> tuple[Tensor, Tensor]:
@@ -104,7 +113,7 @@ class _Prepared:
         self.versions, self.sample = _signature(conv, norm)
         self.weight, self.bias = _fold(conv, norm)
         self._geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
-        self._packed: Tensor | None = None
+        self._packed: dict[torch.dtype, tuple[Tensor, Tensor]] = {}
 
     @cached_property
     def filters(self) -> Tensor:
@@ -113,9 +122,10 @@ class _Prepared:
     def fused(self, x: Tensor, shortcut: Tensor | None, overwrite: bool, activation: str) -> Tensor:
         """By oneDNN, with the weights in its own layout."""
         kernels = torch.ops.mkldnn
-        if self._packed is None:
-            self._packed = kernels._reorder_convolution_weight(self.weight, *self._geometry, x.shape)
-        convolution = (self._packed, self.bias, *self._geometry)
+        if x.dtype not in self._packed:
+            weight = kernels._reorder_convolution_weight(self.weight.to(x.dtype), *self._geometry, x.shape)
+            self._packed[x.dtype] = weight, self.bias.to(x.dtype)
+        convolution = (*self._packed[x.dtype], *self._geometry)
         after: tuple[Any, ...] = (activation, [], "")
         if shortcut is None:
             return kernels._convolution_pointwise(x, *convolution, *after)
@@ -129,6 +139,7 @@ _prepared: WeakKeyDictionary[nn.Conv2d, _Prepared] = WeakKeyDictionary()
 
 
 @torch.no_grad()
+@torch.autocast("cpu", enabled=False)
 def _prepare(conv: nn.Conv2d, norm: Any) -> _Prepared:
     ready = _prepared.get(conv)
     versions, sample = _signature(conv, norm)
@@ -159,6 +170,7 @@ def _signature(conv: nn.Conv2d, norm: Any) -> tuple[tuple[Any, ...], Tensor]:
 
 @cache
 @torch.no_grad()
+@torch.autocast("cpu", enabled=False)
 def _has_fused_kernels() -> bool:
     """They are private to PyTorch, and some builds lack them, so they must first pass a trial."""
     with torch.random.fork_rng([]):

@@ -109,8 +109,10 @@ def _inverted_residual(block: Any, x: Tensor) -> Tensor:
     for unit in units[:-1]:
         y = _unit(y, *unit)
     if type(block.se) is SqueezeExcite:
-        gate = block.se.conv_expand(block.se.act1(block.se.conv_reduce(F.adaptive_avg_pool2d(y, 1))))
-        y = y.mul_(block.se.gate(gate))
+        with torch.autocast("cpu", enabled=False):  # too small to gain from it
+            means = F.adaptive_avg_pool2d(y, 1).to(block.se.conv_reduce.weight.dtype)
+            gate = block.se.gate(block.se.conv_expand(block.se.act1(block.se.conv_reduce(means))))
+        y = y.mul_(gate.to(y.dtype))
     else:
         y = block.se(y)
     y = _unit(y, *units[-1])

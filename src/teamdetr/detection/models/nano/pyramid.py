@@ -36,7 +36,7 @@ class Standardise(nn.Module):
         self.register_buffer("scale", torch.ones(channels, 1, 1))
 
     def forward(self, maps: Tensor) -> Tensor:
-        return (maps - self.mean) * self.scale
+        return (maps - self.mean).mul_(self.scale)
 
     def fit(self, maps: Tensor) -> None:
         spread, mean = torch.std_mean(maps, dim=(0, 2, 3), correction=0)
