@@ -4,7 +4,7 @@
 
 The backbone and the encoder of the COCO-trained DETR-R50 are frozen, and their output for a few views of each
 image is cached on disk. Only a DAB-DETR decoder trains, from fresh weights: the teams act on nothing else.
-The datasets are pooled, and a tenth of the images is set aside. Preference extraction watches training
+The datasets are pooled, and a fifth of the images is set aside. Preference extraction watches training
 images, so no setting sees those before they are scored. DIR gets results.csv, table.md and curves.png. The
 command continues where it stopped.
 """
@@ -14,11 +14,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from teamdetr.detection.data.convert import join_datasets
 
 from teamdetr.detection.ablation.running import run_ablation
+from teamdetr.detection.data.dataset import new_sample
+from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.writers import write_dataset
 from teamdetr.detection.training.settings import DetectionSettings
+from teamdetr.runtime.cpu import has_fast_bfloat16
 from teamdetr.settings import collect
 
 SETTINGS = {
@@ -28,30 +30,47 @@ SETTINGS = {
     "cached_views": 2,
     "log_assignments": True,
     "preference_split": "train",
+    "team": {"tau": 24, "late_tau": 8},  # the paper's shares of the images, for the 400 that are watched
     "augment": {"mosaic": 0.0, "zoom": 1.3},  # so that the scales stay those of the photographs
     "architecture": {
         "frozen_encoder": True,
         "temperature": 10000.0,  # of the positions that the encoder was trained with
-        "decoder_layers": 3,
-        "ffn_width": 512,
-        "num_queries": 60,
+        "decoder_layers": 2,
+        "decoder_ffn_width": 512,
+        "num_queries": 40,
         "detections": 100,
     },
-    "train": {"batch_size": 8, "optimizer": "muon", "lr": 1e-3, "decay": "linear", "average": None},
+    "train": {
+        "batch_size": 16,
+        "optimizer": "muon",
+        "lr": 2.5e-3,  # chosen on the baseline alone
+        "clip": 1.0,
+        "decay": "linear",
+        "average": None,
+        "validations": "epoch",
+        "precision": "bfloat16" if has_fast_bfloat16() else "float32",
+        "loader_threads": 0,
+    },
 }
-SAMPLES = 16_000  # that a run trains on
-HELD_OUT = 0.1
+SAMPLES = 19_200  # that a run trains on
+HELD_OUT = 0.2
 
 
-def pool(sources: Sequence[Path], folder: Path, most: int) -> int:
-    """Write the pooled dataset, unless it is there. Returns the number of training images."""
-    joined = join_datasets(sources)
-    samples = [sample for split in joined.splits.values() for sample in split]
+def pool(sources: Sequence[Path], folder: Path, most: int) -> None:
+    """Write at most so many of the datasets' images as one dataset, with classes joined by name."""
+    datasets = [read_dataset(source) for source in sources]
+    classes = list(dict.fromkeys(name for dataset in datasets for name in dataset.classes))
+    samples = []
+    for dataset in datasets:
+        labels = np.array([classes.index(name) for name in dataset.classes])
+        samples += [
+            new_sample(s.path, (s.width, s.height), s.objects.boxes_xyxy, labels[s.objects.labels])
+            for split in dataset.splits.values()
+            for s in split
+        ]
     samples = [samples[index] for index in np.random.default_rng(0).permutation(len(samples))[:most]]
     cut = max(1, round(HELD_OUT * len(samples)))
-    if not folder.exists():
-        write_dataset(folder, {"train": samples[cut:], "val": samples[:cut]}, joined.classes)
-    return len(samples) - cut
+    write_dataset(folder, {"train": samples[cut:], "val": samples[:cut]}, classes)
 
 
 def main() -> None:
@@ -60,13 +79,15 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--settings", nargs="+", default=[], metavar="S")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--images", type=int, default=3000, help="pool at most so many")
+    parser.add_argument("--images", type=int, default=2000, help="pool at most so many")
     parser.add_argument("--samples", type=int, default=SAMPLES, help="the length of a run")
     parser.add_argument("--set", action="append", metavar="KEY=VALUE", help="a setting for all the runs")
     options = parser.parse_args()
 
-    images = pool(options.data, options.out / ".pooled", options.images)
-    flags = {"data": options.out / ".pooled", "train.epochs": options.samples / images}
+    pooled = options.out / "pooled"
+    if not pooled.exists():
+        pool(options.data, pooled, options.images)
+    flags = {"data": pooled, "train.epochs": options.samples / len(read_dataset(pooled).splits["train"])}
     common = collect(DetectionSettings, SETTINGS, options.set, flags)
     print(run_ablation(common, options.seeds, options.out, options.settings, last_validation=True))
 

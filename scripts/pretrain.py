@@ -77,7 +77,7 @@ class Pool:
     """Augmented images of all the datasets. One with few images and many objects is drawn more often."""
 
     def __init__(self, sources: Sequence[Sequence[Sample]], info: ModelInfo, seed: int) -> None:
-        self._seed = seed
+        self._seed, self.config = seed, AUGMENT
         self._sources = [
             AugmentedImages(samples, info.classes, info, AUGMENT, seed + number)
             for number, samples in enumerate(sources)
@@ -85,12 +85,12 @@ class Pool:
         weights = np.array([len(s) ** 0.7 * sum(len(x.objects) for x in s) ** 0.3 for s in sources])
         self._shares = weights / weights.sum()
 
-    def batch(self, numbers: Sequence[int]) -> Batch:
+    def batch(self, numbers: Sequence[int], is_mild: bool = False) -> Batch:
         pixels, targets = [], []
         for number in numbers:
             rng = np.random.default_rng([self._seed, number])
             source, is_agnostic = rng.choice(len(self._shares), p=self._shares), rng.random() < CLASS_AGNOSTIC
-            drawn = self._sources[source].batch([number])
+            drawn = self._sources[source].batch([number], is_mild)
             own = replace(drawn.targets[0], labels=drawn.targets[0].labels * (not is_agnostic))
             pixels.append(drawn.pixels)
             targets.append(PoolTargets(**vars(own), source=0 if is_agnostic else int(source) + 1))

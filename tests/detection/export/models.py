@@ -20,7 +20,7 @@ CLASSES = (*SceneConfig().classes[:3], None, 'a "b" <c> & 猫')
 def shrunk(name):
     """``name`` is a preset's, or "masks" for a team-nano that gives masks."""
     masks, name = name == "masks", name.replace("masks", "team-nano")
-    if name not in ("team-nano", "team-small"):
+    if name not in ("team-nano", "team-pico", "team-small"):
         module = tiny_model(name, len(CLASSES), detections=20)
         preprocessing = Preprocessing(short_side=72, cap=100)
     else:

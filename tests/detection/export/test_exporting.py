@@ -14,7 +14,14 @@ from teamdetr.detection.models.presets import PRESETS
 from teamdetr.errors import InputError, TeamDetrError
 from tests.detection.export.models import CLASSES, EXAMPLES, assert_same_detections, run_alone, shrunk
 
-SLOW = ("team-small", "dino-4scale-1stage-r50", "dn-detr-r50", "dab-detr-r101", "team-dab-detr-r101")
+SLOW = (
+    "team-pico",
+    "team-small",
+    "dino-4scale-1stage-r50",
+    "dn-detr-r50",
+    "dab-detr-r101",
+    "team-dab-detr-r101",
+)
 EVERY_MODEL = [pytest.param(name, marks=pytest.mark.slow) if name in SLOW else name for name in PRESETS]
 
 

@@ -176,3 +176,34 @@ def test_analysis_and_recording_see_the_plain_network(pixels, monkeypatch):
 def test_other_designs_run_as_they_are(name, pixels):
     backbone = backbone_of(name)
     assert not folded.applies(backbone.body, pixels)
+
+
+MOBILE = ("efficientnet_b0", "mobilenetv3_small_050", "mobilenetv4_conv_small_035")
+
+
+@pytest.mark.parametrize("name", MOBILE)
+def test_mobile_networks_give_timms_maps_and_gradients(name, pixels):
+    backbone = backbone_of(name)
+    with torch.no_grad():
+        assert folded.applies(backbone.body, pixels)
+        assert_same(backbone(pixels), backbone.body(pixels), 1e-4)
+
+    trained = [parameter for parameter in backbone.train().parameters() if parameter.requires_grad]
+    assert folded.applies(backbone.body, pixels)
+    found, wanted = (
+        torch.autograd.grad(network(pixels)[-1].square().mean(), trained, allow_unused=True)
+        for network in (backbone, backbone.body)
+    )
+    assert [one is None for one in found] == [one is None for one in wanted]
+    assert_same([one for one in found if one is not None], [one for one in wanted if one is not None], 2e-3)
+
+
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize("name", ["resnet18", "mobilenetv4_conv_small_035"])
+def test_bfloat16_stays_near_float32(name, trains, pixels):
+    backbone = backbone_of(name).train(trains)
+    with torch.set_grad_enabled(trains):
+        with torch.autocast("cpu", torch.bfloat16):
+            found = backbone(pixels)
+        assert_same([level.float() for level in found], backbone.body(pixels), 0.05)
+        assert_same(backbone(pixels), backbone.body(pixels), 1e-4)  # no rounded weight was left behind

@@ -118,14 +118,21 @@ def test_a_step_never_asks_for_a_value_or_a_size_that_would_make_a_gpu_wait(mode
         ({"backbone.weights": "random"}, False),
     ],
 )
+@pytest.mark.parametrize("name", ["team-nano", "team-pico"])
 def test_the_packages_head_is_loaded_where_it_fits_and_every_class_starts_as_any_object(
-    overrides, fits, monkeypatch
+    name, overrides, fits, monkeypatch
 ):
     monkeypatch.setattr(Backbone, "load_pretrained", lambda self: None)
-    model = create_model("team-nano", 3, overrides)
+    model = create_model(name, 3, overrides)
     rows = model.propose.classes.weight
     assert torch.equal(rows[0], rows[2]) == fits
     assert bool(model.propose.steps.weight.any()) == fits
+
+
+def test_depthwise_kernels_can_be_left_out_of_training():
+    backbone = create_model("team-pico", 3, {"backbone.frozen_depthwise": True}, pretrained=False).backbone
+    trained = [kernel for kernel in backbone.parameters() if kernel.requires_grad]
+    assert trained and all(kernel.shape[1] > 1 for kernel in trained)
 
 
 def test_the_former_name_of_the_denoising_queries_still_works():

@@ -1,14 +1,17 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
 from teamdetr.detection.data.reading import read_dataset
+from teamdetr.detection.data.synthetic import generate_dataset
 from teamdetr.detection.models.presets import create_model
 from teamdetr.detection.training import feature_cache
 from teamdetr.detection.training.augment import AugmentConfig
 from teamdetr.detection.training.building import describe
 from teamdetr.detection.training.views import AugmentedImages
 from teamdetr.engine.task import BatchRequest
-from tests.detection.quick import scenes
+from tests.detection.quick import SCENES, scenes
 
 SIZE, LANES, REUSE = (32, 32), 2, 3
 
@@ -21,8 +24,9 @@ def parts(tmp_path_factory):
     return model, AugmentedImages(dataset.splits["train"], dataset.classes, info, AugmentConfig(), seed=0)
 
 
-def request(step):
-    return BatchRequest(seed=0, step=step, samples=range(step * LANES, (step + 1) * LANES), progress=0)
+def request(step, progress=0):
+    samples = range(step * LANES, (step + 1) * LANES)
+    return BatchRequest(seed=0, step=step, samples=samples, progress=progress)
 
 
 def test_cached_features_are_those_of_the_view_whose_boxes_come_with_them(parts):
@@ -53,3 +57,18 @@ def test_a_step_does_not_depend_on_the_steps_before_and_the_store_stays_small(
     assert len(set(computed)) == len(computed) == pytest.approx(120 * LANES / REUSE, rel=0.15)
     resumed, _ = feature_cache.FeatureCache(model, views, SIZE, LANES, REUSE).batch(request(119)).unpack()
     torch.testing.assert_close(resumed, maps, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_the_end_of_a_run_sees_no_mosaic(is_cached, parts, tmp_path):
+    dataset = read_dataset(generate_dataset(tmp_path / "data", replace(SCENES, objects=(1, 1)), train=8))
+    info, config = describe("team-nano", dataset, (64, 64)), AugmentConfig(mosaic=1, mild=0.25)
+    views = AugmentedImages(dataset.splits["train"], dataset.classes, info, config, seed=0)
+    cache = feature_cache.FeatureCache(parts[0], views, (64, 64), LANES, REUSE) if is_cached else None
+    batches = feature_cache.Batches(views, cache, in_loader=True)
+
+    def most_objects(progress):
+        loaded = (batches.load(request(step, progress), True) for step in range(6))
+        return max(len(t.labels) for b in loaded for t in batches.complete(b, True, "cpu").targets)
+
+    assert most_objects(0.7) > 1 == most_objects(0.8)

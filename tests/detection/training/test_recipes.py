@@ -6,6 +6,7 @@ import torch
 from teamdetr.detection.data.dataset import new_sample
 from teamdetr.detection.models.base import DataFacts
 from teamdetr.detection.models.presets import preset
+from teamdetr.detection.training import recipes
 from teamdetr.detection.training.recipes import default_recipe, paper_recipe
 from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.settings import build
@@ -46,9 +47,29 @@ def test_a_given_size_is_the_long_side_of_the_datas_shape():
 
 
 def test_the_backbone_thaws_only_when_there_is_time():
-    assert recipe(facts(), train={"minutes": 5})["thaw"] == 1
-    assert recipe(facts(), train={"minutes": 60})["thaw"] < 1
-    assert recipe(facts(), device="cuda", train={"minutes": 5})["thaw"] < 1
+    assert recipe(facts(), image_size=640, train={"minutes": 1})["thaw"] == 1
+    assert recipe(facts(), train={"minutes": 5})["thaw"] < 1
+    assert recipe(facts(), "team-small", train={"minutes": 5})["thaw"] == 1  # its head has all to learn
+    assert recipe(facts(), "team-small", device="cuda", train={"minutes": 5})["thaw"] < 1
+
+
+def test_only_a_cpu_spares_parts_of_the_backbone():
+    assert recipe(facts())["architecture"]["backbone"]["frozen_depthwise"]
+    assert "architecture" not in recipe(facts(), device="cuda")
+
+
+@pytest.mark.parametrize(
+    ("is_fast", "length", "precision"),
+    [(True, "minutes", "bfloat16"), (True, "epochs", None), (False, "minutes", None)],
+)
+def test_bfloat16_is_for_timed_runs_on_processors_that_have_it(is_fast, length, precision, monkeypatch):
+    monkeypatch.setattr(recipes, "has_fast_bfloat16", lambda: is_fast)
+    assert recipe(facts(), train={length: 5})["train"].get("precision") == precision
+
+
+def test_a_run_that_sees_its_images_more_often_keeps_strong_augmentation_for_longer():
+    few, many = (recipe(facts(images=count), train={"minutes": 5})["augment"] for count in (25, 500))
+    assert 0 < few["mild"] < many["mild"] < 1
 
 
 @pytest.mark.parametrize(("side", "batch_size"), [(384, 8), (544, 4), (960, 2)])

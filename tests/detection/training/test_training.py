@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 import teamdetr
 from teamdetr.detection.models.paper.detr import Detr
+from teamdetr.detection.teams import PreferenceTracker
 from teamdetr.detection.training.recipes import starting_config
 from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.engine.folder import read_history
@@ -208,6 +209,21 @@ def test_the_papers_anchors_are_not_extracted_before_an_epoch_is_done(data, tmp_
     for batch_size in (1, 8):  # such a short run takes one step, and there are eight images
         teamdetr.train(data, minutes=1e-4, batch_size=batch_size, out=tmp_path / str(batch_size), set=DAB)
         assert bool(moved) == (batch_size == 8)
+
+
+def test_anchors_stay_where_they_are_after_preference_until(data, tmp_path, monkeypatch):
+    extractions = []
+    monkeypatch.setattr(PreferenceTracker, "anchors", lambda self, anchors: extractions.append(anchors))
+    teamdetr.train(data, epochs=4, out=tmp_path, set=DAB | {"preference_until": 0.5, "train.validations": 4})
+    assert len(extractions) == 2
+
+
+def test_a_run_in_bfloat16_thaws_and_keeps_float32_weights(data, tmp_path):
+    settings = NANO | {"train.precision": "bfloat16", "thaw": 0.5}
+    teamdetr.train(data, epochs=2, out=tmp_path, set=settings)
+    assert not any(line["skipped_steps"] for line in read_history(tmp_path))
+    weights = load_file(tmp_path / "model" / "model.safetensors").values()
+    assert {tensor.dtype for tensor in weights if tensor.is_floating_point()} == {torch.float32}
 
 
 def test_a_run_ends_with_a_report(data, tmp_path):

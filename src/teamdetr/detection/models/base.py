@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,9 @@ class Recipe:
     thawed_step: float
     backbone_lr: float  # as a multiple of the learning rate
     classifier_lr: float = 1.0  # likewise
+    thaw_samples: int = 4000  # on a CPU, a run that cannot afford so many thawed steps does better without
+    thaw: float = 0.25  # share of such a run after which the backbone trains
+    cpu_backbone: Mapping[str, Any] = field(default_factory=dict)  # of ``BackboneConfig``, for cheaper steps
     reuse: int | None = None  # steps on each image's cached features; None if the backbone trains throughout
     train: Mapping[str, Any]  # of ``TrainConfig``
     paper_batch_size: int = 16

@@ -48,6 +48,9 @@ _WITH_ANCHOR_BOXES = {
 
 PRESETS: dict[str, Any] = {  # each is the ``ModelConfig`` of its architecture
     "team-nano": NanoConfig(backbone=BackboneConfig(name="efficientnet_b0", weights=DEFAULT)),
+    "team-pico": NanoConfig(
+        backbone=BackboneConfig(name="mobilenetv4_conv_small", weights="e2400_r224_in1k")
+    ),
     "team-small": NanoConfig(
         backbone=BackboneConfig(name="vit_small_patch14_dinov2", weights="facebook/dinov2-small"),
         width=128,

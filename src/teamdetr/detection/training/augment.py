@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image, ImageEnhance
@@ -29,13 +29,21 @@ class AugmentConfig:
     mosaic: float = 0.8  # probability that a sample joins parts of four images
     colour: float = 0.4  # brightness, contrast and saturation vary by up to this share
     min_visible: float = 0.3  # an object is dropped if a crop leaves less than this share of its box
+    mild: float = 0.0  # share of the run, at its end, with no mosaic and little zoom, stretch or recolouring
 
     def __post_init__(self) -> None:
-        for name in ("mirror", "flip", "mosaic", "colour", "min_visible"):
+        for name in ("mirror", "flip", "mosaic", "colour", "min_visible", "mild"):
             if not 0 <= getattr(self, name) <= 1:
                 raise ValueError(f"{name} must be from 0 to 1; got {getattr(self, name)}.")
         if min(self.zoom, self.stretch) < 1:
             raise ValueError(f"zoom and stretch must be at least 1; got {self.zoom} and {self.stretch}.")
+
+    def is_mild_at(self, progress: float) -> bool:
+        return self.mild > 0 and progress >= 1 - self.mild
+
+    def milder(self) -> "AugmentConfig":
+        """A mosaic cuts most large objects, so a model should end on pictures like those that it will see."""
+        return replace(self, mosaic=0, zoom=self.zoom**0.4, stretch=self.stretch**0.5, colour=self.colour / 2)
 
 
 @dataclass(frozen=True)

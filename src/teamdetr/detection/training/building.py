@@ -72,13 +72,13 @@ def build_task(setup: Setup[DetectionSettings]) -> tuple[DetectionTask, Detectio
             config = config.fitted(facts, fit_scales=not recipes.chose_scales(asked))
         recipe = recipes.default_recipe(asked, recipes.with_overrides(config, asked), facts, setup.device)
         if not {"mirror", "flip"} <= setup.overrides.get("augment", {}).keys():
-            recipe["augment"] = suited_flips(train)
+            recipe["augment"] = recipe.get("augment", {}) | suited_flips(train)
     settings = replace(override(asked, recipe, setup.overrides), preprocessing=preprocessing)
     if asked.recipe == "default":  # the user's one number has become a height and a width
         settings = replace(settings, image_size=recipe["image_size"])
     assert settings.image_size is not None
     info = describe(name, dataset, settings.image_size, settings.tile or None)
-    config = recipes.final_config(config, asked, len(info.classes), settings.image_size)
+    config = recipes.final_config(config, settings, len(info.classes), settings.image_size)
     seen = override(info.preprocessing, preprocessing, section="preprocessing")
     info = replace(info, preprocessing=seen, masks=config.has_masks)
     architecture = to_dict(config)

@@ -140,35 +140,37 @@ class FeatureCache:
         self._chunk = int(np.clip(_CHUNK_PIXELS // (size[0] * size[1]), 1, _CHUNK_VIEWS))
         stored_views = capacity or min(_MAX_VIEWS, _MAX_BYTES / (2 * model.feature_count(*size)))
         self._window = max(1, int(stored_views / lanes) - self._chunk)
-        self._chunks: dict[tuple[int, int], tuple[list[Tensor], list[Targets]]] = {}
+        self._chunks: dict[tuple[int, int, bool], tuple[list[Tensor], list[Targets]]] = {}
         self._lock = threading.Lock()
 
     def batch(self, request: BatchRequest) -> CachedBatch:
         """On the model's device."""
         with self._lock:
-            return CachedBatch(request, [self._pick(request.seed, position) for position in request.samples])
+            return CachedBatch(request, [self._pick(request, position) for position in request.samples])
 
     def clear(self) -> None:
         with self._lock:
             self._chunks.clear()
 
-    def _pick(self, seed: int, position: int) -> tuple[list[Tensor], Targets]:
+    def _pick(self, request: BatchRequest, position: int) -> tuple[list[Tensor], Targets]:
         step, lane = divmod(position, self._lanes)
         end = step // self._reuse + self._chunk
         start = max(0, end - self._window)
-        chosen = int(np.random.default_rng([seed, _CACHE_STREAM, position]).integers(start, end))
-        for key in [key for key in self._chunks if key[0] == lane and key[1] < start // self._chunk]:
-            del self._chunks[key]
+        chosen = int(np.random.default_rng([request.seed, _CACHE_STREAM, position]).integers(start, end))
+        is_mild = self._views.config.is_mild_at(request.progress)
+        for key in [key for key in self._chunks if key[0] == lane]:
+            if key[1] < start // self._chunk or key[2] != is_mild:
+                del self._chunks[key]
         chunk, place = divmod(chosen, self._chunk)
-        if (lane, chunk) not in self._chunks:
-            self._chunks[lane, chunk] = self._compute(lane, chunk)
-        maps, targets = self._chunks[lane, chunk]
+        if (key := (lane, chunk, is_mild)) not in self._chunks:
+            self._chunks[key] = self._compute(*key)
+        maps, targets = self._chunks[key]
         return [level[place] for level in maps], targets[place]
 
     @torch.no_grad()
-    def _compute(self, lane: int, chunk: int) -> tuple[list[Tensor], list[Targets]]:
+    def _compute(self, lane: int, chunk: int, is_mild: bool) -> tuple[list[Tensor], list[Targets]]:
         numbers = [(chunk * self._chunk + place) * self._lanes + lane for place in range(self._chunk)]
-        batch = to_device(self._views.batch(numbers), _device_of(self._model))
+        batch = to_device(self._views.batch(numbers, is_mild), _device_of(self._model))
         with autocast(self._dtype, batch.pixels.device):
             maps = self._model.features(batch.pixels)
         return [level.permute(0, 2, 3, 1).half().contiguous() for level in maps], batch.targets
@@ -186,7 +188,7 @@ class Batches:
     def load(self, request: BatchRequest, is_frozen: bool) -> Batch | CachedBatch | BatchRequest:
         if self._cache and is_frozen:
             return self._cache.batch(request) if self._in_loader else request
-        return self.images.batch(request.samples)
+        return self._augmented(request)
 
     def complete(
         self, loaded: Batch | CachedBatch | BatchRequest, is_frozen: bool, device: torch.device
@@ -200,7 +202,10 @@ class Batches:
             return Batch(maps, None, targets)
         # The clock reached the thaw sooner than the loader expected.
         request = loaded if isinstance(loaded, BatchRequest) else loaded.request
-        return to_device(self.images.batch(request.samples), device)
+        return to_device(self._augmented(request), device)
+
+    def _augmented(self, request: BatchRequest) -> Batch:
+        return self.images.batch(request.samples, self.images.config.is_mild_at(request.progress))
 
     def drop_cache(self) -> None:
         if self._cache:

@@ -28,7 +28,6 @@ _USEFUL_THREADS = 8  # a batch of a few small images keeps no more than these bu
 _SMALL_OBJECT_PIXELS = 22  # the side that the small objects should have in the input of a short run
 _FOR_TINY_OBJECTS = 1.35  # the factor by which they may raise the usual limit of the side
 _MAX_BATCH_PIXELS = 1_300_000  # in each process on a CPU, which then stays under 4 GB
-_THAW_SAMPLES = 4000  # a run that cannot afford this many steps of the backbone does better without
 
 
 def starting_config(asked: DetectionSettings, source: Source | None) -> tuple[str, ModelConfig]:
@@ -71,7 +70,9 @@ def chose_scales(asked: DetectionSettings) -> bool:
 
 def with_overrides(config: ModelConfig, asked: DetectionSettings) -> ModelConfig:
     if asked.architecture.get("masks") and not hasattr(config, "masks"):
-        raise InputError("The paper's models find boxes only. For masks, train team-nano or team-small.")
+        raise InputError(
+            "The paper's models find boxes only. For masks, train team-nano, team-pico or team-small."
+        )
     team = override(config.team, asked.team, section="team")
     config = override(config, {"team": to_dict(team)}, asked.architecture, section="architecture")
     return replace(config, team=config.team.off()) if asked.no_team else config
@@ -131,8 +132,14 @@ def default_recipe(
     if on_cpu:
         batch_size = min(batch_size, _MAX_BATCH_PIXELS // (height * width) * processes.world_size())
     train["batch_size"] = max(batch_size, 2 * processes.world_size())
-    thaws = not asked.cached_views and (not on_cpu or budget > _THAW_SAMPLES * traits.thawed_step * cost)
-    recipe["thaw"] = (0.25 if on_cpu else 0.1) if thaws else 1.0
+    affordable_samples = budget / (traits.thawed_step * cost)
+    thaws = not asked.cached_views and (not on_cpu or affordable_samples > traits.thaw_samples)
+    recipe["thaw"] = (traits.thaw if on_cpu else 0.1) if thaws else 1.0
+    if on_cpu and traits.cpu_backbone:
+        recipe["architecture"] = {"backbone": dict(traits.cpu_backbone)}
+    # The more often a run sees each image, the longer it needs strong augmentation.
+    passes = epochs or budget / traits.thawed_step / facts.images
+    recipe["augment"] = {"mild": round(float(np.clip(0.75 / passes**0.25, 0.15, 0.75)), 2)}
     if on_cpu and minutes and has_fast_bfloat16():  # a run of so many epochs stays alike on all processors
         train["precision"] = "bfloat16"
     recipe["reuse"] = traits.reuse if on_cpu else 1

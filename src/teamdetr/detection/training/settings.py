@@ -40,6 +40,7 @@ class DetectionSettings:
 
     validation_images: int | None = None  # validate on at most this many, chosen by the seed
     preference_split: Literal["val", "train"] = "val"  # the images that preference extraction looks at
+    preference_until: float = 1.0  # share of the run after which it moves no anchor
     log_assignments: bool = False  # at each validation, keep which query is matched to each object
     report: bool = True  # end by writing RUN/report
 
@@ -59,8 +60,9 @@ class DetectionSettings:
             raise InputError(
                 "log_assignments follows objects in whole images, so it cannot be used with tiles."
             )
-        if not 0 <= self.thaw <= 1:
-            raise InputError(f"thaw is a share of the run, from 0 to 1; got {self.thaw}.")
+        for name in ("thaw", "preference_until"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise InputError(f"{name} is a share of the run, from 0 to 1; got {getattr(self, name)}.")
         for name in ("backbone_lr", "classifier_lr"):
             if not getattr(self, name) >= 0:
                 raise InputError(f"{name} cannot be negative; got {getattr(self, name)}.")

@@ -116,7 +116,7 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
     def validate(self, model: nn.Module, progress: float) -> Validation:
         assert isinstance(model, DetectionModel)
         team, anchors, tracker = model.config.team, model.get_anchors(), None
-        if team.preference and self._is_time_to_extract():
+        if team.preference and progress <= self._settings.preference_until and self._is_time_to_extract():
             self._passes = 0
             tracker = PreferenceTracker(
                 team.late_tau if progress > self._settings.train.decay_start else team.tau

@@ -51,7 +51,7 @@ class AugmentedImages:
 
         Where images keep their shape, each ``group_size`` consecutive views have a similar one.
         """
-        self._samples, self._config, self._seed = samples, config, seed
+        self._samples, self.config, self._seed = samples, config, seed
         self._group_size = group_size
         self.classes, self.image_count = classes, len(samples)
         self._slots = np.array([info.classes.index(name) for name in classes], np.int64)
@@ -61,8 +61,8 @@ class AugmentedImages:
         self._scene = lru_cache(int(_CACHE_BYTES / (4 * np.prod(self._largest))))(self._load)
         self._order = lru_cache(8)(self._shuffle)
 
-    def batch(self, numbers: Sequence[int]) -> Batch:
-        scenes = [self._view(number) for number in numbers]
+    def batch(self, numbers: Sequence[int], is_mild: bool = False) -> Batch:
+        scenes = [self._view(number, self.config.milder() if is_mild else self.config) for number in numbers]
         targets = [self._targets(scene.objects) for scene in scenes]
         return Batch(*to_pixels([scene.image for scene in scenes], self._preprocessing), targets)
 
@@ -97,7 +97,7 @@ class AugmentedImages:
         )
         return replace(objects, masks=Masks(grids, objects.width, objects.height))
 
-    def _view(self, number: int) -> Scene:
+    def _view(self, number: int, config: AugmentConfig) -> Scene:
         epoch, place = divmod(number, len(self._samples))
         index = int(self._order(epoch)[place])
         rng = np.random.default_rng([self._seed, _VIEW_STREAM, number])
@@ -106,7 +106,7 @@ class AugmentedImages:
             def another() -> Scene:
                 return self._scene(int(rng.integers(len(self._samples))))
 
-            return augment(self._scene(index), another, size, self._config, rng)
+            return augment(self._scene(index), another, size, config, rng)
         sample = self._samples[index]
         image = load_image(sample.path, decoding=self._preprocessing.decoding)
         return paper_augment(Scene(image, self._objects(sample)), rng, self._preprocessing.short_side)

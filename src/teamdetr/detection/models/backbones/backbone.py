@@ -28,6 +28,7 @@ class BackboneConfig:
     weights: str = "tv_in1k"  # a tag, "default" for timm's choice, the path of a weights file, or "random"
     norms: Literal["frozen", "trainable"] = "frozen"  # frozen batch norms are fixed affine maps
     frozen_stride: int = 4  # the layers up to this stride are not trained: 4 is a ResNet's stem and layer1
+    frozen_depthwise: bool = False  # nor are depthwise kernels, whose gradients are slow on a CPU
 
     def __post_init__(self) -> None:
         if self.norms not in ("frozen", "trainable"):
@@ -117,13 +118,22 @@ class Backbone(nn.Module):
             for norm in _batch_norms(body):
                 _freeze(norm)
         _freeze_stages(body, min(self.config.frozen_stride, max(self.strides)))
+        for layer in body.modules() if self.config.frozen_depthwise else ():
+            if isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1:
+                layer.requires_grad_(False)
         return body
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         height, width = pixels.shape[2:]
         pixels = resized(pixels, self._input_size) if self._input_size else pixels
         pixels = pixels.contiguous(memory_format=torch.channels_last)
-        maps = folded.run(self.body, pixels) if folded.applies(self.body, pixels) else self.body(pixels)
+        if folded.applies(self.body, pixels):
+            maps = folded.run(self.body, pixels)
+        elif torch.is_autocast_enabled("cpu") and torch.is_grad_enabled() and not self.is_transformer:
+            with torch.autocast("cpu", enabled=False):  # a depthwise kernel's gradients would be far slower
+                maps = self.body(pixels)
+        else:
+            maps = self.body(pixels)
         if getattr(self.body, "output_fmt", None) == "NHWC":
             maps = [level.permute(0, 3, 1, 2) for level in maps]
         maps = [maps[level] for level in self._levels]

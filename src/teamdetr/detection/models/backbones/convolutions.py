@@ -49,6 +49,10 @@ def convolve(
             y = winograd.Convolution.apply(x, weight).add_(bias[:, None, None])
         elif is_float32_cpu and conv.stride != (1, 1) and (conv.dilation, conv.groups) == ((1, 1), 1):
             y = _Strided.apply(x, weight, bias, conv.stride, conv.padding)
+        elif conv.groups > 1 and needs_gradient and _is_bfloat16_cpu(x):
+            with torch.autocast("cpu", enabled=False):  # its gradients are seven times slower in bfloat16
+                y = F.conv2d(x.float(), weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
+            y = y.bfloat16()
         else:
             y = F.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
     else:
@@ -113,7 +117,7 @@ class _Prepared:
         self.versions, self.sample = _signature(conv, norm)
         self.weight, self.bias = _fold(conv, norm)
         self._geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
-        self._packed: dict[torch.dtype, tuple[Tensor, Tensor]] = {}
+        self._packed: dict[torch.dtype, tuple[int, Tensor, Tensor]] = {}
 
     @cached_property
     def filters(self) -> Tensor:
@@ -122,10 +126,11 @@ class _Prepared:
     def fused(self, x: Tensor, shortcut: Tensor | None, overwrite: bool, activation: str) -> Tensor:
         """By oneDNN, with the weights in its own layout."""
         kernels = torch.ops.mkldnn
-        if x.dtype not in self._packed:
+        # The layout depends on the input's size, and a wrong one is silently converted at every call.
+        if x.dtype not in self._packed or not 1 / 3 < x.numel() / self._packed[x.dtype][0] < 3:
             weight = kernels._reorder_convolution_weight(self.weight.to(x.dtype), *self._geometry, x.shape)
-            self._packed[x.dtype] = weight, self.bias.to(x.dtype)
-        convolution = (*self._packed[x.dtype], *self._geometry)
+            self._packed[x.dtype] = x.numel() or 1, weight, self.bias.to(x.dtype)
+        convolution = (*self._packed[x.dtype][1:], *self._geometry)
         after: tuple[Any, ...] = (activation, [], "")
         if shortcut is None:
             return kernels._convolution_pointwise(x, *convolution, *after)

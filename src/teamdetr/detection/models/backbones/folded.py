@@ -6,11 +6,18 @@ The modules are only read. Whatever is not recognised, or is being watched, runs
 """
 
 import os
+from operator import attrgetter
 from typing import Any
 
 import torch
 from timm.layers import BatchNormAct2d
-from timm.models._efficientnet_blocks import DepthwiseSeparableConv, InvertedResidual, SqueezeExcite
+from timm.models._efficientnet_blocks import (
+    ConvBnAct,
+    DepthwiseSeparableConv,
+    InvertedResidual,
+    SqueezeExcite,
+    UniversalInvertedResidual,
+)
 from timm.models.efficientnet import EfficientNetFeatures
 from timm.models.mobilenetv3 import MobileNetV3Features
 from timm.models.resnet import BasicBlock, Bottleneck
@@ -26,7 +33,12 @@ _KNOWN = {*_STEM.values(), nn.Identity, nn.Sequential, BasicBlock, Bottleneck}
 _MOBILE_UNITS = {
     DepthwiseSeparableConv: (("conv_dw", "bn1"), ("conv_pw", "bn2")),
     InvertedResidual: (("conv_pw", "bn1"), ("conv_dw", "bn2"), ("conv_pwl", "bn3")),
+    UniversalInvertedResidual: tuple(
+        (f"{part}.conv", f"{part}.bn") for part in ("dw_start", "pw_exp", "dw_mid", "pw_proj")
+    ),
+    ConvBnAct: (("conv", "bn1"),),
 }
+_MOBILE_EXTRAS = ("conv_s2d", "aa", "dw_start.aa", "dw_mid.aa", "dw_end", "layer_scale", "drop_path")
 _FUSED = {nn.Identity: "none", nn.ReLU: "relu", nn.SiLU: "swish", nn.Hardswish: "hardswish"}
 
 
@@ -41,18 +53,18 @@ def applies(body: Any, pixels: Tensor) -> bool:
 
 
 def _is_known(body: Any, pixels: Tensor) -> bool:
+    # Gradients in evaluation mode are for analysis, which is best served by the graph as it is written.
+    is_analysed = torch.is_grad_enabled() and not body.training
+    if is_analysed and (pixels.requires_grad or any(p.requires_grad for p in body.parameters())):
+        return False
     if type(body) in (EfficientNetFeatures, MobileNetV3Features):
-        is_frozen = not torch.is_grad_enabled() and pixels.is_cpu and body.feature_hooks is None
+        is_plain = pixels.is_cpu and body.feature_hooks is None and not body.grad_checkpointing
         return (
-            is_frozen and not any(map(_is_hooked, body.modules())) and _is_foldable(body.conv_stem, body.bn1)
+            is_plain and not any(map(_is_hooked, body.modules())) and _is_foldable(body.conv_stem, body.bn1)
         )
     if any(type(getattr(body, name, None)) is not kind for name, kind in _STEM.items()):
         return False
     if getattr(body, "grad_checkpointing", True) or {"conv1", "bn1"} & set(body.return_layers):
-        return False
-    # Gradients in evaluation mode are for analysis, which is best served by the graph as it is written.
-    is_analysed = torch.is_grad_enabled() and not body.training
-    if is_analysed and (pixels.requires_grad or any(p.requires_grad for p in body.parameters())):
         return False
     return not _is_hooked(body) and all(map(_is_ordinary, body.children()))
 
@@ -99,24 +111,29 @@ def _run_mobile(body: Any, pixels: Tensor) -> list[Tensor]:
 
 
 def _inverted_residual(block: Any, x: Tensor) -> Tensor:
-    units = [
-        (getattr(block, conv), getattr(block, norm)) for conv, norm in _MOBILE_UNITS.get(type(block), ())
-    ]
-    is_plain = units and block.conv_s2d is None and type(block.aa) is nn.Identity
+    parts = [name for name in _MOBILE_UNITS.get(type(block), ()) if _is_present(block, name[0])]
+    units = [attrgetter(*names)(block) for names in parts]
+    is_plain = units and not any(_is_present(block, name) for name in _MOBILE_EXTRAS)
     if not (is_plain and all(_is_foldable(*unit) for unit in units)):
         return block(x)
     y = x
     for unit in units[:-1]:
         y = _unit(y, *unit)
-    if type(block.se) is SqueezeExcite:
+    if type(excite := getattr(block, "se", None)) is SqueezeExcite:
         with torch.autocast("cpu", enabled=False):  # too small to gain from it
-            means = F.adaptive_avg_pool2d(y, 1).to(block.se.conv_reduce.weight.dtype)
-            gate = block.se.gate(block.se.conv_expand(block.se.act1(block.se.conv_reduce(means))))
-        y = y.mul_(gate.to(y.dtype))
-    else:
-        y = block.se(y)
+            means = F.adaptive_avg_pool2d(y, 1).to(excite.conv_reduce.weight.dtype)
+            gate = excite.gate(excite.conv_expand(excite.act1(excite.conv_reduce(means)))).to(y.dtype)
+        y = y * gate if gate.requires_grad else y.mul_(gate)
+    elif excite is not None:
+        y = excite(y)
     y = _unit(y, *units[-1])
-    return y.add_(x) if block.has_skip else y
+    return (y + x if y.requires_grad else y.add_(x)) if block.has_skip else y
+
+
+def _is_present(module: nn.Module, path: str) -> bool:
+    for name in path.split("."):
+        module = getattr(module, name, nn.Identity())
+    return module is not None and type(module) is not nn.Identity
 
 
 def _unit(x: Tensor, conv: nn.Conv2d, norm: Any) -> Tensor:

@@ -17,6 +17,7 @@ _HEADS = Path(__file__).with_name("heads")  # each is named after the backbone t
 _TRAIN = {"optimizer": "muon", "lr": 7e-3, "weight_decay": 0.05, "betas": (0.9, 0.99), "clip": 1.0}
 _TRAIN |= {"warmup": 0.04, "decay": "linear", "decay_start": 0.4, "average": 0.08}
 _FINE_TUNING = {"lr": 2.5e-3}  # of a pretrained head
+_BACKBONE_LR = {"efficientnet_b0": 0.15, "mobilenetv4_conv_small": 0.02}  # under such a head
 _CLASSIFIER_LR = 4.0  # its classifiers have the most to learn
 
 
@@ -98,13 +99,24 @@ class NanoConfig(ModelConfig):
         with torch.random.fork_rng(devices=[]):
             backbone = self.build_backbone()
         cost = backbone.cost()
-        return Recipe(
+        recipe = Recipe(
             prediction=0.03 + 0.09 * cost,
             thawed_step=0.1 + 0.3 * cost,
             backbone_lr=0.005 if backbone.is_transformer else 0.05,
             reuse=4 if cost > 2 else 2,
-            train=_TRAIN | (_FINE_TUNING if self.head_file else {}),
-            classifier_lr=_CLASSIFIER_LR if self.head_file else 1.0,
+            train=_TRAIN,
+        )
+        if not self.head_file:
+            return recipe
+        # A pretrained head soon has all that frozen features can give, so the time goes to the backbone.
+        return replace(
+            recipe,
+            backbone_lr=_BACKBONE_LR.get(self.backbone.name, recipe.backbone_lr),
+            classifier_lr=_CLASSIFIER_LR,
+            thaw_samples=300,
+            thaw=0.15,
+            cpu_backbone={"frozen_stride": 8, "frozen_depthwise": True},
+            train=_TRAIN | _FINE_TUNING,
         )
 
 

@@ -30,6 +30,7 @@ class DetrConfig(ModelConfig):
     frozen_encoder: bool = False  # neither it nor the backbone trains, so their output can be cached
     decoder_layers: int = 6
     ffn_width: int = 2048
+    decoder_ffn_width: int | None = None  # if not ``ffn_width``: for a light decoder on a pretrained encoder
     activation: Literal["relu", "prelu", "gelu"] = "prelu"
     dropout: float = 0.0
     temperature: float = 20.0  # of the image's sine positions
@@ -49,6 +50,8 @@ class DetrConfig(ModelConfig):
         if self.family not in get_args(Family):
             raise InputError(f"There is no family '{self.family}'. {suggest(self.family, get_args(Family))}")
         self._check_counts("width heads decoder_layers ffn_width patterns points")
+        if self.decoder_ffn_width is not None:
+            self._check_counts("decoder_ffn_width")
         for name, limit in _LIMITS.items():
             if getattr(self, name) > limit:
                 raise InputError(f"{name} can be at most {limit:,}; got {getattr(self, name):,}.")

@@ -20,7 +20,8 @@ class DecoderLayer(nn.Module):
         self.norm1 = AddNorm(width, dropout)
         self.cross_attention = cross_attention
         self.norm2 = AddNorm(width, dropout)
-        self.feed_forward = FeedForward(width, config.ffn_width, config.activation, dropout)
+        hidden = config.decoder_ffn_width or config.ffn_width
+        self.feed_forward = FeedForward(width, hidden, config.activation, dropout)
         self.norm3 = AddNorm(width, dropout)
 
     def forward(
