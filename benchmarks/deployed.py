@@ -1,10 +1,10 @@
 """Exported models against their peers: picture in to boxes out, interleaved, with the AP of each.
 
-    python benchmarks/deployed.py nano RUN YOLO.pt DATA --out DIR    team-nano against YOLO11n in ONNX
-    python benchmarks/deployed.py r50 COCO_DATA --out DIR            int8 DETR-R50 against transformers
+    python benchmarks/deployed.py nano RUN... YOLO.pt DATA --out DIR    compact models against YOLO11n in ONNX
+    python benchmarks/deployed.py r50 COCO_DATA --out DIR               int8 DETR-R50 against transformers
 
-RUN and YOLO.pt are trained on DATA, as benchmarks/accuracy.py trains them. DIR gets the exports, which a
-second run reuses, and for nano a plot of AP against latency.
+Each RUN and YOLO.pt are trained on DATA, as benchmarks/accuracy.py trains them, and the runs at one image
+size. DIR gets the exports, which a second run reuses, and for nano a plot of AP against latency.
 """
 
 import argparse
@@ -30,8 +30,10 @@ from teamdetr.detection.data.splits import select_split
 from teamdetr.detection.evaluation.metrics import evaluate
 from teamdetr.detection.export.accuracy import spread
 from teamdetr.detection.export.exporting import export_named
+from teamdetr.detection.inference.runtimes import load, open_runtime
 from teamdetr.detection.storage.importers import open_model
 from teamdetr.imaging.images import load_image
+from teamdetr.runtime.cores import thread_count
 
 YOLO_NAME = "YOLO11n, ONNX"
 PAUSE = 0.2  # seconds, for one runtime's threads to stop spinning before the next is timed
@@ -63,8 +65,11 @@ def show(seconds: Mapping[str, list], ap: Mapping[str, float], peer: str) -> Non
 def plot(seconds: Mapping[str, list], ap: Mapping[str, float], title: str, path: Path) -> None:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
-    for (name, median), marker in zip(medians(seconds).items(), "osPD^*", strict=True):
-        axes.scatter(1000 * median, 100 * ap[name], s=70, marker=marker, label=name)
+    models = list(dict.fromkeys(name.split(", ")[0] for name in seconds))
+    for name, median in medians(seconds).items():
+        model, runtime = name.split(", ")
+        marker, colour = {"PyTorch": "o", "ONNX": "s"}.get(runtime, "^"), f"C{models.index(model)}"
+        axes.scatter(1000 * median, 100 * ap[name], s=70, marker=marker, color=colour, label=name)
     axes.set(xlabel="Milliseconds an image", ylabel="AP", title=title)
     axes.set_xlim(left=0)
     axes.set_ylim(max(0, 100 * min(ap.values()) - 5), 100 * max(ap.values()) + 5)
@@ -73,19 +78,34 @@ def plot(seconds: Mapping[str, list], ap: Mapping[str, float], title: str, path:
     figure.savefig(path, dpi=110)
 
 
+def bare_graph(file: str) -> Callable:
+    onnxruntime = load("onnxruntime")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = thread_count()
+    session = onnxruntime.InferenceSession(file, options)
+    return lambda pixels: session.run(None, {session.get_inputs()[0].name: pixels})
+
+
+def noise(size: tuple[int, int]) -> np.ndarray:
+    return np.random.default_rng(0).random((1, 3, *size), np.float32)
+
+
 def nano(options: argparse.Namespace) -> None:
     dataset, out = read_dataset(options.data), options.out
     split, samples = select_split(dataset, options.split)
     samples = spread(samples, options.images)
-    height, width = size = open_model(options.run)[1].preprocessing.size
-    exports = {
-        "ONNX": export_once(options.run, out / "nano.onnx"),
-        "ONNX end to end": export_once(options.run, out / "nano-end-to-end.onnx", end_to_end=True),
-        "OpenVINO": export_once(options.run, out / "nano.xml"),
-        "OpenVINO int8": export_once(options.run, out / "nano-int8.xml", int8=True, data=options.data),
-    }
-    paths = {"PyTorch": options.run} | {name: export["path"] for name, export in exports.items()}
-    ours = {f"team-nano, {name}": Detector.load(path, "cpu") for name, path in paths.items()}
+    paths = {}
+    for run in options.runs:
+        info = open_model(run)[1]
+        name, size = info.name, info.preprocessing.size
+        int8 = export_once(run, out / f"{name}-int8.xml", int8=True, data=options.data)
+        print(f"{name} in int8: {int8['int8']}.")
+        paths |= {
+            f"{name}, PyTorch": run,
+            f"{name}, ONNX": export_once(run, out / f"{name}.onnx")["path"],
+            f"{name}, OpenVINO int8": int8["path"],
+        }
+    ours = {name: Detector.load(path, "cpu") for name, path in paths.items()}
 
     yolo = load_yolo(out)
     graph = yolo(shutil.copyfile(options.yolo, out / "yolo.pt")).export(format="onnx", imgsz=size)
@@ -110,9 +130,14 @@ def nano(options: argparse.Namespace) -> None:
         calls | {YOLO_NAME: lambda image: peer(arrays[id(image)], conf=0.25)}, timed, options.rounds
     )
 
-    title = f"{len(samples)} {split} images, seen at {height} × {width}"
-    print(f"\n{title}; {machine()}. In int8: {exports['OpenVINO int8']['int8']}.\n")
+    title = f"{len(samples)} {split} images, seen at {size[0]} × {size[1]}"
+    print(f"\n{title}; {machine()}.\n")
     show(seconds, ap, YOLO_NAME)
+    print("The graphs alone, without resizing, decoding or suppression:\n")
+    graphs = {name: open_runtime(Path(path)) for name, path in paths.items() if "PyTorch" not in name}
+    show(
+        time_each(graphs | {YOLO_NAME: bare_graph(graph)}, [noise(size)] * 10, options.rounds), {}, YOLO_NAME
+    )
     plot(seconds, ap, title, out / "ap-latency.png")
 
 
@@ -137,7 +162,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parts = parser.add_subparsers(required=True)
     small, large = parts.add_parser("nano"), parts.add_parser("r50")
-    small.add_argument("run")
+    small.add_argument("runs", nargs="+")
     small.add_argument("yolo", type=Path)
     small.add_argument("--split", default="test")
     small.add_argument("--images", type=int, default=500, help="the most that are scored")

@@ -106,7 +106,7 @@ TARGETS = {
     "zip": {},
 }
 TOKEN = re.compile(rb'-?[0-9.]+|"[^"]*"|\w+|\[[^][]*\]|\{[^{}]*\}')
-LEADS_OUT = re.compile(rb"(?<!\w)(?<!C:)[/\\]|\.\.")  # a split's folder is searched, wherever it is
+LEADS_OUT = re.compile(rb"(?<!\w)(?<!C:)[/\\]|\.\.|~")  # a split's folder is searched, wherever it is
 ODD = [
     *b"null true -1 0 2 0.5 1e308 -1e308 1e999 NaN nan [] [[]] {} [1] [1,2,3] [null] * ? %00".split(),
     *(
@@ -161,7 +161,7 @@ def main() -> None:
 
     def run(data: bytes) -> None:
         nonlocal executions
-        if options.target == "yolo-yaml" and LEADS_OUT.search(data.replace(b"\0", b"")):
+        if options.target in ("yolo-yaml", "darknet") and LEADS_OUT.search(data.replace(b"\0", b"")):
             return
         executions += 1
         fuzzed.write_bytes(data)

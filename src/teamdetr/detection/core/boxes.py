@@ -43,7 +43,7 @@ def _intersection_and_union(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 def _edges(boxes: Tensor) -> tuple[Tensor, ...]:
     """Each edge as a tensor of its own: a CPU is several times slower over an innermost axis of two."""
-    return boxes.movedim(-1, 0).contiguous().unbind()
+    return boxes.movedim(boxes.ndim - 1, 0).contiguous().unbind()  # ONNX takes no axis of -1 here
 
 
 def _area(left: Tensor, top: Tensor, right: Tensor, bottom: Tensor) -> Tensor:
