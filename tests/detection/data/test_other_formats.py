@@ -165,6 +165,15 @@ def test_corrections_take_the_place_of_the_label_files(tmp_path, format):
     assert short_summary(dataset).endswith("corrects 1 image. 1 image accepted, 0 still model-labelled.")
 
 
+def test_a_correction_of_an_impossible_size_is_refused(tmp_path):
+    Photo("a.jpg").save(tmp_path)
+    put(
+        tmp_path / "review.jsonl", lines({"format_version": 1}, correction("a.jpg") | {"size": [10**400, 20]})
+    )
+    with pytest.raises(InputError, match="line 2"):
+        read_dataset(tmp_path)
+
+
 def test_bare_images_are_a_dataset_once_some_are_labelled(tmp_path):
     for name in ("a.jpg", "b.jpg", "c.jpg", "d.jpg"):
         Photo(name).save(tmp_path)

@@ -9,6 +9,7 @@ from torchvision.ops import nms
 from teamdetr.detection.core.boxes import to_xyxy
 from teamdetr.detection.models.backbones.backbone import Backbone, BackboneConfig
 from teamdetr.detection.models.backbones.dinov2 import Dinov2
+from teamdetr.detection.models.matching import match, matching_cost
 from teamdetr.detection.models.nano import NanoConfig
 from teamdetr.detection.models.nano.proposals import Proposals, choose_distinct
 from teamdetr.detection.models.presets import create_model
@@ -133,6 +134,14 @@ def test_depthwise_kernels_can_be_left_out_of_training():
     backbone = create_model("team-pico", 3, {"backbone.frozen_depthwise": True}, pretrained=False).backbone
     trained = [kernel for kernel in backbone.parameters() if kernel.requires_grad]
     assert trained and all(kernel.shape[1] > 1 for kernel in trained)
+
+
+def test_training_draws_the_matched_masks_as_prediction_draws_them():
+    model = create_model("team-pico", 3, {"masks": True, "num_queries": 10}, pretrained=False).eval()
+    outputs, targets = model(torch.randn(2, 3, 64, 64)), random_targets([3, 1])
+    assignment = match(matching_cost(outputs.layer_logits, outputs.layer_boxes, targets), targets)
+    pairs = assignment.index[1][-1], assignment.index[2][-1]
+    torch.testing.assert_close(outputs.mask_parts.draw_matched(assignment, 3)[pairs], outputs.masks[pairs])
 
 
 def test_the_former_name_of_the_denoising_queries_still_works():

@@ -49,7 +49,7 @@ def test_a_step_does_not_depend_on_the_steps_before_and_the_store_stays_small(
     monkeypatch.setattr(feature_cache, "_MAX_VIEWS", 24)
     unbroken, computed = feature_cache.FeatureCache(model, views, SIZE, LANES, REUSE), []
     monkeypatch.setattr(
-        views, "batch", lambda numbers, load=views.batch: computed.extend(numbers) or load(numbers)
+        views, "batch", lambda numbers, _, load=views.batch: computed.extend(numbers) or load(numbers)
     )
     for step in range(120):
         maps, _ = unbroken.batch(request(step)).unpack()

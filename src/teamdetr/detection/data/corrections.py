@@ -93,6 +93,7 @@ class Corrections:
                 isinstance(rejected := record.get("rejected", []), list)
                 and isinstance(settled := record.get("settled", []), list)
                 and all(map(_is_object, objects + rejected))
+                and abs(width) + abs(height) < 2**32
             ):
                 self.images[name] = Correction(
                     size=(width, height),

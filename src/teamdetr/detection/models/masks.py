@@ -1,10 +1,11 @@
 """A mask for each query: its embedding times a fine map (as in Mask2Former), read on a grid over its box.
 
 B: images, Q: queries, P: matched pairs, D: width, S: the side of the grid. A small object gets as many points
-as a large one, and nothing the size of the image is computed.
+as a large one.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,34 @@ from teamdetr.detection.models.layers import MLP
 from teamdetr.detection.models.structures import Assignment, Targets
 
 _CHANNELS = 16  # of the fine map
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskParts:
+    """Drawing a mask costs more than all of these, so training draws only those of the matched queries."""
+
+    fine: Tensor  # (B, C, h, w)
+    embeddings: Tensor  # (B, Q, C)
+    shapes: Tensor  # (B, Q, S, S) the logits that each query expects
+    boxes: Tensor  # (B, Q, 4) in the padded batch's frame
+
+    def draw(self) -> Tensor:
+        """Logits (B, Q, S, S)."""
+        whole = (self.embeddings @ self.fine.flatten(2)).float().reshape(-1, 1, *self.fine.shape[2:])
+        points = _grid(to_xyxy(self.boxes).flatten(0, 1), self.shapes.shape[-1])
+        seen = F.grid_sample(whole, 2 * points - 1, padding_mode="border", align_corners=False)
+        return seen.view_as(self.shapes) + self.shapes
+
+    def draw_matched(self, assignment: Assignment, most: int) -> Tensor:
+        """As ``draw``, for the last layer's matched queries, of which no image has more than ``most``."""
+        is_matched = torch.zeros_like(self.boxes[..., 0])
+        is_matched[assignment.index[1][-1], assignment.index[2][-1]] = 1
+        queries = is_matched.topk(min(max(most, 1), is_matched.shape[1])).indices
+        rows = torch.arange(len(queries), device=queries.device)[:, None], queries
+        drawn = MaskParts(
+            fine=self.fine, embeddings=self.embeddings[rows], shapes=self.shapes[rows], boxes=self.boxes[rows]
+        ).draw()
+        return drawn.new_zeros(self.shapes.shape).index_put(rows, drawn)
 
 
 class MaskHead(nn.Module):
@@ -31,18 +60,16 @@ class MaskHead(nn.Module):
         self.shape.bias.data.copy_(2 * (1.3 - radii[:, None] - radii).flatten())
         self.side = side
 
-    def forward(self, content: Tensor, boxes: Tensor, features: Tensor, cells: Tensor) -> Tensor:
-        """Logits (B, Q, S, S), from queries (B, Q, D) with boxes (B, Q, 4) in the padded batch's frame.
+    def forward(self, content: Tensor, boxes: Tensor, features: Tensor, cells: Tensor) -> MaskParts:
+        """From queries (B, Q, D) with boxes (B, Q, 4) in the padded batch's frame.
 
         features (B, C, h, w) is the backbone's finest map, and cells (B, h·w, D) the pyramid's of that size.
         """
         hidden = self.detail(features.permute(0, 2, 3, 1)) + cells.unflatten(1, features.shape[2:])
         fine = F.pixel_shuffle(self.fine(hidden.relu_()).permute(0, 3, 1, 2), 2)  # twice as high and wide
         content = self.norm(content)
-        whole = (self.embedding(content) @ fine.flatten(2)).float().reshape(-1, 1, *fine.shape[2:])
-        points = _grid(to_xyxy(boxes.detach()).flatten(0, 1), self.side)
-        seen = F.grid_sample(whole, 2 * points - 1, padding_mode="border", align_corners=False)
-        return (seen.view(*boxes.shape[:2], -1) + self.shape(content)).unflatten(-1, (self.side, self.side))
+        shapes = self.shape(content).unflatten(-1, (self.side, self.side))
+        return MaskParts(fine=fine, embeddings=self.embedding(content), shapes=shapes, boxes=boxes.detach())
 
 
 def mask_loss(masks: Tensor, boxes: Tensor, assignment: Assignment, targets: Sequence[Targets]) -> Tensor:

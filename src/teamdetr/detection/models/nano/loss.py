@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from teamdetr.detection.core.boxes import giou, iou, to_xyxy
 from teamdetr.detection.models.losses import normaliser
-from teamdetr.detection.models.masks import mask_loss
+from teamdetr.detection.models.masks import MaskParts, mask_loss
 from teamdetr.detection.models.matching import TermWeights, match, matching_cost
 from teamdetr.detection.models.nano.config import NanoConfig
 from teamdetr.detection.models.nano.proposals import PRIOR_CELLS, Proposals
@@ -19,7 +19,7 @@ from teamdetr.detection.teams import Teams, position_loss
 _EPS = 1e-9  # a box of ten pixels in a thousand has an area of only 1e-4
 _COST_WEIGHTS = TermWeights(label=1.0, l1=2.0, giou=4.0)
 _OTHER_TEAM_COST = 0.2  # enough to settle a tie; a better query of a neighbouring team still wins
-_MASK_WEIGHT = 2.0
+_MASK_WEIGHT = 0.7  # the mask head learns as fast at any weight; a high one costs the boxes accuracy
 _MIN_MATCH_IOU = 0.2  # a query further than this from its object is not taught to reach for it
 _MIN_DENOISING_IOU = 0.35  # below this a denoising query is background
 
@@ -30,6 +30,7 @@ class NanoOutputs(Outputs):
     starts: Tensor  # (B, Q, 4) the proposal that each query took
     denoised_logits: Tensor  # (L, B, R, C); R is 0 outside training
     denoised_boxes: Tensor  # (L, B, R, 4)
+    mask_parts: MaskParts | None = None  # in training, ``masks`` is not drawn from them
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,9 @@ def nano_loss(
     }
     if outputs.denoised_boxes.numel():
         terms["denoising"] = _denoising_loss(outputs, objects) / outputs.denoised_boxes.shape[:3].numel()
-    if outputs.masks is not None:
-        terms["masks"] = _MASK_WEIGHT * mask_loss(outputs.masks, outputs.boxes, assignment, targets) / n
+    if outputs.mask_parts:
+        masks = outputs.mask_parts.draw_matched(assignment, max(len(t.labels) for t in targets))
+        terms["masks"] = _MASK_WEIGHT * mask_loss(masks, outputs.boxes, assignment, targets) / n
     total = torch.stack(list(terms.values())).sum()
     if config.team.position:
         # The paper's L_pos, with the query's proposal as the anchor and its size as the unit of length.

@@ -113,15 +113,16 @@ class Nano(DetectionModel):
             mask[:count, :count] = False if self.teams.mask is None else self.teams.mask
 
         logits, boxes, content, traces = self.decoder(queries, memory, mask, trace)
-        masks = None
+        parts = None
         if self.mask_head:
             finest = memory.cells[:, : maps[0].shape[2] * maps[0].shape[3]]
-            masks = self.mask_head(content[:, :count], boxes[-1, :, :count] * memory.filled, maps[0], finest)
+            parts = self.mask_head(content[:, :count], boxes[-1, :, :count] * memory.filled, maps[0], finest)
         return NanoOutputs(
             layer_logits=logits[:, :, :count],
             layer_boxes=boxes[:, :, :count],
             anchors=self.get_anchors(),
-            masks=masks,
+            masks=parts.draw() if parts and not self.training else None,
+            mask_parts=parts,
             traces=traces,
             proposals=proposals,
             starts=queries.boxes[:, :count],
