@@ -109,6 +109,8 @@ def test_doubles_are_suppressed_on_request_or_as_the_model_says(model, tmp_path)
 
 
 def test_a_table_has_a_row_for_each_object_with_its_id(finder):
+    pytest.importorskip("pandas")
+    pytest.importorskip("supervision")
     found = replace(finder.predict(painted(ROWS)), ids=np.array([7, 3]))
     table = found.to_pandas()
     assert table.drop(columns="score").to_numpy().tolist() == [[*ROWS[1], 7], [*ROWS[0], 3]]
