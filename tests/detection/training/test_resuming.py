@@ -132,8 +132,8 @@ def test_a_full_disk_and_then_a_damaged_checkpoint_lose_nothing(
 
 @pytest.mark.parametrize("model", [NANO | {"reuse": 1, "thaw": 0}, DAB], ids=["nano", "dab"])
 def test_non_finite_steps_are_skipped_and_a_streak_stops_the_run(data, tmp_path, run_cli, monkeypatch, model):
-    def batch(views, numbers, original=AugmentedImages.batch):
-        loaded = original(views, numbers)
+    def batch(views, numbers, is_mild=False, original=AugmentedImages.batch):
+        loaded = original(views, numbers, is_mild)
         is_bad = len(numbers) == 1 and (numbers[0] == 1 or numbers[0] >= 3)
         return replace(loaded, pixels=loaded.pixels * torch.nan) if is_bad else loaded
 
