@@ -6,7 +6,7 @@ The backbone and the encoder of the COCO-trained DETR-R50 are frozen, and their 
 image is cached on disk. Only a DAB-DETR decoder trains, from fresh weights: the teams act on nothing else.
 The datasets are pooled, and a fifth of the images is set aside. Preference extraction watches training
 images, so no setting sees those before they are scored. DIR gets results.csv, table.md and curves.png. The
-command continues where it stopped.
+pooled images go to DIR-pooled. The command continues where it stopped.
 """
 
 import argparse
@@ -84,7 +84,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", metavar="KEY=VALUE", help="a setting for all the runs")
     options = parser.parse_args()
 
-    pooled = options.out / "pooled"
+    pooled = Path(f"{options.out.resolve()}-pooled")  # an ablation starts only in an empty folder
     if not pooled.exists():
         pool(options.data, pooled, options.images)
     flags = {"data": pooled, "train.epochs": options.samples / len(read_dataset(pooled).splits["train"])}

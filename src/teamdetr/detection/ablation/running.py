@@ -103,7 +103,7 @@ def _claim(out: Path, common: dict[str, Any]) -> None:
     """Start an ablation in ``out``, or check that the one in it has these settings."""
     file = out / _PLAN_FILE
     if not (file.exists() and any(out.glob("*/seed-*/config.yaml"))):
-        if not file.exists() and Path(common["data"]).parent != out.absolute():  # it may hold the data
+        if not file.exists():
             files.new_folder(out, out)
         files.write_json(file, _FORMAT.stamp({"settings": common}))
         return

@@ -23,20 +23,21 @@ def logit(shares: Tensor, eps: float = 1e-3) -> Tensor:
 
 def iou(a_xyxy: Tensor, b_xyxy: Tensor, eps: float = 1e-6) -> Tensor:
     """Of corresponding boxes; ``iou(a[:, None], b[None])`` gives every pair."""
-    intersection, union = _intersection_and_union(a_xyxy, b_xyxy)
+    intersection, union = _intersection_and_union(_edges(a_xyxy), _edges(b_xyxy))
     return intersection / (union + eps)
 
 
 def giou(a_xyxy: Tensor, b_xyxy: Tensor, eps: float = 1e-6) -> Tensor:
     """Generalised IoU (Rezatofighi et al., 2019): IoU less the empty share of the enclosing box."""
-    intersection, union = _intersection_and_union(a_xyxy, b_xyxy)
-    (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = _edges(a_xyxy), _edges(b_xyxy)
+    a, b = _edges(a_xyxy), _edges(b_xyxy)
+    intersection, union = _intersection_and_union(a, b)
+    (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = a, b
     enclosing = _area(ax1.minimum(bx1), ay1.minimum(by1), ax2.maximum(bx2), ay2.maximum(by2))
     return intersection / (union + eps) - (enclosing - union) / (enclosing + eps)
 
 
-def _intersection_and_union(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = _edges(a), _edges(b)
+def _intersection_and_union(a: tuple[Tensor, ...], b: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+    (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = a, b
     intersection = _area(ax1.maximum(bx1), ay1.maximum(by1), ax2.minimum(bx2), ay2.minimum(by2))
     return intersection, _area(ax1, ay1, ax2, ay2) + _area(bx1, by1, bx2, by2) - intersection
 

@@ -139,16 +139,17 @@ class ValidationPass:
         if not room:
             self.forget_features()
         yield from self._stored
-        remaining = self._images(sum(len(sizes) for _, sizes in self._stored))
-        batches = batched(remaining, self._info.preprocessing, self._device)
+        stored = sum(len(sizes) for _, sizes in self._stored)
+        batches = batched(self._images(stored), self._info.preprocessing, self._device)
         for pixels, sizes in _joined(batches) if self._store and room else batches:
-            fits = sum(len(sizes) for _, sizes in self._stored) + len(sizes) <= room
+            fits = stored + len(sizes) <= room
             if not (self._store or fits):
                 yield pixels, sizes
                 continue
             maps = (self._store or model).features(pixels)
             if fits:
                 self._stored.append((maps, sizes))
+                stored += len(sizes)
             yield maps, sizes
 
 
