@@ -36,8 +36,9 @@ SETTINGS = {
         "frozen_encoder": True,
         "temperature": 10000.0,  # of the positions that the encoder was trained with
         "decoder_layers": 2,
-        "decoder_ffn_width": 512,
-        "num_queries": 40,
+        "decoder_width": 128,
+        "decoder_ffn_width": 256,
+        "num_queries": 48,
         "detections": 100,
     },
     "train": {

@@ -214,3 +214,19 @@ def test_stride_chooses_the_map_that_queries_read(stride, grid):
 def test_a_stride_that_the_model_cannot_read_is_refused(name, stride):
     with pytest.raises(InputError, match="stride is 8, 16 or 32"):
         create_model(name, 2, {"stride": stride}, pretrained=False)
+
+
+@pytest.mark.parametrize(
+    "name", ["detr-r50", "conditional-detr-r50", "team-dab-detr-r50", "team-dn-detr-r50"]
+)
+def test_a_narrow_decoder_reads_a_frozen_encoder_or_its_cached_output_alike(name):
+    model = shaken(tiny_model(name, frozen_encoder=True, decoder_width=16)).eval()
+    pixels = torch.randn(2, 3, 64, 96)
+    direct, cached = model(pixels), model(model.features(pixels))
+    torch.testing.assert_close(direct.logits, cached.logits)
+    assert model.decoder.class_head.in_features == 16
+    trained = {key.split(".")[0] for key, weights in model.named_parameters() if weights.requires_grad}
+    assert trained == {"narrowing", "decoder"}
+    for wrong in {"decoder_width": 16}, {"decoder_width": 24, "frozen_encoder": True}:
+        with pytest.raises(InputError, match="needs frozen_encoder, and is a multiple of 16"):
+            tiny_model(name, **wrong)

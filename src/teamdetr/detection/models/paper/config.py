@@ -1,6 +1,7 @@
 """The settings of the paper's detectors. The defaults are DAB-DETR-R50's; ``presets`` has the others."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 from teamdetr.detection.models.backbones.backbone import BackboneConfig
@@ -31,6 +32,7 @@ class DetrConfig(ModelConfig):
     decoder_layers: int = 6
     ffn_width: int = 2048
     decoder_ffn_width: int | None = None  # if not ``ffn_width``: for a light decoder on a pretrained encoder
+    decoder_width: int | None = None  # if not ``width``: likewise, with fewer heads, behind a projection
     activation: Literal["relu", "prelu", "gelu"] = "prelu"
     dropout: float = 0.0
     temperature: float = 20.0  # of the image's sine positions
@@ -57,6 +59,11 @@ class DetrConfig(ModelConfig):
                 raise InputError(f"{name} can be at most {limit:,}; got {getattr(self, name):,}.")
         if self.width % self.heads or self.width % 4:
             raise InputError(f"width must be a multiple of 4 and of heads ({self.heads}); got {self.width}.")
+        if self.decoder_width is not None:
+            self._check_counts("decoder_width")
+            step = math.lcm(self.width // self.heads, 4)
+            if self.decoder_width % step or not self.frozen_encoder:
+                raise InputError(f"decoder_width needs frozen_encoder, and is a multiple of {step}.")
         if not (self.encoder_layers >= 1 and 0 <= self.dropout < 1 and self.temperature > 0):
             raise InputError(
                 "encoder_layers and temperature must be positive, and dropout from 0 to below 1."
@@ -75,6 +82,13 @@ class DetrConfig(ModelConfig):
                 f"Teams need queries that are anchor boxes, and the '{self.family}' family has none. "
                 "Choose a DAB, DN or DINO model."
             )
+
+    def for_decoder(self) -> "DetrConfig":
+        """With the decoder's own width, and as many heads as keep their size."""
+        if self.decoder_width is None:
+            return self
+        heads = self.heads * self.decoder_width // self.width
+        return replace(self, width=self.decoder_width, heads=heads, decoder_width=None)
 
     def recipe(self) -> Recipe:
         train = {"lr": 1e-4, "weight_decay": 1e-4, "clip": 0.1, "validations": 6}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from teamdetr.console import log
 from teamdetr.detection.models.backbones.backbone import Backbone
@@ -40,7 +40,9 @@ class Detr(DetectionModel):
         strides = DeformableEncoder.strides if encoder is DeformableEncoder else (config.stride,)
         self.backbone = Backbone(config.backbone, strides)
         self.encoder = encoder(config, self.backbone.channels)
-        self.decoder = decoder(config, self.teams) if self.has_anchors else decoder(config)
+        own = config.for_decoder()
+        self.narrowing = nn.Linear(config.width, own.width) if config.decoder_width else None
+        self.decoder = decoder(own, self.teams) if self.has_anchors else decoder(own)
         if config.frozen_encoder:
             self.backbone.requires_grad_(False)
             self.encoder.requires_grad_(False)
@@ -71,6 +73,9 @@ class Detr(DetectionModel):
             memory = self.encoder(self.backbone(pixels), padding)
         else:
             memory = flatten_maps(pixels, None, self.config.temperature)
+        if self.narrowing:
+            narrow = self.narrowing(memory.cells).transpose(1, 2).unflatten(2, memory.shapes[0])
+            memory = flatten_maps([narrow], padding, self.config.temperature)
         if not self.has_anchors:
             return self.decoder(memory, trace)
         copies = None
