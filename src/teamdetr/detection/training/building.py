@@ -103,9 +103,8 @@ def build_task(setup: Setup[DetectionSettings]) -> tuple[DetectionTask, Detectio
     if settings.train.minutes and settings.thaw == 1 and not setup.restored:
         validation.store_features(model)
     if settings.preference_split == "train" and config.team.preference:
-        preference = ValidationPass(
-            _at_most(whole_images, len(val), settings.train.seed), info, setup.device, store
-        )
+        seed = 0 if store else settings.train.seed  # so that runs of all seeds share the stored features
+        preference = ValidationPass(_at_most(whole_images, len(val), seed), info, setup.device, store)
     if setup.is_first and not setup.resuming:
         save_split(dataset, setup.folder)
     task = DetectionTask(
