@@ -60,7 +60,7 @@ def runs(monkeypatch):
         noted[-1][2].extend(path.read_bytes() for path in paths)
         return real(ColourFinder(), paths, threshold=threshold)
 
-    monkeypatch.setattr(auditing, "_train", train)
+    monkeypatch.setattr(auditing, "train_quietly", train)
     monkeypatch.setattr(auditing, "open_predictor", lambda *_: None)
     monkeypatch.setattr(auditing, "predict", predict)
     return noted

@@ -1,10 +1,9 @@
 """Finding wrong labels: each image is judged by a model that was trained on the others."""
 
-import logging
 import math
 import tempfile
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,15 +24,12 @@ from teamdetr.detection.inference.predictor import predict
 from teamdetr.detection.labelling.doubts import find_doubts
 from teamdetr.detection.labelling.findings import Finding, save_findings
 from teamdetr.detection.labelling.prelabelling import numbered
-from teamdetr.detection.training.launch import start
+from teamdetr.detection.labelling.quiet_training import Settings, train_quietly
 from teamdetr.engine.display import duration
-from teamdetr.engine.interrupts import Interrupted
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
 from teamdetr.progress import track
 from teamdetr.runtime.clock import Clock
-
-_Settings = Sequence[str] | Mapping[str, Any] | None
 
 _LEAST_IMAGES = 4
 _FOLDS = (2, 5)  # the fewest and the most
@@ -46,9 +42,7 @@ _MOST_DETECTIONS = 300
 _WEAK_AP50 = 0.3
 
 
-def audit(
-    data: PathLike, *, minutes: float = 5, device: str = "auto", set: _Settings = None
-) -> list[Finding]:
+def audit(data: PathLike, *, minutes: float = 5, device: str = "auto", set: Settings = None) -> list[Finding]:
     """The doubtful labels of the dataset ``data``, the most certain first, within about ``minutes``.
 
     Each is a dict, as ``teamdetr data audit --json`` prints it. ``set`` holds settings of the training runs,
@@ -61,7 +55,7 @@ def audit(
 
 
 def audit_dataset(
-    data: PathLike, minutes: float, device: str, clock: Clock, settings: _Settings = None
+    data: PathLike, minutes: float, device: str, clock: Clock, settings: Settings = None
 ) -> list[Finding]:
     if not 0 < minutes < math.inf:
         raise InputError(f"minutes must be a finite number above 0; got {minutes}.")
@@ -91,7 +85,7 @@ def predict_out_of_fold(
     seconds: float,
     device: str,
     clock: Clock,
-    settings: _Settings = None,
+    settings: Settings = None,
 ) -> list[Detections]:
     """Each sample's detections, of any score, by the time that the clock reads ``seconds``."""
     wanted = _SECONDS_A_FOLD[0] + _SECONDS_A_FOLD[1] * len(samples)
@@ -111,10 +105,9 @@ def predict_out_of_fold(
             f"Fold {number + 1} of {len(folds)}: training on {len(train):,} images for {duration(share)}."
         )
         with tempfile.TemporaryDirectory(prefix="teamdetr-audit-") as folder:
-            # The run validates once, at its end, so these images have no say in which model is kept.
             val = [sample for sample in held_out if len(sample.objects)][:_VALIDATION_IMAGES]
             data = write_dataset(Path(folder, "data"), {"train": train, "val": val}, classes, link=True)
-            predictor = open_predictor(_train(data, share, device, settings), device)
+            predictor = open_predictor(train_quietly(data, share, device, settings), device)
             started, paths = clock.seconds(), (sample.path for sample in track(held_out, "Judging"))
             for sample, seen in zip(held_out, predict(predictor, paths, threshold=0), strict=True):
                 found[sample] = replace(seen, masks=None)[: max(_MOST_DETECTIONS, 2 * len(sample.objects))]
@@ -135,19 +128,6 @@ def _deal(samples: Sequence[Sample], count: int) -> list[list[Sample]]:
     count = min(count, len({sample.digest for sample in samples if len(sample.objects)}))
     fold_of = {digest: number % count for number, digest in enumerate(digests)}
     return [[sample for sample in samples if fold_of[sample.digest] == fold] for fold in range(count)]
-
-
-def _train(data: Path, seconds: float, device: str, settings: _Settings) -> Path:
-    """In silence, since the run's messages would speak of folders that are about to go."""
-    config = {"report": False, "train": {"minutes": seconds / 60, "validations": 1, "device": device}}
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        return start({"data": data}, config=config, assignments=settings, out=data.with_name("run")).model
-    except Interrupted as error:
-        raise Interrupted("The audit was stopped.", error.exit_status - 128) from error
-    finally:
-        log.setLevel(level)
 
 
 def to_findings(dataset: Dataset, samples: Sequence[Sample], found: Sequence[Detections]) -> list[Finding]:

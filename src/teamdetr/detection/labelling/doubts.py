@@ -86,7 +86,7 @@ def _evidence(tried: Instances, labelled: Instances, found: Instances) -> tuple[
         np.pad(values, ((0, 0), (1, 0)))
         for values in (on_it * is_same, on_it * ~is_same, near_it * is_same, overlaps)
     )
-    strengths = [np.log(_FAINT + values.max(axis=1)) for values in (same, other, near)]
+    strengths = [_log_odds(values.max(axis=1)) for values in (same, other, near)]
     fit = overlaps[np.arange(len(tried)), near.argmax(axis=1)]
     size = np.log(1e-6 + tried.box_areas / (tried.width * tried.height))
     fixes = np.column_stack([other.argmax(axis=1), near.argmax(axis=1)]) - 1
@@ -123,7 +123,7 @@ def _of_gaps(labelled: Sequence[Instances], found: Sequence[Instances]) -> Itera
         overlaps = _ious(objects, seen)
         rivals = (_ious(seen, seen) * (seen.scores[:, None] > seen.scores)).max(axis=0, initial=0)
         size = np.log(1e-6 + seen.box_areas / (seen.width * seen.height))
-        evidence = np.column_stack([np.log(_FAINT + seen.scores), rivals, size])
+        evidence = np.column_stack([_log_odds(seen.scores), rivals, size])
         is_first = rivals < _SAME_OBJECT
         nearest = overlaps.max(axis=0, initial=0)
         rows = np.flatnonzero(is_first & (nearest < _APART))
@@ -156,6 +156,10 @@ def _chances(groups: Sequence[_Floats], priors: Sequence[float]) -> _Floats:
         loss_and_gradient, np.zeros(rows.shape[1] * len(groups)), jac=True, method="L-BFGS-B"
     ).x
     return softmax(rows[: counts[0]] @ weights.reshape(-1, len(groups)) + np.log(priors), axis=1)
+
+
+def _log_odds(scores: NDArray[np.floating]) -> _Floats:
+    return np.log((_FAINT + scores) / (_FAINT + 1 - scores))
 
 
 def _ious(first: Instances, second: Instances) -> _Floats:

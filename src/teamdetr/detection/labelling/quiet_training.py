@@ -1,0 +1,28 @@
+"""A short training run that is a step of another command."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from teamdetr.console import log
+from teamdetr.detection.training.launch import start
+from teamdetr.engine.interrupts import Interrupted
+
+Settings = Sequence[str] | Mapping[str, Any] | None
+
+
+def train_quietly(data: Path, seconds: float, device: str, settings: Settings) -> Path:
+    """The model of a run beside ``data``. Its messages would speak of folders that are about to go.
+
+    It validates once, at its end, so the validation images have no say in which model is kept.
+    """
+    config = {"report": False, "train": {"minutes": seconds / 60, "validations": 1, "device": device}}
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        return start({"data": data}, config=config, assignments=settings, out=data.with_name("run")).model
+    except Interrupted as error:
+        raise Interrupted("Stopped before the end.", error.exit_status - 128) from error
+    finally:
+        log.setLevel(level)
