@@ -44,7 +44,7 @@ SETTINGS = {
     "train": {
         "batch_size": 16,
         "optimizer": "muon",
-        "lr": 5e-3,  # on the baseline alone, in runs of half the length: 8 AP at 2.5e-3, 12 at 6e-3, 3 at 1.5e-2
+        "lr": 5e-3,  # the baseline, in runs of half the length: 8 AP at 2.5e-3, 12 at 6e-3, 3 at 1.5e-2
         "clip": 1.0,
         "decay": "linear",
         "average": None,

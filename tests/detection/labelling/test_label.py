@@ -11,7 +11,7 @@ from PIL import Image
 from teamdetr.detection.data.corrections import read_corrections
 from teamdetr.detection.data.paths import relative_name
 from teamdetr.detection.data.reading import read_dataset
-from teamdetr.detection.labelling import pipeline
+from teamdetr.detection.labelling import few_shot, pipeline
 from teamdetr.detection.labelling.pipeline import label
 from teamdetr.detection.labelling.prelabelling import prelabel, working_in
 from teamdetr.detection.labelling.resuming import Journal
@@ -57,7 +57,8 @@ def test_words_that_fail_are_named_and_point_to_examples(run_cli):
     assert {row[0] for rows in labels_in("data").values() for row in rows} == {"red"}
 
 
-def test_examples_teach_classes_that_no_word_names_and_keep_their_own_labels(run_cli):
+def test_examples_teach_classes_that_no_word_names_and_keep_their_own_labels(run_cli, monkeypatch):
+    monkeypatch.setattr(few_shot, "_trained", lambda *_: Watched())
     truth = paint("in", range(8), ("red", "green", "blue"))
     label([f"in/{number}.png" for number in range(3)], "few", model="any", classes=["red", "blue"])
     assert_refused(run_cli("label", "in", "--examples", "few", "--out", "data"), "few", "review")

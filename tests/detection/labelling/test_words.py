@@ -16,7 +16,9 @@ from tests.detection.predicting.stand_ins import detections, noise, rows_of
 
 
 @pytest.mark.parametrize("kind", ["OwlViT", "Owlv2"])
-def test_scores_and_boxes_are_those_of_transformers(tmp_path, kind):
+@pytest.mark.parametrize(("bfloat16", "error"), [(False, 1e-4), (True, 0.02)])
+def test_scores_and_boxes_are_those_of_transformers(tmp_path, monkeypatch, kind, bfloat16, error):
+    monkeypatch.setattr(f"{Owl.__module__}.has_fast_bfloat16", lambda: bfloat16)
     model, processor = save_tiny_owl(tmp_path / "owl", kind)
     image, texts = noise((90, 60)), ["cat", "a big dog"]
     with torch.no_grad():
@@ -26,9 +28,9 @@ def test_scores_and_boxes_are_those_of_transformers(tmp_path, kind):
     owl = Owl(str(tmp_path / "owl"), "cpu")
     patches = owl.patches(image)
     logits = (patches.embeddings @ owl.queries(texts).T + patches.shifts) * patches.scales
-    torch.testing.assert_close(logits, outputs.logits[0], atol=1e-4, rtol=0)
+    torch.testing.assert_close(logits, outputs.logits[0], atol=error, rtol=0)
     inside = expected["boxes"].clamp(min=0).minimum(torch.tensor([90, 60] * 2))
-    torch.testing.assert_close(patches.boxes_xyxy, inside, atol=1e-3, rtol=0)
+    torch.testing.assert_close(patches.boxes_xyxy, inside, atol=10 * error, rtol=0)
     with pytest.raises(InputError, match="too long"):
         owl.queries(["cat", "a very long description of a dog"])
 
@@ -100,7 +102,7 @@ def test_examples_that_cannot_confirm_each_other_still_give_labels(tmp_path, mes
     predictor = examples.ExamplesPredictor(ColourOwl(), samples, ["a", "b"])
     (found,) = predictor.detect([load_image(tmp_path / "1.png")])
     assert "many wrong labels" in messages.text
-    assert found.labels[0] == "b" and found.scores[0] >= predictor.info.threshold
+    assert found.labels[0] == "b"
 
 
 @pytest.mark.slow

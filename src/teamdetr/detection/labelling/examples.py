@@ -15,7 +15,6 @@ from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.tiles import cut_samples
 from teamdetr.detection.evaluation.metrics import box_scores
-from teamdetr.detection.evaluation.thresholds import threshold_curves
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.labelling.owl import Owl, Patches, without_doubles
 from teamdetr.errors import InputError
@@ -24,7 +23,6 @@ from teamdetr.progress import track
 
 _MOST_EXAMPLES = 60
 _FOLDS = 5
-_GUESSED_THRESHOLD = 0.3  # where no example can be held out
 _POOR_AP50 = 0.2
 _WEIGHT_DECAY = 0.01
 _STEP = 10  # L-BFGS does better with weights of about 1, and embeddings differ by little
@@ -45,7 +43,7 @@ def trusted_samples(dataset: Dataset) -> list[Sample]:
 
 
 class ExamplesPredictor:
-    """Its threshold has the best F1 on examples that were held out. Doubles are removed already."""
+    """Doubles are removed already."""
 
     def __init__(
         self, owl: Owl, samples: Sequence[Sample], classes: Sequence[str], tile: int | None = None
@@ -55,12 +53,12 @@ class ExamplesPredictor:
         log.info(f"Learning from {count_of(len(samples), 'tile' if tile else 'image')}.")
         patches = [owl.patches(load_image(sample.path)) for sample in track(samples, "Learning")]
         self._owl, self._classifier = owl, _Classifier.fit(patches, samples, classes)
+        _cross_validate(patches, samples, classes)
         self.info = ModelInfo(
             name=name,
             classes=tuple(classes),
             category_ids=(None,) * len(classes),
             preprocessing=Preprocessing(decoding=2, tile=tile or None),
-            threshold=_cross_validate(patches, samples, classes),
         )
 
     def detect(self, images: Iterable[Image.Image], at_least: int = 0) -> Iterator[Detections]:
@@ -138,8 +136,8 @@ def _regress(embeddings: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     return weights().detach(), (bias - mean @ weights()).detach()
 
 
-def _cross_validate(patches: Sequence[Patches], samples: Sequence[Sample], classes: Sequence[str]) -> float:
-    """Say how well each example is labelled from the others, and return the threshold that does it best."""
+def _cross_validate(patches: Sequence[Patches], samples: Sequence[Sample], classes: Sequence[str]) -> None:
+    """Say how well each example is labelled from the others."""
     held_out: list[Sample] = []
     found: list[Detections] = []
     for fold in range(min(_FOLDS, len(samples))):
@@ -148,17 +146,15 @@ def _cross_validate(patches: Sequence[Patches], samples: Sequence[Sample], class
             classifier = _Classifier.fit([patches[r] for r in rest], [samples[r] for r in rest], classes)
             held_out += samples[fold::_FOLDS]
             found += map(classifier.detect, patches[fold::_FOLDS])
-    if not (objects := sum(len(sample.objects) for sample in held_out)):
-        log.warning("With one example the threshold is a guess. About ten do much better.")
-        return _GUESSED_THRESHOLD
+    if not any(len(sample.objects) for sample in held_out):
+        log.warning("One example is very little. About ten do much better.")
+        return
     score = box_scores(held_out, found, classes)["AP50"]
-    log.info(f"Examples that were held out are labelled with an AP50 of {100 * score:.0f}.")
-    if score >= _POOR_AP50:
-        return threshold_curves(held_out, found, classes)[0].best_threshold(tolerance=0.02)
-    log.warning("Expect many wrong labels. Give more examples of each class or, for tiny objects, --tile.")
-    # The best F1 would rest on a few hits, so the examples are given as many boxes as they have objects.
-    scores = np.sort(np.concatenate([each.scores for each in found]))
-    return float(scores[-objects:][0])
+    log.info(f"Examples that were held out are labelled with an AP50 of {100 * score:.0f} by OWL alone.")
+    if score < _POOR_AP50:
+        log.warning(
+            "Expect many wrong labels. Give more examples of each class or, for tiny objects, --tile."
+        )
 
 
 def _varied(samples: Sequence[Sample]) -> Sequence[Sample]:

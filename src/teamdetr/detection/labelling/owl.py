@@ -14,8 +14,8 @@ from teamdetr.detection.core.boxes import to_xyxy
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.labelling.published import from_pretrained
 from teamdetr.errors import InputError
-from teamdetr.runtime.cpu import fast_cpu
-from teamdetr.runtime.devices import choose_device
+from teamdetr.runtime.cpu import fast_cpu, has_fast_bfloat16
+from teamdetr.runtime.devices import autocast, choose_device
 
 OWL = "google/owlvit-base-patch32"
 
@@ -39,6 +39,7 @@ class Owl:
 
     def __init__(self, name: str = OWL, device: str = "auto") -> None:
         self.name, self._device = name, choose_device(device)
+        self._dtype = torch.bfloat16 if self._device.type == "cpu" and has_fast_bfloat16() else None
         self._kind = from_pretrained("AutoConfig", name).model_type
         if self._kind not in ("owlvit", "owlv2"):
             raise InputError(
@@ -66,7 +67,8 @@ class Owl:
         seen = image.reduce(max(max(image.size) // (2 * side), 1))  # the processor is slow on a large one
         pixels = self._processor.image_processor(seen, return_tensors="pt")["pixel_values"]
         with fast_cpu():
-            grid = self._model.image_embedder(pixels.to(self._device))[0]
+            with autocast(self._dtype, self._device):
+                grid = self._model.image_embedder(pixels.to(self._device))[0].float()
             features = grid.flatten(1, 2)
             shares = to_xyxy(self._model.box_predictor(features, grid)[0]).cpu()
             embeddings = F.normalize(head.dense0(features[0]), dim=1)

@@ -20,7 +20,8 @@ from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.opening import open_predictor
 from teamdetr.detection.inference.predictor import Predictor, chosen_classes
 from teamdetr.detection.inference.video.reading import is_video
-from teamdetr.detection.labelling.examples import ExamplesPredictor, trusted_samples
+from teamdetr.detection.labelling.examples import trusted_samples
+from teamdetr.detection.labelling.few_shot import FewShotPredictor
 from teamdetr.detection.labelling.frames import save_frames
 from teamdetr.detection.labelling.outlines import outlined
 from teamdetr.detection.labelling.owl import OWL, Owl
@@ -77,7 +78,7 @@ def label(
         earlier = _earlier_batches(folder, format)
         format = earlier.format if earlier else format or "coco"
         check_destination(work / "unused", format, masks=masks)
-        predictor, kept, given = _open_source(classes, examples, model, tile, str(owl or OWL), device)
+        predictor, kept, given = _open_source(classes, examples, model, tile, str(owl or OWL), work, device)
         if masks and not predictor.info.masks:
             require("transformers", "label")
         readable, failures = _readable_images(sources, work, interval)
@@ -124,6 +125,7 @@ def _open_source(
     model: PathLike | None,
     tile: int | None,
     owl: str,
+    work: Path,
     device: str,
 ) -> tuple[Predictor, list[str], dict[str, Detections]]:
     """What makes the labels, the classes to keep, and the examples' own labels by their images' digests."""
@@ -140,7 +142,7 @@ def _open_source(
         objects, names = sample.objects, np.array(dataset.classes)[sample.objects.labels]
         columns: dict[str, Any] = vars(objects) | {"labels": names, "scores": np.ones(len(names), np.float32)}
         given[sample.digest] = Detections(**columns)[np.isin(names, kept)]
-    return ExamplesPredictor(Owl(owl, device), samples, dataset.classes, tile), kept, given
+    return FewShotPredictor(Owl(owl, device), samples, dataset.classes, tile, work, device), kept, given
 
 
 def _readable_images(
@@ -195,6 +197,8 @@ def _find(
     if isinstance(predictor, WordsPredictor):
         warn_if_unsure(found, classes)
         found = sure_enough(found, classes) if threshold is None else found
+    elif isinstance(predictor, FewShotPredictor) and threshold is None:
+        found = predictor.as_many_as_usual(found, classes)
     return dict(zip(paths, found, strict=True))
 
 

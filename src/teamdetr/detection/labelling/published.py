@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 from teamdetr.console import log
@@ -16,12 +17,17 @@ def from_pretrained(kind: str, name: str) -> Any:
     with _quiet(transformers.logging):
         with suppress(Exception):
             return load(name, local_files_only=True, trust_remote_code=False)
-        log.info(f"Fetching {name}, which is then kept in the Hugging Face cache.")
+        _announce(name)
         try:
             return load(name, trust_remote_code=False)
         except Exception as error:  # the errors share no base: HTTP, sockets, names, damaged files
             reason = str(error).strip().partition("\n")[0]
             raise DownloadError(f"'{name}' could not be downloaded or opened. {reason}") from error
+
+
+@cache  # a model comes in several parts
+def _announce(name: str) -> None:
+    log.info(f"Fetching {name}, which is then kept in the Hugging Face cache.")
 
 
 @contextmanager

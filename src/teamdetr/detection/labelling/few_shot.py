@@ -1,0 +1,77 @@
+"""Labels from a few examples: OWL and a detector that is trained on them err differently, so both vote."""
+
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from teamdetr.console import log
+from teamdetr.detection.data.dataset import Sample
+from teamdetr.detection.data.writers import write_dataset
+from teamdetr.detection.inference.detections import Detections
+from teamdetr.detection.inference.opening import open_predictor
+from teamdetr.detection.inference.predictor import Predictor
+from teamdetr.detection.labelling.examples import ExamplesPredictor
+from teamdetr.detection.labelling.fusion import fuse
+from teamdetr.detection.labelling.owl import Owl
+from teamdetr.detection.labelling.quiet_training import train_quietly
+from teamdetr.detection.labelling.resuming import fingerprint
+
+_SECONDS = 60  # of training
+_VALIDATION_IMAGES = 2  # a run needs some, but no example can be spared, so these are trained on as well
+_THRESHOLDS = (0.1, 0.5)  # the least and the greatest that is chosen
+
+
+class FewShotPredictor:
+    """Its own threshold is low: ``as_many_as_usual`` chooses one when all the images have been seen."""
+
+    def __init__(
+        self,
+        owl: Owl,
+        samples: Sequence[Sample],
+        classes: Sequence[str],
+        tile: int | None,
+        work: Path,
+        device: str,
+    ) -> None:
+        self._sources = (
+            ExamplesPredictor(owl, samples, classes, tile),
+            _trained(samples, classes, tile, work, device),
+        )
+        self._samples = samples
+        self._known = [
+            classes[label] for label in np.unique(np.concatenate([s.objects.labels for s in samples]))
+        ]
+        info = self._sources[0].info
+        self.info = replace(info, name=f"a detector and {info.name}", threshold=_THRESHOLDS[0])
+
+    def detect(self, images: Iterable[Image.Image], at_least: int = 0) -> Iterator[Detections]:
+        for image in images:
+            found = fuse(*(next(source.detect([image], at_least)) for source in self._sources))
+            yield found[np.isin(found.labels, self._known)]
+
+    def as_many_as_usual(self, found: Sequence[Detections], classes: Sequence[str]) -> list[Detections]:
+        """Above the threshold that gives an image, on average, as many boxes as an example has."""
+        is_kept = np.isin(self.info.names, classes)
+        wanted = len(found) * np.mean([is_kept[sample.objects.labels].sum() for sample in self._samples])
+        scores = np.sort(np.concatenate([np.zeros(1), *(each.scores for each in found)]))
+        threshold = min(scores[-max(1, round(wanted)) :][0], _THRESHOLDS[1])
+        return [each[each.scores >= threshold] for each in found]
+
+
+def _trained(
+    samples: Sequence[Sample], classes: Sequence[str], tile: int | None, work: Path, device: str
+) -> Predictor:
+    """The model is kept in ``work``, so that a command which resumes goes on with the same one."""
+    labels = [(s.digest, s.objects.boxes_xyxy.tolist(), s.objects.labels.tolist()) for s in samples]
+    model = work / fingerprint(labels, tuple(classes), tile)
+    if not model.exists():
+        log.info(f"Training a detector on them for {_SECONDS} seconds.")
+        shutil.rmtree(folder := model.with_suffix(".partial"), ignore_errors=True)
+        val = [sample for sample in samples if len(sample.objects)][:_VALIDATION_IMAGES]
+        data = write_dataset(folder / "data", {"train": samples, "val": val}, classes, link=True)
+        train_quietly(data, _SECONDS, device, {"tile": tile or 0}).rename(model)
+    return open_predictor(model, device)
