@@ -44,8 +44,19 @@ def test_images_get_as_many_boxes_as_the_examples_have_on_average(tmp_path, monk
     monkeypatch.setattr(few_shot, "_trained", lambda *_: ColourFinder())
     predictor = FewShotPredictor(ColourOwl(), red_examples(tmp_path, 3), ["red"], None, tmp_path, "cpu")
     rows = [("red", left, 0, left + 9, 9) for left in (0, 20, 40)]
-    kept = predictor.as_many_as_usual([detections(rows, SIZE, each) for each in scores], ["red"])
+    kept = predictor.as_many_as_usual([detections(rows, SIZE, each) for each in scores])
     assert [rows_of(found) for found in kept] == [rows[:count] for count in counts]
+
+
+def test_a_class_with_low_scores_is_not_crowded_out_by_a_surer_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(few_shot, "_trained", lambda *_: ColourFinder())
+    truth = paint(tmp_path, range(3), ["blue", "red"])
+    samples = [new_sample(tmp_path / f, SIZE, [r[1:] for r in rows], [0, 1]) for f, rows in truth.items()]
+    predictor = FewShotPredictor(ColourOwl(), samples, ["blue", "red"], None, tmp_path, "cpu")
+    rows = [("red", 0, 0, 9, 9), ("red", 20, 0, 29, 9), ("blue", 40, 0, 49, 9)]
+    found = detections(rows, SIZE, [0.45, 0.4, 0.15])
+    assert rows_of(predictor.as_many_as_usual([found])[0]) == [rows[2], rows[0]]
+    assert len(predictor.as_many_as_usual([found, found[:0]])[1]) == 0
 
 
 @pytest.mark.slow

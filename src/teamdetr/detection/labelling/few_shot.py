@@ -1,6 +1,7 @@
 """Labels from a few examples: OWL and a detector that is trained on them err differently, so both vote."""
 
 import shutil
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +27,7 @@ _THRESHOLDS = (0.1, 0.5)  # the least and the greatest that is chosen
 
 
 class FewShotPredictor:
-    """Its own threshold is low: ``as_many_as_usual`` chooses one when all the images have been seen."""
+    """Its own threshold is low: ``as_many_as_usual`` chooses others when all the images have been seen."""
 
     def __init__(
         self,
@@ -41,25 +42,23 @@ class FewShotPredictor:
             ExamplesPredictor(owl, samples, classes, tile),
             _trained(samples, classes, tile, work, device),
         )
-        self._samples = samples
-        self._known = [
-            classes[label] for label in np.unique(np.concatenate([s.objects.labels for s in samples]))
-        ]
+        counts = Counter(classes[label] for sample in samples for label in sample.objects.labels)
+        self._usual = {name: count / len(samples) for name, count in counts.items()}
         info = self._sources[0].info
         self.info = replace(info, name=f"a detector and {info.name}", threshold=_THRESHOLDS[0])
 
     def detect(self, images: Iterable[Image.Image], at_least: int = 0) -> Iterator[Detections]:
         for image in images:
             found = fuse(*(next(source.detect([image], at_least)) for source in self._sources))
-            yield found[np.isin(found.labels, self._known)]
+            yield found[np.isin(found.labels, list(self._usual))]
 
-    def as_many_as_usual(self, found: Sequence[Detections], classes: Sequence[str]) -> list[Detections]:
-        """Above the threshold that gives an image, on average, as many boxes as an example has."""
-        is_kept = np.isin(self.info.names, classes)
-        wanted = len(found) * np.mean([is_kept[sample.objects.labels].sum() for sample in self._samples])
-        scores = np.sort(np.concatenate([np.zeros(1), *(each.scores for each in found)]))
-        threshold = min(scores[-max(1, round(wanted)) :][0], _THRESHOLDS[1])
-        return [each[each.scores >= threshold] for each in found]
+    def as_many_as_usual(self, found: Sequence[Detections]) -> list[Detections]:
+        """Each class above the threshold that gives an image, on average, as many as an example has."""
+        thresholds = {}
+        for name, usual in self._usual.items():
+            scores = np.sort(np.concatenate([[0], *(each.scores[each.labels == name] for each in found)]))
+            thresholds[name] = min(scores[-max(1, round(usual * len(found))) :][0], _THRESHOLDS[1])
+        return [each[each.scores >= [thresholds[name] for name in each.labels]] for each in found]
 
 
 def _trained(

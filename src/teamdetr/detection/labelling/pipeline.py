@@ -198,7 +198,7 @@ def _find(
         warn_if_unsure(found, classes)
         found = sure_enough(found, classes) if threshold is None else found
     elif isinstance(predictor, FewShotPredictor) and threshold is None:
-        found = predictor.as_many_as_usual(found, classes)
+        found = predictor.as_many_as_usual(found)
     return dict(zip(paths, found, strict=True))
 
 
