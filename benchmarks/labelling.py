@@ -16,6 +16,7 @@ import argparse
 import json
 import shutil
 import statistics
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -81,12 +82,15 @@ def from_words(dataset: Dataset, folder: Path, options: argparse.Namespace) -> R
     data = label([sample.path for sample in dataset.splits["train"]], folder / "data", classes=words)
     test, detector, owl = dataset.splits["test"], trained(data, folder / "run", options), PlainOwl(words)
     ours, our_seconds = scored(lambda image: detector.predict(image, threshold=0), test, dataset.classes)
+    exported = teamdetr.Detector.load(detector.export(Path(tempfile.mkdtemp(dir=folder), "model.onnx")))
+    _, onnx_seconds = scored(exported.predict, test, dataset.classes)
     theirs, their_seconds = scored(owl.predict, test, dataset.classes)
     return {
         "OWL-ViT's AP50": 100 * theirs["AP50"],
         "Our AP50": 100 * ours["AP50"],
         "Per cent of it": 100 * ours["AP50"] / max(theirs["AP50"], 1e-3),
         "Times as fast": their_seconds / our_seconds,
+        "Times as fast in ONNX": their_seconds / onnx_seconds,
     }
 
 

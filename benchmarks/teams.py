@@ -30,6 +30,7 @@ SETTINGS = {
     "cached_views": 2,
     "log_assignments": True,
     "preference_split": "train",
+    "preference_until": 1.0,  # as in the paper
     "team": {"tau": 24, "late_tau": 8},  # the paper's shares of the images, for the 400 that are watched
     "augment": {"mosaic": 0.0, "zoom": 1.3},  # so that the scales stay those of the photographs
     "architecture": {

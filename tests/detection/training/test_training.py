@@ -207,15 +207,24 @@ def test_the_papers_anchors_are_not_extracted_before_an_epoch_is_done(data, tmp_
     moved = []
     monkeypatch.setattr(Detr, "set_anchors", lambda self, boxes: moved.append(boxes))
     for batch_size in (1, 8):  # such a short run takes one step, and there are eight images
-        teamdetr.train(data, minutes=1e-4, batch_size=batch_size, out=tmp_path / str(batch_size), set=DAB)
+        teamdetr.train(
+            data,
+            minutes=1e-4,
+            batch_size=batch_size,
+            out=tmp_path / str(batch_size),
+            set=DAB | {"preference_until": 1},
+        )
         assert bool(moved) == (batch_size == 8)
 
 
-def test_anchors_stay_where_they_are_after_preference_until(data, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("settings", "count"), [({}, 2), ({"preference_until": 0.75}, 3), ({"recipe": "paper"}, 4)]
+)
+def test_anchors_stay_where_they_are_after_preference_until(data, tmp_path, monkeypatch, settings, count):
     extractions = []
     monkeypatch.setattr(PreferenceTracker, "anchors", lambda self, anchors: extractions.append(anchors))
-    teamdetr.train(data, epochs=4, out=tmp_path, set=DAB | {"preference_until": 0.5, "train.validations": 4})
-    assert len(extractions) == 2
+    teamdetr.train(data, epochs=4, out=tmp_path, set=DAB | settings | {"train.validations": 4})
+    assert len(extractions) == count
 
 
 def test_a_run_in_bfloat16_thaws_and_keeps_float32_weights(data, tmp_path):

@@ -28,6 +28,7 @@ _USEFUL_THREADS = 8  # a batch of a few small images keeps no more than these bu
 _SMALL_OBJECT_PIXELS = 22  # the side that the small objects should have in the input of a short run
 _FOR_TINY_OBJECTS = 1.35  # the factor by which they may raise the usual limit of the side
 _MAX_BATCH_PIXELS = 1_300_000  # in each process on a CPU, which then stays under 4 GB
+_PREFERENCE_UNTIL = 0.5  # a paper's model needs hundreds of steps to get used to anchors that have moved
 
 
 def starting_config(asked: DetectionSettings, source: Source | None) -> tuple[str, ModelConfig]:
@@ -127,6 +128,7 @@ def default_recipe(
         recipe["validation_images"] = affordable if affordable < facts.validation_images else None
     train = {**traits.train, **length}
     if traits.reuse is None:
+        recipe["preference_until"] = _PREFERENCE_UNTIL
         return recipe | {"train": train | {"batch_size": 4 if on_cpu else 8}}
     batch_size = 4 if budget < 3000 else 8 if on_cpu else 16
     if on_cpu:
