@@ -1,8 +1,8 @@
-"""Does review's queue save work? A simulated user corrects images in its order, or in a random one.
+"""Would it save work to review first the images that the model doubts most, and not random ones?
 
     python benchmarks/review_order.py DATA... --out DIR [--minutes 1] [--seeds 3] [--sizes 10 20 40 80 160]
 
-The user starts from the training images without their labels, gives images their true boxes until so many
+A simulated user starts from the training images without labels, gives images their true boxes until so many
 are accepted, and presses Train. Each model is scored on the test split, and is compared with one trained
 for as long on all the training images. Results are kept in DIR, so the command continues where it stopped.
 """
@@ -19,6 +19,7 @@ from teamdetr.detection.data.dataset import Dataset
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.labelling.review.objects import to_json
 from teamdetr.detection.labelling.review.session import Edit, Review
+from teamdetr.detection.labelling.review.suggestions import Suggested
 from teamdetr.detection.labelling.review.worker import work
 from teamdetr.files import read_json, write_json
 
@@ -41,7 +42,7 @@ def main() -> None:
         count = len(dataset.splits["train"])
         sizes = [size for size in sorted(options.sizes) if size < count]
         curves = {}
-        for order, own_sizes in (("all", [count]), ("queue", sizes), ("random", sizes)):
+        for order, own_sizes in (("all", [count]), ("doubt", sizes), ("random", sizes)):
             runs = [simulate(dataset, order, own_sizes, seed, options) for seed in range(options.seeds)]
             curves[order] = 100 * np.mean(runs, axis=0)
         (full,) = curves.pop("all")
@@ -76,7 +77,9 @@ def simulate(
                 raise SystemExit(
                     f"{folder} is past {size} images. Give the --sizes of before, or another --out."
                 )
-            waiting = review.queue("waiting", "queue" if order == "queue" else "name")
+            waiting = review.queue("waiting", "queue" if order == "doubt" else "name")
+            if order == "doubt":
+                waiting.sort(key=lambda place: -doubt(review.suggestions.get(place["file"])))
             if order == "random":
                 random.Random(f"{seed} {size}").shuffle(waiting)
             for place in waiting[: size - accepted]:
@@ -94,6 +97,14 @@ def simulate(
             write_json(result, Detector.load(run, "cpu").evaluate(dataset.path, options.split))
             shutil.rmtree(run)
     return [read_json(folder / f"{size}.json")["AP"] for size in sizes]
+
+
+def doubt(suggested: Suggested | None) -> float:
+    """How many detections could go either way: one at the threshold counts 1, and one at 0 or 1 nothing."""
+    if suggested is None:
+        return 0
+    scores = [row["score"] for row in suggested.objects.values()]
+    return float(np.square(np.interp(scores, (0, suggested.threshold, 1), (0, 1, 0))).sum())
 
 
 def images_needed(sizes: list[int], scores: list[float], goal: float) -> float:

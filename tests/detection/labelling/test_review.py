@@ -217,7 +217,7 @@ def test_a_models_labels_are_suggestions_and_stay_in_training_until_the_image_is
     data = labelled(tmp_path)
     edit_coco(data, scored)
     review, ids = opened(data)
-    assert [place["id"] for place in review.queue()] == [ids[1], ids[2], ids[0], ids[3]]
+    assert [place["id"] for place in review.queue()] == [ids[0], ids[2], ids[1], ids[3]]
     view = review.view(ids[1])
     assert (view["objects"], [row["score"] for row in view["suggestions"].values()]) == ({}, [0.5, 0.4])
 
@@ -292,7 +292,7 @@ def test_one_box_is_suggested_under_its_best_class_only():
     assert without_doubles(rows) == [rows[0], rows[2]]
 
 
-def test_without_a_model_the_queue_spreads_over_the_folder(tmp_path):
+def test_the_queue_spreads_over_the_folder(tmp_path):
     paint(tmp_path, 8)
     assert {place["file"] for place in opened(tmp_path)[0].queue()[:4]} == {
         "0.png",

@@ -21,7 +21,7 @@ from teamdetr.detection.data.paths import relative_name
 from teamdetr.detection.data.reading import read_entry, read_raw
 from teamdetr.detection.labelling.findings import FINDINGS_FILE, read_findings
 from teamdetr.detection.labelling.review.objects import Size, checked, from_journal, to_journal, to_json
-from teamdetr.detection.labelling.review.suggestions import Suggestions, doubt_of, lend_masks, unanswered
+from teamdetr.detection.labelling.review.suggestions import Suggestions, lend_masks, unanswered
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike, check_writable
 
@@ -128,8 +128,8 @@ class Review:
     ) -> list[Json]:
         """The images whose names hold ``search`` and in which ``label`` is labelled or suggested.
 
-        The queue puts first those that a model doubts most. Where it has no say, images without labels are
-        spread evenly over the folder, since neighbours tend to be alike. Test images teach nothing.
+        The queue spreads the images that have no labels, or a model's, evenly over the folder, since
+        neighbours tend to be alike. Test images teach nothing, so they come late.
         """
         summaries, name_of = self.suggestions.summaries(), self.corrections.name_of
 
@@ -139,17 +139,14 @@ class Review:
                 return False
             if label is None or label in self._labels_in(item):
                 return True
-            _, suggested, renames = summaries.get(item.name, (0, [], 0))
+            suggested, renames = summaries.get(item.name, ([], 0))
             return not is_accepted and label in (name_of(name, renames) for name in suggested)
 
-        def rank(numbered: tuple[int, Item]) -> tuple[bool, bool, float, int]:
+        def rank(numbered: tuple[int, Item]) -> tuple[bool, bool, int]:
             number, item = numbered
-            scores = [box.score for box in item.entry.boxes if math.isfinite(box.score)]
-            doubt = (
-                summaries[item.name][0] if item.name in summaries else doubt_of(scores, 0) if scores else 0
-            )
-            spread = number if item.is_labelled else int(f"{number:032b}"[::-1], 2)
-            return self.is_accepted(item), item.split == "test", -doubt, spread
+            is_spread = not item.is_labelled or any(math.isfinite(box.score) for box in item.entry.boxes)
+            place = int(f"{number:032b}"[::-1], 2) if is_spread else number
+            return self.is_accepted(item), item.split == "test", place
 
         with self._lock:
             items = sorted(filter(is_wanted, self.items.values()), key=lambda item: item.name)

@@ -1,10 +1,10 @@
-"""What the latest model found in each image, and how much it doubts."""
+"""What the latest model found in each image."""
 
 import json
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -18,8 +18,8 @@ from teamdetr.errors import TeamDetrError
 _SAME_OBJECT = 0.6  # the IoU from which two boxes of one class are taken for one object
 _SAME_BOX = 0.85  # and two boxes of any classes
 _TABLE = (
-    "CREATE TABLE IF NOT EXISTS suggestions_1"  # a new format gets a new table, and starts empty
-    " (image BLOB PRIMARY KEY, doubt REAL, labels TEXT, renames INTEGER, threshold REAL, objects TEXT)"
+    "CREATE TABLE IF NOT EXISTS suggestions_2"  # a new format gets a new table, and starts empty
+    " (image BLOB PRIMARY KEY, labels TEXT, renames INTEGER, threshold REAL, objects TEXT)"
 )
 
 
@@ -27,11 +27,6 @@ class Suggested(NamedTuple):
     objects: dict[str, Json]
     threshold: float  # the model's own
     renames: int  # how many the journal held when the model's classes were named
-
-
-def doubt_of(scores: Iterable[float], threshold: float) -> float:
-    """How many detections could go either way: one at the threshold counts 1, and one at 0 or 1 nothing."""
-    return float(np.square(np.interp(list(scores), (0, threshold, 1), (0, 1, 0))).sum())
 
 
 def without_doubles(ranked: list[Json]) -> list[Json]:
@@ -71,26 +66,23 @@ class Suggestions:
         self._file = file
 
     def put(self, image: str, rows: list[Json], threshold: float, renames: int) -> None:
-        doubt = doubt_of((row["score"] for row in rows), threshold)
         labels = json.dumps(sorted({row["label"] for row in rows if row["score"] >= threshold}))
         objects = {f"s{zlib.crc32(json.dumps(row).encode()):x}": row for row in rows}
         with self._connected() as database:
-            values = os.fsencode(image), doubt, labels, renames, threshold, json.dumps(objects)
-            database.execute("REPLACE INTO suggestions_1 VALUES (?, ?, ?, ?, ?, ?)", values)
+            values = os.fsencode(image), labels, renames, threshold, json.dumps(objects)
+            database.execute("REPLACE INTO suggestions_2 VALUES (?, ?, ?, ?, ?)", values)
 
     def get(self, image: str) -> Suggested | None:
         with self._connected() as database:
-            query = "SELECT objects, threshold, renames FROM suggestions_1 WHERE image = ?"
+            query = "SELECT objects, threshold, renames FROM suggestions_2 WHERE image = ?"
             row = database.execute(query, (os.fsencode(image),)).fetchone()
         return row and Suggested(json.loads(row[0]), *row[1:])
 
-    def summaries(self) -> dict[str, tuple[float, list[str], int]]:
-        """Of each image: the doubt, the classes that pass the threshold, and ``Suggested.renames``."""
+    def summaries(self) -> dict[str, tuple[list[str], int]]:
+        """Of each image: the classes that pass the threshold, and ``Suggested.renames``."""
         with self._connected() as database:
-            rows = database.execute("SELECT image, doubt, labels, renames FROM suggestions_1").fetchall()
-        return {
-            os.fsdecode(image): (doubt, json.loads(labels), renames) for image, doubt, labels, renames in rows
-        }
+            rows = database.execute("SELECT image, labels, renames FROM suggestions_2").fetchall()
+        return {os.fsdecode(image): (json.loads(labels), renames) for image, labels, renames in rows}
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
