@@ -223,7 +223,8 @@ def test_the_papers_anchors_are_not_extracted_before_an_epoch_is_done(data, tmp_
 def test_anchors_stay_where_they_are_after_preference_until(data, tmp_path, monkeypatch, settings, count):
     extractions = []
     monkeypatch.setattr(PreferenceTracker, "anchors", lambda self, anchors: extractions.append(anchors))
-    teamdetr.train(data, epochs=4, out=tmp_path, set=DAB | settings | {"train.validations": 4})
+    settings = DAB | settings | {"train.validations": 4}
+    teamdetr.train(data, epochs=4, batch_size=4, image_size=64, out=tmp_path, set=settings)
     assert len(extractions) == count
 
 
