@@ -131,7 +131,8 @@ class Review:
         The queue spreads the images that have no labels, or a model's, evenly over the folder, since
         neighbours tend to be alike. Test images teach nothing, so they come late.
         """
-        summaries, name_of = self.suggestions.summaries(), self.corrections.name_of
+        summaries = {} if label is None else self.suggestions.summaries()
+        name_of = self.corrections.name_of
 
         def is_wanted(item: Item) -> bool:
             is_accepted = self.is_accepted(item)
