@@ -26,7 +26,7 @@ from teamdetr.engine import processes
 from teamdetr.imaging.images import load_image
 
 _MAX_BYTES = 300e6  # of stored features
-_DECODER_BATCH = 8
+_BATCH_IMAGES, _BATCH_PIXELS = 8, 600_000  # the most, on a CPU
 _Inputs = tuple[Tensor, list[tuple[int, int]]]
 
 
@@ -45,6 +45,9 @@ class ValidationPass:
             number: self._windows_of(samples[number]) for number in processes.shard(range(len(samples)))
         }
         self._stored: list[tuple[list[Tensor], list[tuple[int, int]]]] = []
+        self._batch_size = 1  # of the batches that ``batched`` gives, which on a CPU are single images
+        if device.type == "cpu" and (size := info.preprocessing.size):
+            self._batch_size = min(_BATCH_IMAGES, max(1, _BATCH_PIXELS // (size[0] * size[1])))
 
     @property
     def passes(self) -> int:
@@ -102,7 +105,8 @@ class ValidationPass:
     @torch.no_grad()
     def store_features(self, model: DetectionModel) -> None:
         """Ahead of the first pass, whose length the engine takes for that of all later ones."""
-        for _ in islice(self._inputs(model.eval(), is_frozen=True), self._room(model)):
+        batches = self._inputs(model.eval(), is_frozen=True)
+        for _ in islice(batches, self._room(model) // self._batch_size):
             pass
 
     def forget_features(self) -> None:
@@ -141,19 +145,19 @@ class ValidationPass:
         yield from self._stored
         stored = sum(len(sizes) for _, sizes in self._stored)
         batches = batched(self._images(stored), self._info.preprocessing, self._device)
-        for pixels, sizes in _joined(batches) if self._store and room else batches:
-            fits = stored + len(sizes) <= room
+        for pixels, sizes in _joined(batches, self._batch_size):
+            stored += len(sizes)  # counted even if not kept: what is kept must be the first images
+            fits = stored <= room
             if not (self._store or fits):
                 yield pixels, sizes
                 continue
             maps = (self._store or model).features(pixels)
             if fits:
                 self._stored.append((maps, sizes))
-                stored += len(sizes)
             yield maps, sizes
 
 
-def _joined(batches: Iterator[_Inputs]) -> Iterator[_Inputs]:
-    """A CPU's batches are single images, which suit a backbone. A decoder alone is faster on several."""
-    while some := list(islice(batches, _DECODER_BATCH)):
+def _joined(batches: Iterator[_Inputs], count: int) -> Iterator[_Inputs]:
+    """On one small image, half of a compact model's time goes to starting its operations."""
+    while some := list(islice(batches, count)):
         yield torch.cat([pixels for pixels, _ in some]), [size for _, sizes in some for size in sizes]
