@@ -12,6 +12,7 @@ from teamdetr.detection.models.backbones.dinov2 import Dinov2
 from teamdetr.detection.models.matching import match, matching_cost
 from teamdetr.detection.models.nano import NanoConfig
 from teamdetr.detection.models.nano.proposals import Proposals, choose_distinct
+from teamdetr.detection.models.nano.pyramid import fold_finest
 from teamdetr.detection.models.presets import create_model
 from teamdetr.errors import InputError
 from tests.detection.tiny import random_targets
@@ -156,3 +157,10 @@ def test_the_former_name_of_the_denoising_queries_still_works():
         create_model("team-nano", 2, SMALL | {"rehearsals": 3}, pretrained=False).config.denoising_queries
         == 3
     )
+
+
+@pytest.mark.parametrize("size", [(6, 10), (5, 9)], ids=["even", "odd"])
+def test_the_finest_map_is_folded_in_the_order_of_pixel_unshuffle(size):
+    finest, fine = torch.randn(2, 3, *size), torch.randn(2, 4, 3, 5)
+    padded = torch.nn.functional.pad(finest, (0, 10 - size[1], 0, 6 - size[0]))
+    assert torch.equal(fold_finest([finest, fine])[0], torch.cat([fine, torch.pixel_unshuffle(padded, 2)], 1))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -42,22 +42,32 @@ def openvino_core() -> Any:
 
 class OnnxRuntime:
     def __init__(self, file: Path) -> None:
+        self._file, self._graph = file, file.read_bytes()
+        self._session = self._open(for_single_images=True)
+        text = self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
+        self.description = read_metadata(text, file)
+
+    def __call__(self, pixels: NDArray[Any]) -> Arrays:
+        is_batch = pixels.ndim == 4 and len(pixels) != 1
+        session = self._session_for_batches if is_batch else self._session
+        names = [output.name for output in session.get_outputs()]
+        values = session.run(names, {session.get_inputs()[0].name: pixels})
+        return dict(zip(names, values, strict=True))
+
+    @cached_property
+    def _session_for_batches(self) -> Any:
+        return self._open(for_single_images=False)
+
+    def _open(self, for_single_images: bool) -> Any:
         onnxruntime = load("onnxruntime")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = thread_count()
         options.log_severity_level = 4  # failures come as exceptions too
         options.add_session_config_entry("session.force_spinning_stop", "1")  # free the cores between runs
-        with _naming_damage(file, "ONNX Runtime"):
-            self.session = onnxruntime.InferenceSession(
-                file.read_bytes(), options, providers=["CPUExecutionProvider"]
-            )
-        text = self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
-        self.description = read_metadata(text, file)
-
-    def __call__(self, pixels: NDArray[Any]) -> Arrays:
-        names = [output.name for output in self.session.get_outputs()]
-        values = self.session.run(names, {self.session.get_inputs()[0].name: pixels})
-        return dict(zip(names, values, strict=True))
+        if for_single_images:  # the hundreds of operations that work out shapes then become constants
+            options.add_free_dimension_override_by_name("batch", 1)
+        with _naming_damage(self._file, "ONNX Runtime"):
+            return onnxruntime.InferenceSession(self._graph, options, providers=["CPUExecutionProvider"])
 
 
 class OpenVino:

@@ -21,7 +21,11 @@ def fold_finest(maps: Sequence[Tensor]) -> list[Tensor]:
     missing = [2 * low - high for low, high in zip(fine.shape[2:], finest.shape[2:], strict=True)]
     if any(missing):
         finest = F.pad(finest, (0, missing[1], 0, missing[0]))
-    return [torch.cat([fine, F.pixel_unshuffle(finest, 2)], dim=1), *coarse]
+    # F.pixel_unshuffle in two moves of one axis each. ONNX Runtime is several times slower at its single one.
+    (batch, _, height, width), channels = fine.shape, finest.shape[1]
+    rows = finest.permute(0, 2, 3, 1).reshape(-1, 2, width, 2 * channels)
+    blocks = rows.transpose(1, 2).reshape(-1, 4, channels).transpose(1, 2).reshape(batch, height, width, -1)
+    return [torch.cat([fine.permute(0, 2, 3, 1), blocks], dim=3).permute(0, 3, 1, 2), *coarse]
 
 
 class Standardise(nn.Module):
