@@ -54,6 +54,7 @@ def test_the_loss_asks_for_the_pixels_that_the_augmented_image_shows(number, tmp
     assert right < 0.25 and mirrored > 3 * right
 
 
+@pytest.mark.slow
 def test_a_box_model_goes_on_to_learn_masks_that_beat_its_filled_boxes(tmp_path):
     data = generate_dataset(tmp_path / "data", SCENES, train=48, val=8, test=12, masks=True)
     teamdetr.train(data, epochs=5, out=tmp_path / "boxes", set=NANO | {"train.validations": 1})

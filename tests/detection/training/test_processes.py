@@ -63,6 +63,7 @@ def assert_like_one_process(two, data, settings, run_cli):
     assert 0 < scores["AP"] == pytest.approx(max(line["AP"] for line in found["log"]), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_team_nano_in_two_processes_from_a_script_with_no_main_guard(tmp_path, run_cli):
     data = commands.scenes(tmp_path / "data", train=8)
     # Rehearsals draw noise, which depends on how a batch is divided.
