@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from accuracy_run import found
@@ -78,12 +79,12 @@ def plot(seconds: Mapping[str, list], ap: Mapping[str, float], title: str, path:
     figure.savefig(path, dpi=110)
 
 
-def bare_graph(file: str) -> Callable:
+def peer_session(file: str) -> Any:
+    """With as many threads as ours. Left to itself, ONNX Runtime takes every core, whatever the affinity."""
     onnxruntime = load("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = thread_count()
-    session = onnxruntime.InferenceSession(file, options)
-    return lambda pixels: session.run(None, {session.get_inputs()[0].name: pixels})
+    return onnxruntime.InferenceSession(file, options)
 
 
 def noise(size: tuple[int, int]) -> np.ndarray:
@@ -110,6 +111,9 @@ def nano(options: argparse.Namespace) -> None:
     yolo = load_yolo(out)
     graph = yolo(shutil.copyfile(options.yolo, out / "yolo.pt")).export(format="onnx", imgsz=size)
     peer = partial(yolo(graph, task="detect").predict, imgsz=size, device="cpu", verbose=False)
+    session = peer_session(graph)
+    with patch("onnxruntime.InferenceSession", return_value=session):
+        peer(Image.new("RGB", size))  # the first prediction opens the graph
 
     def peer_detections(image: Image.Image) -> Detections:
         (result,) = peer(image, conf=0.001)
@@ -135,9 +139,8 @@ def nano(options: argparse.Namespace) -> None:
     show(seconds, ap, YOLO_NAME)
     print("The graphs alone, without resizing, decoding or suppression:\n")
     graphs = {name: open_runtime(Path(path)) for name, path in paths.items() if "PyTorch" not in name}
-    show(
-        time_each(graphs | {YOLO_NAME: bare_graph(graph)}, [noise(size)] * 10, options.rounds), {}, YOLO_NAME
-    )
+    bare = {YOLO_NAME: lambda pixels: session.run(None, {session.get_inputs()[0].name: pixels})}
+    show(time_each(graphs | bare, [noise(size)] * 10, options.rounds), {}, YOLO_NAME)
     plot(seconds, ap, title, out / "ap-latency.png")
 
 
