@@ -75,6 +75,18 @@ def test_a_query_with_no_keys_gets_zeros_and_finite_gradients(need_weights):
     assert x.grad.isfinite().all()
 
 
+def test_asking_for_the_weights_leaves_a_prediction_the_same_to_the_last_bit():
+    q, k, v = torch.randn(3, 2, 50, 32)
+    assert attend(q, k, v, 4, need_weights=True)[0].equal(attend(q, k, v, 4)[0])
+
+
+def test_the_mix_has_a_gradient_with_respect_to_the_weights():
+    q, k, v = torch.randn(3, 1, 5, 4, requires_grad=True)
+    mixed, weights = attend(q, k, v, 1, need_weights=True)
+    (gradient,) = torch.autograd.grad(mixed.sum(), weights)
+    torch.testing.assert_close(gradient[0, 0], v[0].sum(-1).expand(5, 5))
+
+
 def test_decoding_with_a_cache_equals_masked_attention():
     layer, x, cache = MultiHeadAttention(8, 2), torch.randn(2, 5, 8), KeyValueCache()
     expected, _ = layer(x, x, x, mask=causal_mask(5))

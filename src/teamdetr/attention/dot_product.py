@@ -41,8 +41,9 @@ def attend(
     weights = None
     if need_weights:
         weights = masked_softmax(q @ k.transpose(-1, -2) / math.sqrt(q.shape[-1]), excluded)
+    if weights is not None and (dropout or weights.requires_grad):
         mixed = F.dropout(weights, dropout) @ v
-    else:
+    else:  # also beside the weights, so that looking at them does not change how a prediction is rounded
         # The fused kernels want masks of two or four dimensions.
         allowed = None if excluded is None else ~(excluded[0] if excluded.ndim == 3 else excluded)
         mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=allowed, dropout_p=dropout)
