@@ -1,59 +1,54 @@
-"""Pretrain the pyramid, proposals and decoder of a compact detector on many datasets, over a frozen backbone.
+"""Pretrain a compact detector, backbone included, on many datasets and on DINOv2's features of their images.
 
-    python scripts/pretrain.py DATA... --out RUN [--model team-nano] [--minutes 60] [--start HEAD]
+    python scripts/pretrain.py DATA... --out RUN [--model team-pico] [--minutes 90] [--start FILE]
     python scripts/pretrain.py DATA... --out RUN      # again, to resume
 
-RUN/model/head.safetensors is the result; the package's own lie in detection/models/nano/heads/.
-
-Each dataset labels only its own classes, so each has its own classifier, and a mosaic never mixes datasets.
-A class's logit is a shared "object" logit plus its own correction. Only the shared one is kept.
+RUN/model/weights.safetensors is the result, and --start continues from such a file. The first dataset lends
+some images for validation.
 """
 
 import argparse
-from collections.abc import Sequence
+import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import torch
+from pretraining import teacher
+from pretraining.classifier import PoolClassifier, set_sources
+from pretraining.pool import Pool, PoolBatch, Source
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
-from teamdetr.detection.data.dataset import Sample, new_sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.evaluation.metrics import evaluate
 from teamdetr.detection.evaluation.scoring import summary_line
+from teamdetr.detection.models.layers import MLP
 from teamdetr.detection.models.presets import create_model
-from teamdetr.detection.models.structures import Targets
 from teamdetr.detection.training.augment import AugmentConfig
-from teamdetr.detection.training.feature_cache import CachedBatch, FeatureCache
 from teamdetr.detection.training.validation import ValidationPass
-from teamdetr.detection.training.views import AugmentedImages, Batch
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.launch import Job, Setup, run
 from teamdetr.engine.task import BatchRequest, ParameterGroup, Task, Validation
 from teamdetr.runtime.cpu import has_fast_bfloat16
-from teamdetr.runtime.devices import autocast_type
-from teamdetr.settings import to_dict
+from teamdetr.settings import override, to_dict
 
-SLOTS = 18  # a dataset with more classes is taught as one class
-CLASS_AGNOSTIC = 0.3  # share of the images on which only the shared logit is trained
-HELD_OUT = 4  # images of each dataset
-AUGMENT = AugmentConfig(zoom=2.0, mosaic=0.6, flip=0.1)
+HELD_OUT = 200
 TRAIN = TrainConfig(
-    batch_size=8,
+    batch_size=16,
     optimizer="muon",
-    lr=4e-3,
+    lr=3e-3,
     weight_decay=0.05,
     betas=(0.9, 0.99),
-    warmup=0.01,
+    warmup=0.02,
     decay="linear",
-    decay_start=0.4,
+    decay_start=0.3,
     average=0.03,
-    validations=12,
+    validations=10,
     checkpoint_minutes=5,
     device="cpu",
+    loader_threads=0,
     precision="bfloat16" if has_fast_bfloat16() else "float32",
 )
 
@@ -61,131 +56,102 @@ TRAIN = TrainConfig(
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     data: tuple[str, ...] = ()
-    model: str = "team-nano"
-    start: str | None = None  # a head to continue from; tensors of other shapes start afresh
-    side: int = 256
-    reuse: int = 3
+    model: str = "team-pico"
+    start: str | None = None  # weights to continue from; tensors of other shapes start afresh
+    teacher_cache: str = "runs/teacher"
+    teacher_weight: float = 4.0
+    size: tuple[int, int] = (224, 288)
+    last_size: tuple[int, int] = (288, 352)  # while the augmentation is mild
+    backbone_lr: float = 0.1  # as a multiple of train.lr
+    classifier_lr: float = 2.0
+    norms: str = "frozen"
+    augment: AugmentConfig = AugmentConfig(zoom=2.0, mosaic=0.5, flip=0.05, degrade=0.25, mild=0.12)
     train: TrainConfig = TRAIN
 
 
-@dataclass(frozen=True, kw_only=True)
-class PoolTargets(Targets):
-    source: int  # 0 for a class-agnostic image, otherwise the dataset's number from 1
-
-
-class Pool:
-    """Augmented images of all the datasets. One with few images and many objects is drawn more often."""
-
-    def __init__(self, sources: Sequence[Sequence[Sample]], info: ModelInfo, seed: int) -> None:
-        self._seed, self.config = seed, AUGMENT
-        self._sources = [
-            AugmentedImages(samples, info.classes, info, AUGMENT, seed + number)
-            for number, samples in enumerate(sources)
-        ]
-        weights = np.array([len(s) ** 0.7 * sum(len(x.objects) for x in s) ** 0.3 for s in sources])
-        self._shares = weights / weights.sum()
-
-    def batch(self, numbers: Sequence[int], is_mild: bool = False) -> Batch:
-        pixels, targets = [], []
-        for number in numbers:
-            rng = np.random.default_rng([self._seed, number])
-            source, is_agnostic = rng.choice(len(self._shares), p=self._shares), rng.random() < CLASS_AGNOSTIC
-            drawn = self._sources[source].batch([number], is_mild)
-            own = replace(drawn.targets[0], labels=drawn.targets[0].labels * (not is_agnostic))
-            pixels.append(drawn.pixels)
-            targets.append(PoolTargets(**vars(own), source=0 if is_agnostic else int(source) + 1))
-        return Batch(torch.cat(pixels), None, targets)
-
-
-class PoolClassifier(nn.Module):
-    """Stands in for a linear classifier. ``sources`` (B,) must be set before each call."""
-
-    def __init__(self, shared: nn.Linear, class_counts: Sequence[int]) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(shared.weight[:1].detach().clone())
-        self.bias = nn.Parameter(shared.bias[:1].detach().clone())
-        self.own_weight = nn.Parameter(torch.zeros(1 + len(class_counts), SLOTS, shared.in_features))
-        self.own_bias = nn.Parameter(torch.zeros(1 + len(class_counts), SLOTS))
-        self._is_used = torch.arange(SLOTS) < torch.tensor([1, *class_counts])[:, None]
-        self.sources = torch.zeros(1, dtype=torch.long)
-
-    def forward(self, hidden: Tensor) -> Tensor:
-        is_used, has_own = self._is_used[self.sources], (self.sources > 0)[:, None]
-        weight = (self.weight + self.own_weight[self.sources] * has_own[..., None]) * is_used[..., None]
-        bias = torch.where(is_used, self.bias + self.own_bias[self.sources] * has_own, -15.0)
-        return torch.baddbmm(bias[:, None], hidden, weight.mT)
-
-
-class Pretraining(Task[CachedBatch]):
+class Pretraining(Task[PoolBatch]):
     def __init__(self, settings: Settings) -> None:
-        sources, counts, held_out = zip(*map(read_source, settings.data), strict=True)
-        self.samples_per_epoch = sum(map(len, sources))
-        self.model = model = create_model(
-            settings.model, SLOTS, {"num_queries": 40, "pretrained_head": False}
-        )
-        model.backbone.requires_grad_(False)
-        size, backbone = (settings.side, settings.side), model.config.backbone
-        info = ModelInfo(
-            name=settings.model,
-            classes=tuple(map(str, range(SLOTS))),
-            category_ids=tuple(range(SLOTS)),
-            preprocessing=Preprocessing(mode="stretch", size=size, mean=backbone.mean, std=backbone.std),
-        )
-        pool = Pool(sources, info, settings.train.seed)
-        model.calibrate(pool.batch(range(64)).pixels)
+        self._settings = settings
+        self._sources = read_sources(settings)
+        first, *others = self._sources
+        self.samples_per_epoch = sum(len(source.samples) for source in self._sources)
+        counts = [len(source.classes) for source in self._sources]
+        overrides = {"num_queries": 40, "backbone.norms": settings.norms}
+        self.model = model = create_model(settings.model, max(counts), overrides)
         for head in (model.propose, *model.decoder.layers):
             head.classes = PoolClassifier(head.classes, counts)
+        model.student = MLP(model.config.width, 2 * teacher.WIDTH, teacher.WIDTH)
         if settings.start:
-            own, given = model.state_dict(), load_file(settings.start)
+            own = model.state_dict()
+            given = load_file(settings.start)
             fitting = {k: v for k, v in given.items() if k in own and own[k].shape == v.shape}
             model.load_state_dict(fitting, strict=False)
-        train, dtype = settings.train, autocast_type(settings.train.precision, torch.device("cpu"))
-        self._cache = FeatureCache(model, pool, size, train.batch_size, settings.reuse, 2048, dtype)
-        self._validation = ValidationPass([s for some in held_out for s in some], info, torch.device("cpu"))
+
+        backbone = model.config.backbone
+        seen = Preprocessing(mode="stretch", size=settings.last_size, mean=backbone.mean, std=backbone.std)
+        trained_on = [replace(first, samples=first.samples[:-HELD_OUT]), *others]
+        self._pool = Pool(trained_on, seen, settings.train.seed)
+        names = first.classes + (None,) * (max(counts) - len(first.classes))
+        info = ModelInfo(
+            name=settings.model, classes=names, category_ids=(None,) * len(names), preprocessing=seen
+        )
+        self._validation = ValidationPass(first.samples[-HELD_OUT:], info, torch.device("cpu"))
 
     def parameter_groups(self) -> list[ParameterGroup]:
-        groups = super().parameter_groups()
-        return [replace(g, parameters=[p for p in g.parameters if p.requires_grad]) for g in groups]
+        settings = self._settings
+        groups: dict[tuple[float, bool], list[nn.Parameter]] = {}
+        for name, parameter in self.model.named_parameters():
+            scale = settings.classifier_lr if ".corrections." in name else 1.0
+            scale = settings.backbone_lr if name.startswith("backbone.") else scale
+            groups.setdefault((scale, parameter.ndim > 1), []).append(parameter)
+        return [
+            ParameterGroup(parameters=parameters, lr_scale=scale, decays=decays)
+            for (scale, decays), parameters in groups.items()
+        ]
 
-    def batch(self, request: BatchRequest) -> CachedBatch:
-        return self._cache.batch(request)
+    def batch(self, request: BatchRequest) -> PoolBatch:
+        settings = self._settings
+        if settings.augment.is_mild_at(request.progress):
+            return self._pool.batch(request.samples, settings.last_size, settings.augment.milder())
+        return self._pool.batch(request.samples, settings.size, settings.augment)
 
-    def loss(self, model: nn.Module, batch: CachedBatch) -> dict[str, Tensor]:
-        maps, targets = batch.unpack()
-        set_sources(model, [t.source for t in targets])
-        return self.model.loss(model(maps), targets)
+    def loss(self, model: nn.Module, batch: PoolBatch) -> dict[str, Tensor]:
+        set_sources(model, batch.sources)
+        taught = []
+        level = self.model.pyramid.norms[1]  # at stride 16
+        with level.register_forward_hook(lambda _module, _inputs, cells: taught.append(cells)):
+            terms = self.model.loss(model(batch.pixels), batch.targets)
+        wanted = batch.features.flatten(1, 2)
+        likeness = F.cosine_similarity(self.model.student(taught[0]).float(), wanted, dim=-1)
+        distance = 1 - likeness[wanted.any(dim=-1)].mean()
+        return terms | {"loss": terms["loss"] + self._settings.teacher_weight * distance, "teacher": distance}
 
     def validate(self, model: nn.Module, progress: float) -> Validation:
-        """The AP of finding objects of any class."""
-        set_sources(model, [0])
-        scores = evaluate(self._validation.samples, self._validation.run(model, None, True), ["0"])
+        set_sources(model, torch.tensor([1]))
+        found = self._validation.run(model, None, is_frozen=False)
+        scores = evaluate(self._validation.samples, found, self._sources[0].classes)
         # The last model is kept: so few images cannot tell two late ones apart.
         return Validation(score=progress, metrics=scores, summary=summary_line(scores))
 
     def save(self, model: nn.Module, folder: Path) -> None:
-        state = model.state_dict().items()
-        head = {
-            k: v.half() for k, v in state if not k.startswith(("backbone.", "anchors")) and ".own_" not in k
-        }
-        save_file(head, folder / "head.safetensors")
+        """Matrices in half precision. A norm's variance can be too small or too large for that."""
+        state = {key: tensor for key, tensor in model.state_dict().items() if key != "anchors"}
+        small = {key: (t.half() if t.ndim > 1 else t).contiguous() for key, t in state.items()}
+        classes = {source.name: source.classes for source in self._sources}
+        save_file(small, folder / "weights.safetensors", {"classes": json.dumps(classes)})
 
 
-def read_source(path: str) -> tuple[list[Sample], int, list[Sample]]:
-    """A dataset's training images, its number of classes, and its held-out images, labelled as one class."""
-    dataset = read_dataset(path)
-    samples = [sample for split in dataset.splits.values() for sample in split]
-    merged = [
-        new_sample(s.path, (s.width, s.height), s.objects.boxes_xyxy, 0 * s.objects.labels) for s in samples
+def read_sources(settings: Settings) -> list[Source]:
+    datasets = {Path(path).name: read_dataset(path) for path in settings.data}
+    samples = {
+        name: [sample for split in dataset.splits.values() for sample in split]
+        for name, dataset in datasets.items()
+    }
+    features = teacher.teacher_features(samples, Path(settings.teacher_cache))
+    return [
+        Source(name=name, classes=dataset.classes, samples=samples[name], features=features[name])
+        for name, dataset in datasets.items()
     ]
-    if len(dataset.classes) > SLOTS:
-        return merged[HELD_OUT:], 1, merged[:HELD_OUT]
-    return samples[HELD_OUT:], len(dataset.classes), merged[:HELD_OUT]
-
-
-def set_sources(model: nn.Module, sources: Sequence[int]) -> None:
-    for module in model.modules():
-        if isinstance(module, PoolClassifier):
-            module.sources = torch.tensor(sources)
 
 
 def build(setup: Setup[Settings]) -> tuple[Pretraining, Settings]:
@@ -196,16 +162,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", nargs="+")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--model", default="team-nano")
-    parser.add_argument("--minutes", type=float, default=60)
+    parser.add_argument("--model", default=Settings.model)
+    parser.add_argument("--minutes", type=float, default=90)
     parser.add_argument("--start")
-    options = vars(parser.parse_args())
-    job, out = Job(command="pretrain", settings=Settings, build=build), options.pop("out")
-    if out.exists():
-        run(job, {}, resume=out)
-    else:
-        minutes = options.pop("minutes")
-        run(job, {**options, "train": to_dict(replace(TRAIN, minutes=minutes))}, out=out)
+    parser.add_argument("--set", type=json.loads, default={}, help='other settings: {"train.lr": 0.002}')
+    options = parser.parse_args()
+    job = Job(command="pretrain", settings=Settings, build=build)
+    if options.out.exists():
+        run(job, {}, resume=options.out)
+        return
+    train = replace(TRAIN, minutes=options.minutes)
+    asked = Settings(data=tuple(options.data), model=options.model, start=options.start, train=train)
+    run(job, to_dict(override(asked, options.set)), out=options.out)
 
 
 if __name__ == "__main__":

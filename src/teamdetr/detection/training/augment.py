@@ -1,14 +1,16 @@
 """Training augmentation: the default recipe's, at a fixed output size, and the paper's, which is DETR's."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageEnhance
 
 from teamdetr.detection.core.instances import Instances, concatenate
 from teamdetr.detection.core.model_info import resized_size
+from teamdetr.detection.training.degrading import degrade
 
 FILL = (124, 116, 104)  # the mean colour of ImageNet, which normalises to zero
 
@@ -28,11 +30,12 @@ class AugmentConfig:
     stretch: float = 1.4  # likewise for the change of aspect ratio
     mosaic: float = 0.8  # probability that a sample joins parts of four images
     colour: float = 0.4  # brightness, contrast and saturation vary by up to this share
+    degrade: float = 0.0  # probability of blur, noise, darkness or heavy JPEG compression
     min_visible: float = 0.3  # an object is dropped if a crop leaves less than this share of its box
     mild: float = 0.0  # share of the run, at its end, with no mosaic and little zoom, stretch or recolouring
 
     def __post_init__(self) -> None:
-        for name in ("mirror", "flip", "mosaic", "colour", "min_visible", "mild"):
+        for name in ("mirror", "flip", "mosaic", "colour", "degrade", "min_visible", "mild"):
             if not 0 <= getattr(self, name) <= 1:
                 raise ValueError(f"{name} must be from 0 to 1; got {getattr(self, name)}.")
         if min(self.zoom, self.stretch) < 1:
@@ -60,6 +63,17 @@ class Scene:
         return Scene(image, self.objects.flipped(horizontally=horizontally, vertically=vertically))
 
 
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """A scene laid on a canvas. Each pair is x and y, in the canvas's pixels."""
+
+    scene: Scene
+    origin: NDArray[np.float64]  # of the whole scene
+    extent: NDArray[np.float64]
+    low: NDArray[np.float64]  # the corners of the part of it that shows
+    high: NDArray[np.float64]
+
+
 def augment(
     scene: Scene,
     another: Callable[[], Scene],
@@ -68,54 +82,80 @@ def augment(
     rng: np.random.Generator,
 ) -> Scene:
     """Mirror, zoom, crop and recolour to this (height, width). ``another`` gives a mosaic's other parts."""
+    return compose(lay_out(scene, another, size, config, rng), size, config, rng)
+
+
+def lay_out(
+    scene: Scene,
+    another: Callable[[], Scene],
+    size: tuple[int, int],
+    config: AugmentConfig,
+    rng: np.random.Generator,
+) -> list[Placement]:
+    """The geometry of ``augment``: one scene, or a mosaic of four."""
     height, width = size
-    canvas = Image.new("RGB", (width, height), FILL)
     windows = [(0, 0, width, height)]
     if rng.random() < config.mosaic:
         x, y = (round(side * rng.uniform(0.3, 0.7)) for side in (width, height))
         windows = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
     scenes = [scene, *(another() for _ in windows[1:])]
-    parts = [
-        _paste(canvas, w, s.flipped(rng.random() < config.mirror, rng.random() < config.flip), config, rng)
-        for w, s in zip(windows, scenes, strict=True)
-    ]
+    placements = []
+    for window, part in zip(windows, scenes, strict=True):
+        flipped = part.flipped(rng.random() < config.mirror, rng.random() < config.flip)
+        placements.append(_place(flipped, window, (width, height), config, rng))
+    return placements
+
+
+def compose(
+    placements: Sequence[Placement], size: tuple[int, int], config: AugmentConfig, rng: np.random.Generator
+) -> Scene:
+    """The picture of a layout, recoloured and perhaps degraded, with the objects that are visible in it."""
+    height, width = size
+    canvas = Image.new("RGB", (width, height), FILL)
+    parts = [_paste(canvas, placement, config.min_visible) for placement in placements]
     if config.colour:
         for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
             canvas = enhancer(canvas).enhance(1 + rng.uniform(-config.colour, config.colour))
+    if rng.random() < config.degrade:
+        canvas = degrade(canvas, rng)
     return Scene(canvas, concatenate(parts))
 
 
-def _paste(
-    canvas: Image.Image,
-    window: tuple[int, int, int, int],
+def _place(
     scene: Scene,
+    window: tuple[int, int, int, int],
+    canvas_size: tuple[int, int],
     config: AugmentConfig,
     rng: np.random.Generator,
-) -> Instances:
-    """Show a random part of the scene in a window of the canvas; return the objects that are visible."""
+) -> Placement:
+    """Show a random part of the scene in a window of the canvas."""
     zoom = config.zoom ** rng.uniform(-1, 1)
     stretch = math.sqrt(config.stretch ** rng.uniform(-1, 1))
-    extent = np.round(np.array(canvas.size) * zoom * (stretch, 1 / stretch))  # of the whole scene
-    start, end = np.array(window[:2]), np.array(window[2:])
+    extent = np.round(np.array(canvas_size) * zoom * (stretch, 1 / stretch))
+    start = np.array(window[:2])
+    end = np.array(window[2:])
     origin = start + np.round((end - start - extent) * rng.random(2))
-    if len(scene.objects) and (end - start < canvas.size).any():
+    if len(scene.objects) and (end - start < canvas_size).any():
         # A mosaic's window is small, so it looks near an object; sparse data would give empty ones.
         centre = scene.objects.box_shares[rng.integers(len(scene.objects))].reshape(2, 2).mean(axis=0)
         aimed = np.round(start + (end - start) * rng.uniform(0.25, 0.75, 2) - centre * extent)
         origin = aimed.clip(np.minimum(start, end - extent), np.maximum(start, end - extent))
-    low, high = np.maximum(start, origin), np.minimum(end, origin + extent)
+    low = np.maximum(start, origin)
+    high = np.minimum(end, origin + extent)
+    return Placement(scene=scene, origin=origin, extent=extent, low=low, high=high)
 
-    source = (np.concatenate([low - origin, high - origin]) / np.tile(extent, 2)) * np.tile(
-        scene.image.size, 2
-    )
-    part = scene.image.resize(
-        tuple((high - low).astype(int).tolist()), Image.Resampling.BILINEAR, box=tuple(source.tolist())
-    )
-    canvas.paste(part, tuple(low.astype(int).tolist()))
 
-    whole = scene.objects.moved(canvas.size, extent / scene.image.size, origin)
-    seen = whole.clipped((low, high))
-    return seen[(seen.box_areas > 0) & (seen.box_areas >= config.min_visible * whole.box_areas)]
+def _paste(canvas: Image.Image, placed: Placement, min_visible: float) -> Instances:
+    """Returns the objects that are visible."""
+    image = placed.scene.image
+    shown = (np.stack([placed.low, placed.high]) - placed.origin) / placed.extent * image.size
+    size = (placed.high - placed.low).astype(int).tolist()
+    part = image.resize(tuple(size), Image.Resampling.BILINEAR, box=tuple(shown.ravel().tolist()))
+    canvas.paste(part, tuple(placed.low.astype(int).tolist()))
+
+    whole = placed.scene.objects.moved(canvas.size, placed.extent / image.size, placed.origin)
+    seen = whole.clipped((placed.low, placed.high))
+    return seen[(seen.box_areas > 0) & (seen.box_areas >= min_visible * whole.box_areas)]
 
 
 def paper_augment(scene: Scene, rng: np.random.Generator, short_side: int = _EVALUATION_SIDE) -> Scene:
