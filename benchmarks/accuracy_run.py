@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from common.yolo_peer import OFFLINE_TRAINING, load_yolo
 from PIL import Image
 from safetensors.torch import load_file
-from yolo_peer import OFFLINE_TRAINING, load_yolo
 
 from teamdetr import Detections, Detector
 from teamdetr.detection.data.dataset import Dataset

@@ -14,7 +14,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from timing import print_table, ratio
+from common.timing import print_table, ratio
 
 from teamdetr.engine.folder import read_history
 

@@ -18,12 +18,12 @@ from unittest.mock import patch
 
 import numpy as np
 from accuracy_run import found
-from isolated import Isolated
+from common.isolated import Isolated
+from common.timing import interleaved, machine, medians, print_table, ratio
+from common.transformers_peer import DETR, Transformers
+from common.yolo_peer import load_yolo
 from matplotlib.figure import Figure
 from PIL import Image
-from timing import interleaved, machine, medians, print_table, ratio
-from transformers_peer import DETR, Transformers
-from yolo_peer import load_yolo
 
 from teamdetr import Detections, Detector
 from teamdetr.detection.data.reading import read_dataset

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from timing import interleaved, machine, medians, print_table
+from common.timing import interleaved, machine, medians, print_table
 
 from teamdetr import Detections, Detector
 from teamdetr.detection.core.masks import Mask, Masks

@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from dab_peer import random_dab
-from isolated import Isolated
+from common.dab_peer import random_dab
+from common.isolated import Isolated
+from common.timing import interleaved, machine, matmul_rate, medians, print_table, ratio
+from common.transformers_peer import DETR, Transformers
 from PIL import Image
-from timing import interleaved, machine, matmul_rate, medians, print_table, ratio
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
-from transformers_peer import DETR, Transformers
 
 _COMPARED = 10  # best scores
 

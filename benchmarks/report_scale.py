@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 import torch
-from isolated import Isolated
+from common.isolated import Isolated
 
 from teamdetr.console import log
 from teamdetr.detection.core.model_info import ModelInfo, Preprocessing

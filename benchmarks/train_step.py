@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from dab_peer import random_dab
-from isolated import Isolated
-from timing import interleaved, machine, medians, print_table, ratio
+from common.dab_peer import random_dab
+from common.isolated import Isolated
+from common.timing import interleaved, machine, medians, print_table, ratio
 
 from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.data.reading import read_dataset

@@ -24,7 +24,7 @@ from teamdetr.console import log
 from teamdetr.detection.data.synthetic import SceneConfig, generate_dataset
 from teamdetr.detection.inference.batches import predict_files
 from teamdetr.detection.inference.opening import open_predictor
-from teamdetr.detection.inference.outputs import Outputs
+from teamdetr.detection.inference.outputs import ResultWriter
 from teamdetr.detection.inference.predictor import predict
 from teamdetr.detection.inference.video.reading import open_video
 from teamdetr.detection.tracking.job import Tracking
@@ -57,7 +57,7 @@ def overlap(model: str, clip: Path, rounds: int) -> None:
             deque(video.frames(), 0)
 
     def encode() -> None:
-        with open_video(clip) as video, Outputs(out).writing_frames(video) as write:
+        with open_video(clip) as video, ResultWriter(out).writing_frames(video) as write:
             deque(map(write, frames, found), 0)
 
     stages = {

@@ -1,6 +1,6 @@
 """DINOv2's patch features of the pool's images, computed once. The detector learns to predict them.
 
-A few thousand labelled images are soon learned by heart. The features say something about every place in them.
+A few thousand labelled images are soon learned by heart. The features say something about every place.
 """
 
 from collections.abc import Sequence

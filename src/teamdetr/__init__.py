@@ -8,10 +8,10 @@ from teamdetr.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from teamdetr.detection.api import train
+    from teamdetr.detection.converting import convert_dataset
     from teamdetr.detection.detector import Detector
     from teamdetr.detection.inference.detections import Detections
     from teamdetr.detection.labelling.auditing import audit
-    from teamdetr.detection.labelling.converting import convert_dataset
     from teamdetr.detection.labelling.pipeline import label
     from teamdetr.web.review import review as review
     from teamdetr.web.serve import serve as serve
@@ -33,7 +33,7 @@ _HOMES = {
     "Detections": "detection.inference.detections",
     "Detector": "detection.detector",
     "audit": "detection.labelling.auditing",
-    "convert_dataset": "detection.labelling.converting",
+    "convert_dataset": "detection.converting",
     "label": "detection.labelling.pipeline",
     "review": "web.review",
     "serve": "web.serve",

@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
+from teamdetr.detection.converting import convert_dataset
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.summary import short_summary, short_warnings
 from teamdetr.detection.data.synthetic import SceneConfig, generate_dataset
-from teamdetr.detection.labelling.converting import convert_dataset
 from tests.detection.data.builders import Photo, build, contents, expected, orchard, put, replace_in, voc_text
 
 

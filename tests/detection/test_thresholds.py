@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import batched_nms
 
+from teamdetr.detection.core.nms import nms
 from teamdetr.detection.data.dataset import new_sample
 from teamdetr.detection.evaluation.metrics import evaluate
 from teamdetr.detection.evaluation.thresholds import ThresholdCurve, calibrate, least_iou, threshold_curves
-from teamdetr.detection.inference.detections import survivors
 from tests.detection.predicting.stand_ins import detections
 
 SIZE = (2000, 100)
@@ -39,7 +39,7 @@ def test_suppression_equals_torchvisions(count, iou, seed):
         [("abc"[n], *box) for n, box in zip(labels, boxes, strict=True)], SIZE, rng.permutation(count)
     )
     tensors = (torch.tensor(column).double() for column in (found.boxes_xyxy, found.scores, labels))
-    assert survivors(found, iou).tolist() == sorted(batched_nms(*tensors, iou).tolist())
+    assert nms(found, iou).tolist() == sorted(batched_nms(*tensors, iou).tolist())
 
 
 def test_precision_and_recall_are_counted_by_class_and_together():

@@ -72,7 +72,7 @@ def convert(
     device: Device = "auto",
 ) -> None:
     """Write one or more datasets as one, in another format or with other classes."""
-    from teamdetr.detection.labelling.converting import convert_dataset
+    from teamdetr.detection.converting import convert_dataset
 
     renames = _renames(rename or [])
     print_line(

@@ -58,7 +58,8 @@ def evaluate(
 ) -> None:
     """Score a detector with COCO's metrics, and its precision and recall."""
     from teamdetr.detection.detector import Detector
-    from teamdetr.detection.evaluation.scoring import config_file_of, score_table
+    from teamdetr.detection.evaluation.scoring import score_table
+    from teamdetr.detection.storage.runs import config_file_of
 
     detector = Detector.load(model, device)
     config_file = config_file_of(model) if save_threshold else None

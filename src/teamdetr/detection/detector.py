@@ -13,7 +13,7 @@ from PIL import Image
 from teamdetr import files
 from teamdetr.console import count_of
 from teamdetr.detection.core.model_info import ModelInfo
-from teamdetr.detection.evaluation.scoring import config_file_of, evaluate_predictor, run_folder_of
+from teamdetr.detection.evaluation.scoring import evaluate_predictor
 from teamdetr.detection.inference.batches import find_sources
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.opening import open_predictor
@@ -21,6 +21,7 @@ from teamdetr.detection.inference.predictor import Predictor, predict, with_thre
 from teamdetr.detection.inference.video.reading import Frame, is_video
 from teamdetr.detection.inference.video.streams import open_source, to_source
 from teamdetr.detection.labelling.prelabelling import check_prelabelling, prelabel
+from teamdetr.detection.storage.runs import config_file_of, run_folder_of
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
 from teamdetr.imaging.images import ImageSource, find_images

@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 
 from teamdetr import Detector
-from teamdetr.detection.export import is_exported
 from teamdetr.detection.inference.runtimes import load
+from teamdetr.detection.storage.export_layout import is_exported
 from teamdetr.errors import InputError
 from tests.detection.predicting.films import film
 

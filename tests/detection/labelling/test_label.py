@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from teamdetr.detection.data.corrections import read_corrections
+from teamdetr.detection.data.journal.corrections import read_corrections
 from teamdetr.detection.data.paths import relative_name
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.labelling import few_shot, pipeline

@@ -142,7 +142,9 @@ def test_training_draws_the_matched_masks_as_prediction_draws_them():
     outputs, targets = model(torch.randn(2, 3, 64, 64)), random_targets([3, 1])
     assignment = match(matching_cost(outputs.layer_logits, outputs.layer_boxes, targets), targets)
     pairs = assignment.index[1][-1], assignment.index[2][-1]
-    torch.testing.assert_close(outputs.mask_parts.draw_matched(assignment, 3)[pairs], outputs.masks[pairs])
+    torch.testing.assert_close(
+        outputs.head_states["masks"].draw_matched(assignment, 3)[pairs], outputs.columns["masks"][pairs]
+    )
 
 
 def test_the_former_name_of_the_denoising_queries_still_works():

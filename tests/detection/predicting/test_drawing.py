@@ -4,7 +4,7 @@ from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from PIL import Image, ImageColor
 
-from teamdetr.detection.inference import lettering
+from teamdetr.detection.inference import fonts
 from teamdetr.detection.inference.drawing import PALETTE, draw
 from tests.detection.predicting.stand_ins import detections
 
@@ -23,11 +23,11 @@ def extent(mask):
 @pytest.fixture
 def installed_fonts(monkeypatch):
     """A list that stands for the computer's fonts."""
-    fonts = []
-    monkeypatch.setattr(lettering, "_system_files", lambda: fonts)
-    yield fonts
-    lettering.printable.cache_clear()
-    lettering._font_file.cache_clear()
+    files = []
+    monkeypatch.setattr(fonts, "_system_files", lambda: files)
+    yield files
+    fonts.printable.cache_clear()
+    fonts._font_file.cache_clear()
 
 
 def test_a_box_has_its_classs_colour_and_the_original_is_untouched():
@@ -55,12 +55,12 @@ def test_labels_stay_in_the_picture_and_off_each_other():
 
 @pytest.mark.parametrize("name", ["żółć", "кошка", "γάτα", "قطة", "חתול", "$x^2$ <b>"])
 def test_many_scripts_need_no_installed_font(installed_fonts, name):
-    assert lettering.printable(name, "class 0") == name
+    assert fonts.printable(name, "class 0") == name
 
 
 def test_a_name_is_made_one_short_line():
-    assert lettering.printable(" a\n\x00b\udce9", "class 0") == "a b"
-    assert lettering.printable("w" * 500, "class 0") == "w" * 39 + "…"
+    assert fonts.printable(" a\n\x00b\udce9", "class 0") == "a b"
+    assert fonts.printable("w" * 500, "class 0") == "w" * 39 + "…"
 
 
 def test_letters_come_from_any_installed_font(installed_fonts, tmp_path):
@@ -81,8 +81,8 @@ def test_letters_come_from_any_installed_font(installed_fonts, tmp_path):
     (tmp_path / "damaged.ttf").write_text("?")
     installed_fonts += [str(tmp_path / "damaged.ttf"), str(tmp_path / "bar.ttf")]
 
-    assert lettering.printable("a犬", "class 0") == "a犬"
-    is_ink = np.asarray(lettering.label("a犬", " 0.90", 20, "black", "white"))[..., 0] == 0
+    assert fonts.printable("a犬", "class 0") == "a犬"
+    is_ink = np.asarray(fonts.label("a犬", " 0.90", 20, "black", "white"))[..., 0] == 0
     assert np.lib.stride_tricks.sliding_window_view(is_ink, (12, 58)).all(axis=(2, 3)).any()
 
 

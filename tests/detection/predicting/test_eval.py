@@ -12,7 +12,7 @@ from teamdetr.detection.data.dataset import new_sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import save_split, with_validation
 from teamdetr.detection.data.writers import write_dataset
-from teamdetr.detection.evaluation.scoring import run_folder_of
+from teamdetr.detection.storage.runs import run_folder_of
 from tests.detection.predicting.stand_ins import COLOURS, ColourFinder, assert_refused, noise, painted
 
 KEYS = ("AP", "AP50", "AP75", "APs", "APm", "APl")

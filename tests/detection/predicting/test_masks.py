@@ -61,7 +61,7 @@ def test_a_grid_spans_its_box_even_where_the_border_cuts_that():
     grids = np.zeros((2, 4, 4), np.float32)
     grids[:, :, 3] = 1
     shares = np.array([[0, 0, 1, 1], [-0.4, 0.2, 0.4, 0.8]], np.float32)
-    found = from_slots(info, (100, 50), shares, np.float32([0.9, 0.8]), np.array([1, 0]), grids)
+    found = from_slots(info, (100, 50), shares, np.float32([0.9, 0.8]), np.array([1, 0]), {"masks": grids})
     wanted = np.zeros((1, 50, 100), bool)
     wanted[:, 10:40, 20:40] = True
     np.testing.assert_allclose(found.boxes_xyxy, [[0, 10, 40, 40]], atol=1e-4)
@@ -86,7 +86,7 @@ def test_many_objects_in_a_large_image_take_little_memory():
     grids = np.broadcast_to(np.hypot(*np.mgrid[-14:14, -14:14]) < 12, (300, 28, 28))
     shares, scores = np.hstack([corners, corners + 0.04]), np.ones(300, np.float32)
     tracemalloc.start()
-    found = from_slots(info, (4000, 4000), shares, scores, np.zeros(300, int), grids)
+    found = from_slots(info, (4000, 4000), shares, scores, np.zeros(300, int), {"masks": grids})
     areas = [record["area"] for record in found.to_dict()["detections"]]
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()

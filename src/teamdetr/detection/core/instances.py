@@ -1,34 +1,54 @@
 """The objects of one image, from a dataset's reader to the metric."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from teamdetr.detection.core.masks import Masks
+from teamdetr.detection.core.columns import COLUMNS
 
 T = TypeVar("T", bound="Instances")
 
-_COLUMNS = ("boxes_xyxy", "labels", "scores", "masks", "ids")
 
-
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, init=False, eq=False)
 class Instances:
     """N objects in an image of ``width`` × ``height`` pixels. Their columns are selected and moved together.
 
-    A new column is a field here, a name in ``_COLUMNS`` and, if it has a place in the image, a line in
-    ``moved`` and in ``clipped``.
+    Each column of ``COLUMNS`` can be given as a keyword and read as an attribute. An absent one is None.
     """
 
     boxes_xyxy: NDArray[np.floating]  # (N, 4) pixels
     labels: NDArray[Any]  # (N,) positions in a dataset's classes or, in ``Detections``, names
     width: int
     height: int
-    scores: NDArray[np.float32] | None = None  # (N,) of what a model found
-    masks: Masks | None = None
-    ids: NDArray[np.int64] | None = None  # (N,) of tracks
+    scores: NDArray[np.float32] | None  # (N,) of what a model found
+    columns: Mapping[str, Any]  # the values of those of ``COLUMNS`` that these objects have
+
+    def __init__(
+        self,
+        *,
+        boxes_xyxy: NDArray[np.floating],
+        labels: NDArray[Any],
+        width: int,
+        height: int,
+        scores: NDArray[np.float32] | None = None,
+        columns: Mapping[str, Any] | None = None,
+        **named: Any,
+    ) -> None:
+        given = {**(columns or {}), **named}
+        if unknown := given.keys() - COLUMNS.keys():
+            raise TypeError(f"Objects have no column '{min(unknown)}'. They can have: {', '.join(COLUMNS)}.")
+        present = {name: values for name, values in given.items() if values is not None}
+        vars(self).update(
+            boxes_xyxy=boxes_xyxy, labels=labels, width=width, height=height, scores=scores, columns=present
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in COLUMNS:
+            raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+        return self.columns.get(name)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -36,7 +56,23 @@ class Instances:
     def __getitem__(self: T, rows: Any) -> T:
         """The objects that an index, a slice or a mask selects, as in ``found[found.labels == "cat"]``."""
         rows = np.atleast_1d(np.arange(len(self))[rows])
-        return replace(self, **{name: column[rows] for name, column in self._columns().items()})
+        return replace(
+            self,
+            boxes_xyxy=self.boxes_xyxy[rows],
+            labels=self.labels[rows],
+            scores=None if self.scores is None else self.scores[rows],
+            columns={name: values[rows] for name, values in self.columns.items()},
+        )
+
+    def with_columns(self: T, **columns: Any) -> T:
+        """With these columns added or replaced. None takes one away."""
+        return replace(self, columns={**self.columns, **columns})
+
+    def column(self, name: str) -> Any:
+        """Its values or, if these objects lack it, a column that has no value for any of them."""
+        if name in self.columns:
+            return self.columns[name]
+        return COLUMNS[name].collect([None] * len(self), (self.width, self.height))
 
     @property
     def box_sizes(self) -> NDArray[np.floating]:
@@ -57,8 +93,10 @@ class Instances:
         """In an image of this (width, height), each point p at p·scale + offset. A negative scale mirrors."""
         corners = np.sort(self.boxes_xyxy.reshape(-1, 2, 2) * np.asarray(scale, np.float64) + offset, axis=1)
         boxes = corners.reshape(-1, 4).astype(self.boxes_xyxy.dtype)
-        masks = None if self.masks is None else self.masks.moved(size, scale, offset)
-        return replace(self, boxes_xyxy=boxes, masks=masks, width=int(size[0]), height=int(size[1]))
+        columns = {
+            name: COLUMNS[name].moved(values, size, scale, offset) for name, values in self.columns.items()
+        }
+        return replace(self, boxes_xyxy=boxes, columns=columns, width=int(size[0]), height=int(size[1]))
 
     def resized(self: T, size: Sequence[int]) -> T:
         """In the same image, stretched to this (width, height)."""
@@ -73,26 +111,28 @@ class Instances:
         """Cut at the image's border, or at a window (x1, y1, x2, y2). No object is dropped."""
         low, high = np.reshape((0, 0, self.width, self.height) if window is None else window, (2, 2))
         boxes = self.boxes_xyxy.clip(np.tile(low, 2), np.tile(high, 2)).astype(self.boxes_xyxy.dtype)
-        masks = None if self.masks is None else self.masks.clipped((low, high))
-        return replace(self, boxes_xyxy=boxes, masks=masks)
+        columns = {name: COLUMNS[name].clipped(values, (low, high)) for name, values in self.columns.items()}
+        return replace(self, boxes_xyxy=boxes, columns=columns)
 
     def cropped(self: T, window: Sequence[int]) -> T:
         """As seen in the part (x1, y1, x2, y2) of the image. Objects outside it are left with no area."""
         x1, y1, x2, y2 = window
         return self.moved((x2 - x1, y2 - y1), offset=(-x1, -y1)).clipped()
 
-    def _columns(self) -> dict[str, Any]:
-        return {name: column for name in _COLUMNS if (column := getattr(self, name)) is not None}
-
 
 def concatenate(parts: Sequence[T]) -> T:
-    """The objects of all the parts, which lie in one image and have the same columns."""
-    columns = [part._columns() for part in parts]
-    joined: dict[str, Any] = {name: _join([c[name] for c in columns]) for name in columns[0]}
-    return replace(parts[0], **joined)
-
-
-def _join(columns: Sequence[Any]) -> Any:
-    if isinstance(columns[0], Masks):
-        return replace(columns[0], items=tuple(mask for masks in columns for mask in masks.items))
-    return np.concatenate(columns)
+    """The objects of all the parts, which lie in one image. What only some have, the others get as absent."""
+    names = dict.fromkeys(name for part in parts for name in part.columns)
+    scores = None
+    if any(part.scores is not None for part in parts):
+        unknown = (np.full(len(part), np.nan, np.float32) for part in parts)
+        scores = np.concatenate(
+            [nans if part.scores is None else part.scores for part, nans in zip(parts, unknown, strict=True)]
+        )
+    return replace(
+        parts[0],
+        boxes_xyxy=np.concatenate([part.boxes_xyxy for part in parts]),
+        labels=np.concatenate([part.labels for part in parts]),
+        scores=scores,
+        columns={name: COLUMNS[name].join([part.column(name) for part in parts]) for name in names},
+    )

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 Rle = dict[str, Any]  # COCO's compressed form: {"size": [height, width], "counts": str}
-Box = tuple[float, float, float, float]  # x1, y1, x2, y2
+Corners = tuple[float, float, float, float]  # x1, y1, x2, y2
 
 _SMALL_GRID = 64  # up to this side, two matrix products resample faster than Pillow does
 
@@ -22,7 +22,7 @@ class Mask:
     source: tuple[NDArray[np.float64], ...] | Rle | NDArray[np.uint8]  # polygons, RLE, or levels 0 to 255
     scale: tuple[float, ...] = (1.0, 1.0)
     offset: tuple[float, ...] = (0.0, 0.0)
-    window: Box | None = None  # of the image; nothing outside it belongs to the mask
+    window: Corners | None = None  # of the image; nothing outside it belongs to the mask
 
     @classmethod
     def from_polygons(cls, polygons: Sequence[ArrayLike]) -> "Mask":
@@ -76,7 +76,7 @@ class Mask:
         return placed
 
     @property
-    def bounds(self) -> Box:
+    def bounds(self) -> Corners:
         """A box that holds the whole mask, perhaps loosely."""
         if isinstance(self.source, tuple):
             points = np.concatenate(self.source) if self.source else np.zeros((1, 2))
@@ -199,7 +199,7 @@ class Masks:
         return replace(self, items=tuple(mask and mask.clipped(box) for mask in self.items))
 
 
-def _box(points: NDArray[Any]) -> Box:
+def _box(points: NDArray[Any]) -> Corners:
     x1, y1, x2, y2 = np.sort(points, axis=0).ravel().tolist()
     return x1, y1, x2, y2
 

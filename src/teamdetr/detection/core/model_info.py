@@ -5,6 +5,7 @@ from typing import Literal
 
 from PIL import Image
 
+from teamdetr.detection.core.provenance import Provenance
 from teamdetr.detection.core.windows import check_tile
 from teamdetr.errors import InputError
 
@@ -76,6 +77,7 @@ class ModelInfo:
     threshold: float = 0.5  # the score from which detections are shown
     iou: float | None = None  # a detection that overlaps a better one of its class by more is suppressed
     masks: bool = False  # whether each detection comes with a mask
+    provenance: Provenance = Provenance()
 
     def __post_init__(self) -> None:
         if len(self.category_ids) != len(self.classes):
@@ -91,3 +93,8 @@ class ModelInfo:
     def names(self) -> tuple[str, ...]:
         """The classes that it can find, each once."""
         return tuple(dict.fromkeys(name for name in self.classes if name is not None))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those of ``COLUMNS`` that each detection comes with."""
+        return ("masks",) if self.masks else ()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from teamdetr.detection.core.instances import Instances
 from teamdetr.detection.data.paths import Match
 
 # Each limit is far above real use, and is checked before the work that it bounds.
@@ -18,7 +19,7 @@ MAX_XML_DEPTH = 64
 NOTES_FILE = "teamdetr.json"  # what a written dataset's format has no place for, such as scores
 
 
-class Box(NamedTuple):
+class Annotation(NamedTuple):
     """A box as written, by its top left corner and size. What is not a number is NaN."""
 
     label: str
@@ -38,13 +39,14 @@ class Entry:
 
     image: Match
     source: Path  # the file that holds its labels, or else the one that lists it
-    boxes: list[Box] = field(default_factory=list)
+    boxes: list[Annotation] = field(default_factory=list)
     image_id: int | str | None = None
     recorded_size: tuple[float, float] = (math.nan, math.nan)
     category_ids: Mapping[str, int | str] | None = None
     is_normalised: bool = False  # boxes and polygons are shares of the image's width and height
     is_model_labelled: bool = False
     is_accepted: bool = False
+    group: str = ""  # as in ``Sample``
 
 
 @dataclass(kw_only=True)
@@ -84,24 +86,57 @@ def info_of(raw: RawDataset) -> dict[str, Any]:
 
 def marks_of(entry: Entry) -> dict[str, Any]:
     """What a written dataset says of an image's labels."""
-    marks = {"model_labelled": entry.is_model_labelled, "accepted": entry.is_accepted}
-    return {name: True for name, is_so in marks.items() if is_so}
+    marks = {"model_labelled": entry.is_model_labelled, "accepted": entry.is_accepted, "group": entry.group}
+    return {name: value for name, value in marks.items() if value}
 
 
 def read_marks(entry: Entry, marks: Mapping[str, Any]) -> None:
     entry.is_model_labelled = marks.get("model_labelled") is True
     entry.is_accepted = marks.get("accepted") is True
+    entry.group = group if isinstance(group := marks.get("group"), str) else ""
 
 
-def around_points(label: str, values: Sequence[float]) -> Box:
+def annotations_of(objects: Instances, classes: Sequence[str], crowds: int = 0) -> list[Annotation]:
+    """For a writer. The last ``crowds`` of the objects are regions to ignore."""
+    return [
+        Annotation(
+            label=classes[objects.labels[row]],
+            x=x1,
+            y=y1,
+            width=x2 - x1,
+            height=y2 - y1,
+            is_crowd=row >= len(objects) - crowds,
+            score=math.nan if objects.scores is None else round(float(objects.scores[row]), 6),
+            mask=None if objects.masks is None else objects.masks.items[row],
+        )
+        for row, (x1, y1, x2, y2) in enumerate(objects.boxes_xyxy.tolist())
+    ]
+
+
+def annotation_of_record(record: Mapping[str, Any]) -> Annotation:
+    """From an object of the review's journal: a "label", a "box" by its corners, and COCO's other keys."""
+    x1, y1, x2, y2 = map(to_number, record["box"])
+    return Annotation(
+        label=record["label"],
+        x=x1,
+        y=y1,
+        width=x2 - x1,
+        height=y2 - y1,
+        is_crowd=to_flag(record.get("iscrowd")),
+        score=to_number(record.get("score")),
+        mask=record.get("segmentation") or None,
+    )
+
+
+def around_points(label: str, values: Sequence[float]) -> Annotation:
     """The box around x1, y1, x2, y2, ..."""
     if len(values) < 4 or len(values) % 2 or not math.isfinite(sum(values)):
-        return Box(label)
+        return Annotation(label)
     xs, ys = values[0::2], values[1::2]
-    return Box(label, min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys))
+    return Annotation(label, min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys))
 
 
-def around_rotated(box: Box, degrees: float) -> Box:
+def around_rotated(box: Annotation, degrees: float) -> Annotation:
     """The box around one that is turned about its centre. CVAT writes such a box unturned, with its angle."""
     if not (degrees and math.isfinite(degrees) and box.width > 0 and box.height > 0):
         return box

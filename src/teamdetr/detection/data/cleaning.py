@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from teamdetr.console import count_of
 from teamdetr.detection.core.instances import Instances
 from teamdetr.detection.core.masks import Masks
-from teamdetr.detection.data.annotations import Box, Entry, RawDataset
+from teamdetr.detection.data.annotations import Annotation, Entry, RawDataset
 from teamdetr.detection.data.dataset import Sample, Truth
 from teamdetr.detection.data.image_checks import ImageFacts
 from teamdetr.detection.data.outlines import LazyMasks
@@ -32,7 +32,9 @@ _BOX_FORMATS = {
 _INVERSE_ORIENTATION = {6: 8, 8: 6}  # the others undo themselves
 
 
-def turn_box(box: Box, orientation: int, width: float, height: float, *, back: bool = False) -> Box:
+def turn_box(
+    box: Annotation, orientation: int, width: float, height: float, *, back: bool = False
+) -> Annotation:
     """A box of a sideways stored image in the upright image, or ``back``. The size is the upright one."""
     if back:
         orientation, width, height = _INVERSE_ORIENTATION.get(orientation, orientation), height, width
@@ -112,6 +114,7 @@ def clean_split(raw: RawDataset, split: str, checked: Mapping[Path, ImageFacts |
                     digest=facts.digest,
                     is_model_labelled=entry.is_model_labelled,
                     is_accepted=entry.is_accepted,
+                    group=entry.group,
                 )
             )
     for path, count in Counter(sample.path for sample in samples).items():
@@ -135,17 +138,18 @@ def _drawn_size(facts: ImageFacts, turned_by: int) -> tuple[int, int]:
     return (facts.width, facts.height) if turned_by == 1 else (facts.height, facts.width)
 
 
-def _in_upright_pixels(entry: Entry, facts: ImageFacts, turned_by: int) -> list[Box]:
+def _in_upright_pixels(entry: Entry, facts: ImageFacts, turned_by: int) -> list[Annotation]:
     boxes = entry.boxes
     if entry.is_normalised:
         width, height = _drawn_size(facts, turned_by)
         boxes = [
-            Box(b.label, b.x * width, b.y * height, b.width * width, b.height * height, *b[5:]) for b in boxes
+            Annotation(b.label, b.x * width, b.y * height, b.width * width, b.height * height, *b[5:])
+            for b in boxes
         ]
     return boxes if turned_by == 1 else [turn_box(box, turned_by, facts.width, facts.height) for box in boxes]
 
 
-def _masks(boxes: list[Box], entry: Entry, facts: ImageFacts, turned_by: int) -> Masks | None:
+def _masks(boxes: list[Annotation], entry: Entry, facts: ImageFacts, turned_by: int) -> Masks | None:
     written = tuple(box.mask for box in boxes)
     if all(mask is None for mask in written):
         return None
@@ -154,7 +158,7 @@ def _masks(boxes: list[Box], entry: Entry, facts: ImageFacts, turned_by: int) ->
 
 
 def _instances(
-    boxes: list[Box], class_index: Mapping[str, int], facts: ImageFacts, masks: Masks | None
+    boxes: list[Annotation], class_index: Mapping[str, int], facts: ImageFacts, masks: Masks | None
 ) -> Instances:
     corners = [(box.x, box.y, box.x + box.width, box.y + box.height) for box in boxes]
     scores = [box.score if 0 <= box.score <= 1 else math.nan for box in boxes]
@@ -168,7 +172,7 @@ def _instances(
     )
 
 
-def _area(box: Box) -> float:
+def _area(box: Annotation) -> float:
     return box.area if math.isfinite(box.area) else box.width * box.height
 
 
@@ -220,11 +224,11 @@ def _frame_of_boxes(entry: Entry, facts: ImageFacts, warnings: list[str]) -> int
     return None
 
 
-def _is_numbers(box: Box) -> bool:
+def _is_numbers(box: Annotation) -> bool:
     return math.isfinite(box.x + box.y + box.width + box.height)
 
 
-def _clean_boxes(boxes: list[Box], width: int, height: int) -> tuple[list[Box], list[str]]:
+def _clean_boxes(boxes: list[Annotation], width: int, height: int) -> tuple[list[Annotation], list[str]]:
     """The sound boxes, and what was done to each of the faulty ones."""
     sound, faults, seen = [], [], set()
     for box in boxes:

@@ -34,6 +34,7 @@ class Sample:
     objects: Instances  # cleaned for training; labels index Dataset.classes; an absent score is NaN
     truth: Truth
     digest: str = ""  # of the file's bytes; it identifies the image wherever it is moved
+    group: str = ""  # the video or burst that it came from, if the dataset says; a group stays in one split
     is_model_labelled: bool = False  # and not yet accepted
     is_accepted: bool = False  # by a person, in `review`
 
@@ -59,7 +60,7 @@ class Sample:
             masks = Masks((*own, *ignored), self.width, self.height)
         boxes = np.vstack([objects.boxes_xyxy, crowds])
         labels = np.concatenate([objects.labels, truth.labels[truth.is_crowd]])
-        return replace(objects, boxes_xyxy=boxes, labels=labels, scores=scores, masks=masks)
+        return replace(objects, boxes_xyxy=boxes, labels=labels, scores=scores, columns={"masks": masks})
 
 
 def sample_of(

@@ -2,23 +2,27 @@
 
 import gc
 import os
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import combinations
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from teamdetr.console import count_of, some_of
-from teamdetr.detection.data.annotations import Box, Entry, RawDataset, number_classes, to_flag, to_number
+from teamdetr.console import count_of
+from teamdetr.detection.data.annotations import (
+    Entry,
+    RawDataset,
+    annotation_of_record,
+    number_classes,
+)
 from teamdetr.detection.data.cleaning import clean_split
-from teamdetr.detection.data.corrections import CORRECTIONS_FILE, Corrections, read_corrections
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.formats import BARE, read_raw
-from teamdetr.detection.data.image_checks import check_image, check_images, look_alikes
-from teamdetr.detection.data.paths import SPLITS, fold, relative_name
+from teamdetr.detection.data.image_checks import check_image, check_images
+from teamdetr.detection.data.journal.corrections import CORRECTIONS_FILE, Corrections, read_corrections
+from teamdetr.detection.data.paths import SPLITS, relative_name
+from teamdetr.detection.data.split_checks import check_splits
 from teamdetr.errors import InputError
 
 
@@ -47,10 +51,8 @@ def read_dataset(path: str | PathLike[str], *, corrected: bool = True) -> Datase
     corrected_images = _correct(raw, read_corrections(raw.root)) if corrected else 0
     splits, checked = _usable_splits(raw, given)
     classes = tuple(raw.classes)
-    shared = _shared_images(splits)
-    warnings = (
-        raw.warnings + _doubts(splits, classes, raw.root, shared) + _saved_again(splits, checked, raw.root)
-    )
+    shared, doubts = check_splits(splits, classes, checked, raw.root)
+    warnings = raw.warnings + doubts
     inside = str(raw.root).rstrip(os.sep) + os.sep
     return Dataset(
         path=given,
@@ -86,7 +88,7 @@ def _correct(raw: RawDataset, corrections: Corrections) -> int:
             relative_name(entry.image.path, raw.root)
         ):
             corrected += 1
-            entry.boxes = list(map(_corrected_box, correction.objects))
+            entry.boxes = list(map(annotation_of_record, correction.objects))
             entry.source, entry.recorded_size, entry.is_normalised = corrections.file, correction.size, False
             entry.is_accepted = correction.is_accepted
             has_scores = any("score" in found for found in correction.objects)
@@ -102,12 +104,6 @@ def _correct(raw: RawDataset, corrections: Corrections) -> int:
             raw.warnings.append(f"Left out {count_of(rest, 'image')} that `review` has no labels for yet.")
         raw.splits = {"train": labelled}
     return corrected
-
-
-def _corrected_box(found: Mapping[str, Any]) -> Box:
-    x1, y1, x2, y2 = map(to_number, found["box"])
-    box = Box(found["label"], x1, y1, x2 - x1, y2 - y1, is_crowd=to_flag(found.get("iscrowd")))
-    return box._replace(score=to_number(found.get("score")), mask=found.get("segmentation") or None)
 
 
 def _usable_splits(raw: RawDataset, given: Path) -> tuple[dict[str, list[Sample]], Mapping[Path, Any]]:
@@ -140,53 +136,3 @@ def _usable_splits(raw: RawDataset, given: Path) -> tuple[dict[str, list[Sample]
             f"{given}: the dataset has no labelled objects. Check that boxes were exported.{cause}"
         )
     return splits, checked
-
-
-def _shared_images(splits: Mapping[str, Sequence[Sample]]) -> tuple[tuple[tuple[str, Path], ...], ...]:
-    copies = defaultdict(list)
-    for split, samples in splits.items():
-        for sample in samples:
-            copies[sample.digest].append((split, sample.path))
-    return tuple(tuple(group) for group in copies.values() if group[0][0] != group[-1][0])
-
-
-def _saved_again(splits: Mapping[str, Sequence[Sample]], facts: Mapping[Path, Any], root: Path) -> list[str]:
-    pairs = []
-    for earlier, later in combinations(splits.values(), 2):
-        digests = {sample.digest for sample in earlier}
-        others = [sample for sample in later if sample.digest not in digests]
-        for one, other in look_alikes([facts[s.path] for s in others], [facts[s.path] for s in earlier]):
-            pairs.append(" and ".join(relative_name(s.path, root) for s in (others[one], earlier[other])))
-    warning = (
-        f"Splits share {count_of(len(pairs), 'nearly identical image')}, as when a picture is saved again, "
-        f"which makes scores look better than they are: {some_of(pairs, 3)}."
-    )
-    return [warning] if pairs else []
-
-
-def _doubts(
-    splits: Mapping[str, Sequence[Sample]],
-    classes: Sequence[str],
-    root: Path,
-    shared: Sequence[Sequence[tuple[str, Path]]],
-) -> list[str]:
-    """Warnings about the dataset as a whole."""
-    doubts = []
-    labels = {
-        name: {k for sample in split for k in sample.objects.labels.tolist()}
-        for name, split in splits.items()
-    }
-    doubts += [f"The {name} split has no objects." for name, present in labels.items() if not present]
-    if "train" in labels and (unseen := set().union(*labels.values()) - labels["train"]):
-        names = some_of([classes[index] for index in sorted(unseen)], 20)
-        doubts.append(f"Classes with no object in the train split cannot be learnt: {names}.")
-    spellings = Counter(map(fold, classes))
-    if alike := [name for name in classes if spellings[fold(name)] > 1]:
-        doubts.append(f"These differ only in letter case, and are separate classes: {some_of(alike, 20)}.")
-    if shared:
-        names = some_of([relative_name(group[-1][1], root) for group in shared])
-        doubts.append(
-            f"Splits share {count_of(len(shared), 'identical image')}, which makes scores look better than "
-            f"they are: {names}."
-        )
-    return doubts

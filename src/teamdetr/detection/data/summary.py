@@ -11,9 +11,9 @@ from rich.cells import cell_len, set_cell_size
 
 from teamdetr.console import count_of, some_of
 from teamdetr.detection.data.cleaning import in_words
-from teamdetr.detection.data.corrections import CORRECTIONS_FILE
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.formats import FORMATS
+from teamdetr.detection.data.journal.corrections import CORRECTIONS_FILE
 from teamdetr.detection.data.outlines import mask_faults
 from teamdetr.detection.data.paths import relative_name
 from teamdetr.detection.data.splits import unvalidated_classes

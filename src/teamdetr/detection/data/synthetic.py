@@ -53,7 +53,7 @@ class SceneConfig:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Scene:
+class DrawnScene:
     image: Image.Image
     boxes_xyxy: NDArray[np.float32]  # (N, 4) pixels; each frames exactly the visible pixels of its object
     labels: NDArray[np.int64]  # (N,) indices into SceneConfig.classes
@@ -97,12 +97,12 @@ def generate_dataset(
                 scene = draw_scene(config, (seed, number, index))
                 path = Path(scratch, f"{split}_{index:05d}.jpg")
                 scene.image.save(path, quality=92)
-                sample = sample_of(path, scene.objects if masks else replace(scene.objects, masks=None))
+                sample = sample_of(path, scene.objects if masks else replace(scene.objects, columns={}))
                 splits.setdefault(split, []).append(sample)
         return write_dataset(folder, splits, config.classes, format, link=True)
 
 
-def draw_scene(config: SceneConfig, seed: int | tuple[int, ...]) -> Scene:
+def draw_scene(config: SceneConfig, seed: int | tuple[int, ...]) -> DrawnScene:
     rng = np.random.default_rng(seed)
     width, height = rng.integers(config.size, config.largest_size or config.size, endpoint=True).tolist()
     image = paint_backdrop(width, height, rng)
@@ -120,7 +120,7 @@ def draw_scene(config: SceneConfig, seed: int | tuple[int, ...]) -> Scene:
             image.paste(sprite, corner, sprite)
             labels.append(label)
     boxes = layout.boxes.astype(np.float32)
-    return Scene(image=image, boxes_xyxy=boxes, labels=np.array(labels, np.int64), owners=layout.owners)
+    return DrawnScene(image=image, boxes_xyxy=boxes, labels=np.array(labels, np.int64), owners=layout.owners)
 
 
 def _draw_scales(config: SceneConfig, rng: np.random.Generator) -> list[float]:

@@ -92,7 +92,7 @@ def _plan(source: Sample, tile: int, folder: Path, decoding: int) -> list[_Crop]
 def _visible(objects: Instances, window: Window) -> NDArray[np.floating]:
     """The share of each box in the window; or, for a box larger than the window, of the window in the box."""
     most = np.minimum(objects.box_sizes, np.subtract(window.box[2:], window.box[:2]))
-    return replace(objects, masks=None).clipped(window.box).box_areas / most.prod(axis=1).clip(min=1e-9)
+    return replace(objects, columns={}).clipped(window.box).box_areas / most.prod(axis=1).clip(min=1e-9)
 
 
 def _cut(regions: Instances, objects: int, window: Window, tile: int, path: Path) -> Sample:

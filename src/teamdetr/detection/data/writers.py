@@ -1,6 +1,5 @@
 """Writing samples as a COCO, YOLO or Pascal VOC dataset that other tools, and our readers, can load."""
 
-import math
 import os
 import re
 import shutil
@@ -12,7 +11,7 @@ from functools import cache
 from os import PathLike
 from pathlib import Path
 
-from teamdetr.detection.data.annotations import Box, Entry, RawDataset
+from teamdetr.detection.data.annotations import Entry, RawDataset, annotations_of
 from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.data.formats import FORMATS, write_raw
 from teamdetr.detection.data.formats.yolo.config import NAMES_FILES
@@ -139,21 +138,15 @@ def _copy_image(source: Path, target: Path, link: bool) -> None:
 
 def _entry(name: str, sample: Sample, classes: Sequence[str], has_model: bool) -> Entry:
     regions = sample.regions
-    boxes = []
-    for row, (x1, y1, x2, y2) in enumerate(regions.boxes_xyxy.tolist()):
-        box = Box(classes[regions.labels[row]], x1, y1, x2 - x1, y2 - y1, is_crowd=row >= len(sample.objects))
-        score = math.nan if regions.scores is None else round(float(regions.scores[row]), 6)
-        boxes.append(
-            box._replace(score=score, mask=None if regions.masks is None else regions.masks.items[row])
-        )
     has_scores = has_model and regions.scores is not None
     return Entry(
         image=Match(name),
         source=sample.path,
-        boxes=boxes,
+        boxes=annotations_of(regions, classes, len(regions) - len(sample.objects)),
         recorded_size=(sample.width, sample.height),
         is_model_labelled=(sample.is_model_labelled or has_scores) and not sample.is_accepted,
         is_accepted=sample.is_accepted,
+        group=sample.group,
     )
 
 

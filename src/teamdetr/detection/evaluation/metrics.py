@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from teamdetr.detection.core.masks import Mask, Masks, Rle
+from teamdetr.detection.core.nms import pairwise_iou, to_xywh
 from teamdetr.detection.data.dataset import Dataset, Sample, Truth
-from teamdetr.detection.inference.detections import Detections, pairwise_iou, to_xywh
+from teamdetr.detection.inference.detections import Detections
 
 COCO_CAP = 100  # detections of one class that are scored in an image
 

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from teamdetr.detection.core.nms import pairwise_iou, to_xywh
 from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.evaluation.metrics import box_scores, match_detections, with_mask_scores
-from teamdetr.detection.inference.detections import Detections, pairwise_iou, to_xywh
+from teamdetr.detection.inference.detections import Detections
 
 _IOUS = (0.5, 0.6, 0.7, 0.8, 0.9)  # at which doubles may be suppressed
 _SPARED = 0.99  # the share of labelled objects that suppression must leave alone

@@ -13,7 +13,6 @@ from torch import nn
 from teamdetr import files
 from teamdetr.console import log
 from teamdetr.detection.core.model_info import ModelInfo
-from teamdetr.detection.evaluation.scoring import run_folder_of
 from teamdetr.detection.export import tracing
 from teamdetr.detection.export.accuracy import Trial, open_trial
 from teamdetr.detection.export.end_to_end import describe_wrapped, wrap
@@ -26,6 +25,7 @@ from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.storage import export_layout as layout
 from teamdetr.detection.storage.export_layout import METADATA_KEY, Description
 from teamdetr.detection.storage.importers import open_model
+from teamdetr.detection.storage.runs import run_folder_of
 from teamdetr.errors import InputError, TeamDetrError
 from teamdetr.version import __version__
 
@@ -79,7 +79,7 @@ def export_model(
             f"This model was trained on tiles, and the graph cuts none: give it parts of {tile} pixels."
         )
     trial = None if data is None else open_trial(Path(data), info, run)
-    network = tracing.LastLayer(module, info.masks)
+    network = tracing.LastLayer(module, info.columns)
     scoring: Any = "softmax" if module.softmax else "sigmoid"
     description = Description(**vars(info), scoring=scoring, detections=module.config.detections)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:

@@ -1,6 +1,6 @@
 """From a PyTorch detector to an ONNX graph, and the check that both compute the same.
 
-B: images, Q: queries, C: class slots, S: the side of a mask's grid.
+B: images, Q: queries, C: class slots.
 """
 
 import ast
@@ -8,7 +8,7 @@ import copy
 import io
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count, islice
 from typing import Any
@@ -37,12 +37,13 @@ class GraphError(TeamDetrError):
 
 
 class LastLayer(nn.Module):
-    """Pixels (B, 3, H, W) to logits (B, Q, C), boxes (B, Q, 4) and perhaps masks (B, Q, S, S), on a copy."""
+    """Pixels (B, 3, H, W) to logits (B, Q, C), boxes (B, Q, 4) and each column (B, Q, ...), on a copy."""
 
-    def __init__(self, model: DetectionModel, masks: bool = False) -> None:
+    def __init__(self, model: DetectionModel, columns: Sequence[str] = ()) -> None:
         super().__init__()
         self.model = copy.deepcopy(model).to("cpu", torch.float32).requires_grad_(False)
-        self.outputs = ["logits", "boxes", *["masks"] * masks]
+        self.columns = tuple(columns)
+        self.outputs = ["logits", "boxes", *columns]
         self.signature: dict[str, Any] = {
             "input_names": [INPUT],
             "output_names": self.outputs,
@@ -52,7 +53,7 @@ class LastLayer(nn.Module):
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         outputs = self.model(pixels)
-        return tuple(getattr(outputs, name) for name in self.outputs)
+        return outputs.logits, outputs.boxes, *(outputs.columns[name] for name in self.columns)
 
 
 def trace(network: LastLayer, preprocessing: Preprocessing, tracer: Tracer) -> Any:
@@ -168,9 +169,9 @@ def difference(found: Tensor, wanted: Tensor) -> float:
     return float(max(distances.amin(dim=1).max(), distances.amin(dim=2).max()))
 
 
-def _rows(softmax: bool, logits: Tensor, boxes: Tensor, masks: Tensor | None = None) -> Tensor:
-    grids = [] if masks is None else [masks.sigmoid().flatten(2)]
-    return torch.cat([logits.softmax(-1) if softmax else logits.sigmoid(), boxes, *grids], dim=-1)
+def _rows(softmax: bool, logits: Tensor, boxes: Tensor, *columns: Tensor) -> Tensor:
+    others = [column.sigmoid().reshape(*boxes.shape[:2], -1) for column in columns]
+    return torch.cat([logits.softmax(-1) if softmax else logits.sigmoid(), boxes, *others], dim=-1)
 
 
 def _pictures(batch: int, height: int, width: int) -> Iterator[Tensor]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from teamdetr.console import count_of, log, one_line
 from teamdetr.detection.inference.detections import in_words
-from teamdetr.detection.inference.outputs import Outputs, Record, json_line
+from teamdetr.detection.inference.outputs import Record, ResultWriter, json_line
 from teamdetr.detection.inference.predictor import Predictor, predict
 from teamdetr.detection.inference.video.reading import is_video
 from teamdetr.detection.inference.video.streams import (
@@ -59,7 +59,7 @@ def predict_files(
     options: dict[str, Any] = {"threshold": threshold, "iou": iou, "classes": classes, "tile": tile}
     predict(predictor, [], **options)  # a wrong setting is not the first file's fault
     check_reading(every, reconnect)
-    outputs = Outputs(out, crops=crops)
+    outputs = ResultWriter(out, crops=crops)
     if out:
         outputs.add_table(outputs.new_file("detections", ".jsonl"), json_line)
     if csv:

@@ -4,27 +4,26 @@ import importlib
 import io
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from hotcoco import mask as coco_mask
 from numpy.typing import NDArray
 from PIL import Image
 
+from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.core.instances import Instances
-from teamdetr.detection.core.masks import Mask, Masks
 from teamdetr.detection.core.model_info import ModelInfo
+from teamdetr.detection.core.nms import nms
 from teamdetr.detection.inference.drawing import draw
 from teamdetr.errors import InputError
 from teamdetr.imaging.images import ImageSource, load_image
 
 _NOTEBOOK_SIDE = 1280  # pixels; a notebook stores its pictures
 _MOST_DENSE_PIXELS = 2**28  # of all masks together, as one array
-_ROWS_AT_ONCE = 256  # tiles give too many detections to compare all pairs in one array
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+@dataclass(frozen=True, init=False, eq=False, repr=False)
 class Detections(Instances):
     """The objects found in one image, the most confident first. A notebook shows them as a picture.
 
@@ -42,8 +41,14 @@ class Detections(Instances):
     boxes_xyxy: NDArray[np.float32]
     scores: NDArray[np.float32]
     labels: NDArray[np.str_]
-    classes: tuple[str, ...] = ()  # all that the model knows
-    source: ImageSource | None = None  # what ``predict`` was given; a file stays on disk
+    classes: tuple[str, ...]  # all that the model knows
+    source: ImageSource | None  # what ``predict`` was given; a file stays on disk
+
+    def __init__(
+        self, *, classes: tuple[str, ...] = (), source: ImageSource | None = None, **objects: Any
+    ) -> None:
+        super().__init__(**objects)
+        vars(self).update(classes=classes, source=source)
 
     @property
     def class_ids(self) -> NDArray[np.int64]:
@@ -60,7 +65,7 @@ class Detections(Instances):
         >>> len(found.suppressed(0.5)), len(found.suppressed(0.9))
         (1, 2)
         """
-        return self if iou is None else self[survivors(self, iou)]
+        return self if iou is None else self[nms(self, iou)]
 
     def draw(self, image: ImageSource | None = None, *, scores: bool = True) -> Image.Image:
         """A picture of the objects, on the image they were found in or on ``image``, which may be resized.
@@ -79,11 +84,13 @@ class Detections(Instances):
         >>> teamdetr.Detector.load("runs/first").predict("photo.jpg", threshold=0).to_dict()
         {'width': 96, 'height': 64, 'detections': [{'box': [...], 'score': ..., 'label': ...}, ...]}
         """
-        columns = {"box": self.boxes_xyxy, "score": self.scores, "label": self.labels, "id": self.ids}
-        lists = {key: column.tolist() for key, column in columns.items() if column is not None}
-        if self.masks is not None:
-            lists["mask"] = self.masks.rles()
-            lists["area"] = [int(coco_mask.area(rle)) for rle in lists["mask"]]
+        lists = {
+            "box": self.boxes_xyxy.tolist(),
+            "score": self.scores.tolist(),
+            "label": self.labels.tolist(),
+        }
+        for name, values in self.columns.items():
+            lists |= COLUMNS[name].to_json(values)
         found = [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
         return {"width": self.width, "height": self.height, "detections": found}
 
@@ -94,11 +101,10 @@ class Detections(Instances):
         ['label', 'score', 'x1', 'y1', 'x2', 'y2']
         """
         corners = dict(zip(("x1", "y1", "x2", "y2"), self.boxes_xyxy.T, strict=True))
-        areas = None if self.masks is None else self.masks.areas
-        columns = {"label": self.labels, "score": self.scores, **corners, "area": areas, "id": self.ids}
-        return _library("pandas").DataFrame(
-            {k: column for k, column in columns.items() if column is not None}
-        )
+        table = {"label": self.labels, "score": self.scores, **corners}
+        for name, values in self.columns.items():
+            table |= COLUMNS[name].to_table(values)
+        return _library("pandas").DataFrame(table)
 
     def to_supervision(self) -> Any:
         """As ``supervision.Detections``, for that library's trackers, zones and annotators.
@@ -146,11 +152,11 @@ def from_slots(
     shares_xyxy: NDArray[Any],
     scores: NDArray[Any],
     slots: NDArray[Any],
-    grids: NDArray[Any] | None = None,
+    columns: Mapping[str, NDArray[Any]],
 ) -> Detections:
     """A model's ranked output, in pixels of an image of this (width, height). Unnamed slots are left out.
 
-    ``grids`` (N, S, S) are masks' probabilities, each over its box. A model with the paper's preprocessing
+    ``columns`` has the output (N, ...) of each of its other heads. A model with the paper's preprocessing
     is scored as in the paper, with boxes that may cross the border.
     """
     boxes = shares_xyxy * np.array(size * 2, np.float32)
@@ -158,41 +164,8 @@ def from_slots(
     found = Detections(boxes_xyxy=boxes, scores=scores, labels=labels, width=size[0], height=size[1])
     if info.preprocessing.mode != "resize":
         found = found.clipped()
-    if grids is not None:  # a mask ends at the image's border without being told
-        placed = map(Mask.from_array, np.nan_to_num(grids), np.nan_to_num(boxes).tolist())
-        found = replace(found, masks=Masks(tuple(placed), *size))
-    return found[labels != ""]
-
-
-def survivors(found: Detections, iou: float | None) -> NDArray[np.int64]:
-    """The rows that greedy non-maximum suppression keeps within each class, in their order."""
-    if iou is None or iou >= 1:
-        return np.arange(len(found))
-    order = np.argsort(-found.scores, kind="stable")
-    boxes, (_, labels) = to_xywh(found.boxes_xyxy[order]), np.unique(found.labels[order], return_inverse=True)
-    is_kept = np.ones(len(found), np.bool_)
-    for start in range(0, len(found), _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
-        overlaps = (pairwise_iou(boxes[rows], boxes[start:]) > iou) & (labels[rows, None] == labels[start:])
-        doubles = np.triu(overlaps, 1)
-        for row in np.flatnonzero(doubles.any(axis=1)):
-            if is_kept[start + row]:
-                is_kept[start:] &= ~doubles[row]
-    return np.sort(order[is_kept])
-
-
-def to_xywh(boxes_xyxy: NDArray[np.floating]) -> NDArray[np.float64]:
-    boxes = boxes_xyxy.astype(np.float64)
-    boxes[:, 2:] -= boxes[:, :2]
-    return boxes
-
-
-def pairwise_iou(
-    a_xywh: NDArray[np.float64], b_xywh: NDArray[np.float64], is_crowd: NDArray[np.bool_] | None = None
-) -> NDArray[np.float64]:
-    """(A, B). Where a box of ``b_xywh`` is a crowd, the share of the other box that lies in it."""
-    crowds = np.zeros(len(b_xywh), np.bool_) if is_crowd is None else is_crowd
-    return coco_mask.iou(np.nan_to_num(a_xywh), b_xywh, crowds).reshape(len(a_xywh), len(b_xywh))
+    values = {name: COLUMNS[name].from_output(rows, boxes, size) for name, rows in columns.items()}
+    return found.with_columns(**values)[labels != ""]
 
 
 def in_words(counts: Mapping[str, int]) -> str:

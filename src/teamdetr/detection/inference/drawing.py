@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
+from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.core.instances import Instances
-from teamdetr.detection.inference.lettering import label, printable
+from teamdetr.detection.inference.fonts import label, printable
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
@@ -16,7 +17,6 @@ _BOX_COLOURS = PALETTE[:-1]  # black is lost on dark images
 _TAKES_WHITE_TEXT = {"#0072B2"}
 _SMALLEST_SIDE, _ENLARGED_SIDE = 320, 480  # a picture smaller than the first has no room for labels
 _SMALLEST_FONT = 11
-_MASK_OPACITY = np.uint8(110)  # of 255
 _MOST_LABELS = 1000  # of the most confident; more could not be read
 
 
@@ -46,11 +46,8 @@ def draw(
     colours = [_BOX_COLOURS[numbers.get(name, -1) % len(_BOX_COLOURS)] for name in names]
 
     # The most confident are drawn last, on top, and no line crosses a label.
-    if (masks := found.resized(picture.size).masks) is not None:
-        for row in reversed(range(len(masks))):
-            left, top, pixels = masks.crop(row)
-            if pixels.any():
-                picture.paste(colours[row], (left, top), Image.fromarray(pixels * _MASK_OPACITY))
+    for name, values in found.resized(picture.size).columns.items():
+        COLUMNS[name].draw(picture, values, colours)
     canvas = ImageDraw.Draw(picture)
     for box, colour in zip(boxes[::-1].tolist(), colours[::-1], strict=True):
         canvas.rectangle(box, outline=colour, width=max(2, round(size / 7)))

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.core.model_info import Preprocessing
 from teamdetr.detection.inference.detections import Detections, from_slots
 from teamdetr.detection.inference.runtimes import Arrays, last_line, open_runtime
@@ -52,7 +53,7 @@ class ExportedPredictor:
         wanted = {
             "boxes",
             *(("scores", "class_ids") if info.end_to_end else ("logits",)),
-            *("masks",) * info.masks,
+            *info.columns,
         }
         if lacking := wanted - outputs.keys():
             raise InputError(f"{self._file}: lacks the output '{min(lacking)}', which its metadata promises.")
@@ -74,13 +75,19 @@ class ExportedPredictor:
         keep = max(at_least, self.info.detections)
         scores, queries, slots = _rank(outputs["logits"][0], keep, self.info.softmax)
         centres, sides = np.hsplit(outputs["boxes"][0, queries], 2)
-        grids = _sigmoid(outputs["masks"][0, queries]) if self.info.masks else None
-        return np.hstack([centres - sides / 2, centres + sides / 2]), scores, slots, grids
+        columns = {name: outputs[name][0, queries] for name in self.info.columns}
+        columns |= {name: _sigmoid(rows) for name, rows in columns.items() if COLUMNS[name].is_logits}
+        return np.hstack([centres - sides / 2, centres + sides / 2]), scores, slots, columns
 
     def _objects(self, image: Image.Image) -> tuple[Any, ...]:
         outputs = self.run(np.asarray(image))
         shares = outputs["boxes"] / np.array(image.size * 2, np.float32)
-        return shares, outputs["scores"], outputs["class_ids"], outputs.get("masks")
+        return (
+            shares,
+            outputs["scores"],
+            outputs["class_ids"],
+            {name: outputs[name] for name in self.info.columns},
+        )
 
 
 def prepare(image: Image.Image, preprocessing: Preprocessing) -> Floats:

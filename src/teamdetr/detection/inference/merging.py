@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.core.instances import concatenate
-from teamdetr.detection.core.masks import Mask
 from teamdetr.detection.core.windows import Window, always_whole_below
 from teamdetr.detection.inference.detections import Detections
 
@@ -22,7 +22,6 @@ _SAME = 0.5  # IoU in the shared region
 _CREDIBLE = 0.5  # a view shapes an object's box if it has this share of the best view's score
 _INSIDE = 0.7  # share of a leftover piece that must lie in an object for it to be a part of that one
 _DOUBT = 0.5  # multiplies the score of a piece whose rest no window found
-_JOINED_SIDE = 256  # the most cells a side of a mask that is joined from pieces
 
 _Boxes = NDArray[np.floating]
 _Flags = NDArray[np.bool_]
@@ -47,11 +46,12 @@ def merge(windows: Sequence[Window], found: Sequence[Detections], tile: int) -> 
     objects = replace(views[best], boxes_xyxy=boxes)
     scores = _settle(objects, is_piece, views, object_of, frames)
     order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)]
-    merged = replace(objects, scores=scores, ids=None)[order]
-    if (masks := views.masks) is None:
-        return merged
-    joined = (_union([masks.items[part] for part in shaping[row]], boxes[row]) for row in order)
-    return replace(merged, masks=replace(masks, items=tuple(joined)))
+    pieces = [shaping[row] for row in order]
+    columns = {
+        name: COLUMNS[name].merged(values, pieces, boxes[order])
+        for name, values in views.with_columns(ids=None).columns.items()
+    }
+    return replace(replace(objects, scores=scores)[order], columns=columns)
 
 
 def _gather(
@@ -74,7 +74,7 @@ def _gather(
             is_kept &= ~is_cut | _crosses(seen.boxes_xyxy, frames[other] + 3 * margins[other]).any(axis=1)
         # A speck in a wide window is seen whole, and sharper, one level down.
         is_kept &= seen.box_sizes.max(axis=1) > 0.7 * always_whole_below(levels[index], tile)
-        parts.append(replace(seen, ids=np.full(len(seen), index))[is_kept])
+        parts.append(seen.with_columns(ids=np.full(len(seen), index))[is_kept])
     return concatenate(parts)
 
 
@@ -143,14 +143,6 @@ def _shaping_views(views: Detections, is_cut: _Flags, members: list[int]) -> NDA
     credible = ranked[views.scores[ranked] >= _CREDIBLE * views.scores[ranked[0]]]
     whole = credible[~is_cut[credible].any(axis=1)]
     return whole[:1] if len(whole) else credible
-
-
-def _union(pieces: Sequence[Mask | None], box: _Boxes) -> Mask | None:
-    if len(pieces) == 1:
-        return pieces[0]
-    size, corners = np.ceil(box[2:] - box[:2]).clip(1, _JOINED_SIDE).astype(int).tolist(), box.tolist()
-    drawn = [(piece or Mask(())).render(corners, size) for piece in pieces]
-    return Mask.from_array(np.logical_or.reduce(drawn), corners)
 
 
 def _clip(boxes: _Boxes, frames: _Boxes) -> _Boxes:

@@ -32,7 +32,7 @@ _LONGEST_JPEG_SIDE = 65_500
 _SECONDS_BETWEEN_NEWS = 15
 
 
-class Outputs:
+class ResultWriter:
     """The files of one job, none of which replaces another. Nothing is made before the first result."""
 
     def __init__(self, folder: Path | None, *, crops: bool = False) -> None:

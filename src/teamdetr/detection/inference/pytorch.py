@@ -38,9 +38,14 @@ def to_pixels(images: Sequence[Image.Image], preprocessing: Preprocessing) -> tu
 
 def to_detections(ranked: Ranked, sizes: Sequence[tuple[int, int]], info: ModelInfo) -> list[Detections]:
     """In pixels of images of these (width, height)."""
-    tensors = ranked.boxes_xyxy, ranked.scores, ranked.labels, ranked.masks
-    columns = (tensor.cpu().numpy() for tensor in tensors if tensor is not None)
-    return [from_slots(info, *image) for image in zip(sizes, *columns, strict=True)]
+    boxes, scores, slots = (t.cpu().numpy() for t in (ranked.boxes_xyxy, ranked.scores, ranked.labels))
+    columns = {name: tensor.cpu().numpy() for name, tensor in ranked.columns.items()}
+    return [
+        from_slots(
+            info, size, boxes[n], scores[n], slots[n], {name: rows[n] for name, rows in columns.items()}
+        )
+        for n, size in enumerate(sizes)
+    ]
 
 
 def batched(
@@ -83,8 +88,6 @@ class ExportedModule(nn.Module):
             raise InputError("An exported model takes no padding. Batch only images of one size.")
         arrays = self._run(pixels.detach().cpu().float().contiguous().numpy())
         outputs = {name: torch.from_numpy(values) for name, values in arrays.items()}
-        return Outputs(
-            layer_logits=outputs["logits"][None],
-            layer_boxes=outputs["boxes"][None],
-            masks=outputs.get("masks"),
-        )
+        logits = outputs.pop("logits")
+        boxes = outputs.pop("boxes")
+        return Outputs(layer_logits=logits[None], layer_boxes=boxes[None], columns=outputs)

@@ -21,8 +21,8 @@ from teamdetr.detection.evaluation.metrics import box_scores, match_detections
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.opening import open_predictor
 from teamdetr.detection.inference.predictor import predict
-from teamdetr.detection.labelling.doubts import find_doubts
 from teamdetr.detection.labelling.findings import Finding, save_findings
+from teamdetr.detection.labelling.label_issues import find_doubts
 from teamdetr.detection.labelling.prelabelling import numbered
 from teamdetr.detection.labelling.quiet_training import Settings, train_quietly
 from teamdetr.engine.display import duration
@@ -110,7 +110,7 @@ def predict_out_of_fold(
             predictor = open_predictor(train_quietly(data, share, device, settings), device)
             started, paths = clock.seconds(), (sample.path for sample in track(held_out, "Judging"))
             for sample, seen in zip(held_out, predict(predictor, paths, threshold=0), strict=True):
-                found[sample] = replace(seen, masks=None)[: max(_MOST_DETECTIONS, 2 * len(sample.objects))]
+                found[sample] = replace(seen, columns={})[: max(_MOST_DETECTIONS, 2 * len(sample.objects))]
             pace = (clock.seconds() - started) / len(held_out)
     return [found[sample] for sample in samples]
 
@@ -144,7 +144,7 @@ def to_findings(dataset: Dataset, samples: Sequence[Sample], found: Sequence[Det
 
     findings = []
     for score, kind, image, row, fix_row in find_doubts(
-        [replace(s.objects, masks=None) for s in samples], counted
+        [replace(s.objects, columns={}) for s in samples], counted
     ):
         fix = None if fix_row is None else described(counted[image], fix_row)
         own = fix if row is None else described(samples[image].objects, row)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from teamdetr.detection.inference.detections import Detections, pairwise_iou, to_xywh
+from teamdetr.detection.core.nms import pairwise_iou, to_xywh
+from teamdetr.detection.inference.detections import Detections
 
 _SAME_OBJECT = 0.55  # IoU
 _MOST_DETECTIONS = 300  # of each source

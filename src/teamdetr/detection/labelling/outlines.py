@@ -127,7 +127,7 @@ def outlined(
     def completed(sample: Sample) -> Sample:
         new = map(Mask.from_rle, journal[keys[sample]])
         masks = Masks(tuple(mask or next(new) for mask in _masks(sample)), sample.width, sample.height)
-        return replace(sample, objects=replace(sample.objects, masks=masks))
+        return replace(sample, objects=sample.objects.with_columns(masks=masks))
 
     yield {name: [completed(s) if s in keys else s for s in split] for name, split in splits.items()}
     journal.file.unlink(missing_ok=True)

@@ -33,7 +33,13 @@ from teamdetr.detection.labelling.prelabelling import (
     working_in,
 )
 from teamdetr.detection.labelling.resuming import Journal, stamp
-from teamdetr.detection.labelling.words import Words, WordsPredictor, parse_words, sure_enough, warn_if_unsure
+from teamdetr.detection.labelling.zero_shot import (
+    Words,
+    WordsPredictor,
+    parse_words,
+    sure_enough,
+    warn_if_unsure,
+)
 from teamdetr.errors import InputError
 from teamdetr.extras import require
 from teamdetr.files import PathLike, check_writable, list_folder

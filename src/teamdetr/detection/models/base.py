@@ -82,8 +82,9 @@ class ModelConfig(ABC):
     team: TeamConfig
 
     @property
-    def has_masks(self) -> bool:
-        return False
+    def column_names(self) -> tuple[str, ...]:
+        """Those of ``COLUMNS`` that it learns."""
+        return ()
 
     @abstractmethod
     def recipe(self) -> Recipe: ...
@@ -182,7 +183,7 @@ class DetectionModel(nn.Module, ABC):
             outputs.boxes,
             keep or self.config.detections,
             softmax=self.softmax,
-            masks=outputs.masks,
+            columns=outputs.columns,
         )
 
     def class_keys(self) -> Sequence[str]:

@@ -6,16 +6,19 @@ as a large one.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from teamdetr.detection.core.boxes import to_xyxy
+from teamdetr.detection.models.heads import ColumnHead, HeadInputs
 from teamdetr.detection.models.layers import MLP
-from teamdetr.detection.models.structures import Assignment, Targets
+from teamdetr.detection.models.structures import Assignment, Outputs, Targets
 
 _CHANNELS = 16  # of the fine map
+_LOSS_WEIGHT = 0.7  # the head learns as fast at any weight; a high one costs the boxes accuracy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,9 +49,13 @@ class MaskParts:
         return drawn.new_zeros(self.shapes.shape).index_put(rows, drawn)
 
 
-class MaskHead(nn.Module):
-    def __init__(self, channels: int, width: int, side: int) -> None:
+class MaskHead(ColumnHead):
+    """It predicts logits (B, Q, S, S), on a grid that spans each query's box."""
+
+    def __init__(self, config: Any, channels: int) -> None:
         super().__init__()
+        width = config.width
+        side = config.mask_side
         self.detail = nn.Linear(channels, width)
         self.fine = nn.Linear(width, 4 * _CHANNELS)
         self.norm = nn.LayerNorm(width)
@@ -60,24 +67,32 @@ class MaskHead(nn.Module):
         self.shape.bias.data.copy_(2 * (1.3 - radii[:, None] - radii).flatten())
         self.side = side
 
-    def forward(self, content: Tensor, boxes: Tensor, features: Tensor, cells: Tensor) -> MaskParts:
-        """From queries (B, Q, D) with boxes (B, Q, 4) in the padded batch's frame.
-
-        features (B, C, h, w) is the backbone's finest map, and cells (B, h·w, D) the pyramid's of that size.
-        """
-        hidden = self.detail(features.permute(0, 2, 3, 1)) + cells.unflatten(1, features.shape[2:])
+    def forward(self, inputs: HeadInputs) -> MaskParts:
+        features = inputs.features
+        hidden = self.detail(features.permute(0, 2, 3, 1)) + inputs.cells.unflatten(1, features.shape[2:])
         fine = F.pixel_shuffle(self.fine(hidden.relu_()).permute(0, 3, 1, 2), 2)  # twice as high and wide
-        content = self.norm(content)
+        content = self.norm(inputs.content)
         shapes = self.shape(content).unflatten(-1, (self.side, self.side))
-        return MaskParts(fine=fine, embeddings=self.embedding(content), shapes=shapes, boxes=boxes.detach())
+        return MaskParts(
+            fine=fine, embeddings=self.embedding(content), shapes=shapes, boxes=inputs.boxes.detach()
+        )
+
+    def predict(self, state: MaskParts) -> Tensor:
+        return state.draw()
+
+    def loss(
+        self, state: MaskParts, outputs: Outputs, assignment: Assignment, targets: Sequence[Targets]
+    ) -> Tensor:
+        masks = state.draw_matched(assignment, max(len(t.labels) for t in targets))
+        return _LOSS_WEIGHT * mask_loss(masks, outputs.boxes, assignment, targets)
 
 
 def mask_loss(masks: Tensor, boxes: Tensor, assignment: Assignment, targets: Sequence[Targets]) -> Tensor:
     """Cross-entropy plus Dice at the grid's points, summed over the last layer's pairs that have a mask."""
     (_, images, queries), objects = assignment.index, assignment.objects[-1]
     logits, boxes = masks[images[-1], queries[-1]].float(), boxes[images[-1], queries[-1]].detach()
-    grids = torch.cat([t.masks for t in targets if t.masks is not None])[objects]
-    frames = torch.cat([t.mask_frames for t in targets if t.mask_frames is not None])[objects]
+    grids = torch.cat([t.columns["masks"] for t in targets])[objects]
+    frames = torch.cat([t.columns["mask_frames"] for t in targets])[objects]
     start, extent = frames[:, None, None, :2], (frames[:, 2:] - frames[:, :2])[:, None, None]
     has_mask = (extent != 0).all(dim=-1).flatten()
 

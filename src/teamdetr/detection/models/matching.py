@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from teamdetr.detection.core.boxes import giou, to_xyxy
+from teamdetr.detection.core.hungarian import assign, forbid
 from teamdetr.detection.models.structures import Assignment, Targets, join_targets
-from teamdetr.detection.teams.grouping import assign, forbid
 from teamdetr.errors import InputError
 
 FOCAL_ALPHA = 0.25

@@ -4,13 +4,14 @@ B: images, L: decoder layers, Q: queries, C: class slots, N: objects, S: denoisi
 Boxes are (cx, cy, w, h) as shares of their own image's width and height, padding excluded.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from teamdetr.detection.core.boxes import to_xyxy
+from teamdetr.detection.core.columns import COLUMNS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,9 +21,7 @@ class Targets:
     boxes: Tensor  # (N, 4)
     labels: Tensor  # (N,) class slots
     size: tuple[int, int]  # the image's height and width in pixels, for absolute scales
-    masks: Tensor | None = None  # (N, M, M) levels 0 to 255, for a model that learns masks
-    # (N, 4) x1, y1, x2, y2: where the first and the last corner of each grid lie. All 0 if it has no mask.
-    mask_frames: Tensor | None = None
+    columns: dict[str, Tensor] = field(default_factory=dict)  # (N, ...) each, from ``Column.to_targets``
 
 
 def join_targets(targets: Sequence[Targets]) -> tuple[Tensor, Tensor]:
@@ -80,14 +79,9 @@ class Outputs:
     layer_logits: Tensor  # (L, B, Q, C)
     layer_boxes: Tensor  # (L, B, Q, 4)
     anchors: Tensor | None = None  # (Q, 4), of models whose queries are anchor boxes
-    masks: Tensor | None = None  # (B, Q, S, S) logits, on a grid that spans each query's box
+    columns: dict[str, Tensor] = field(default_factory=dict)  # (B, Q, ...) each; not given in training
     denoised: Denoised | None = None
     traces: tuple[AttentionTrace, ...] = ()  # one per layer, if the model was called with ``trace=True``
-
-    @property
-    def looks(self) -> tuple[AttentionTrace, ...]:
-        """The name of ``traces`` in version 0.1."""
-        return self.traces
 
     @property
     def logits(self) -> Tensor:
@@ -108,11 +102,16 @@ class Ranked:
     labels: Tensor  # (B, K) class slots
     boxes_xyxy: Tensor  # (B, K, 4) shares of the image's width and height
     queries: Tensor  # (B, K) the query behind each
-    masks: Tensor | None = None  # (B, K, S, S) probabilities, on a grid that spans each box
+    columns: dict[str, Tensor] = field(default_factory=dict)  # (B, K, ...) each, for ``Column.from_output``
 
 
 def rank(
-    logits: Tensor, boxes: Tensor, keep: int, *, softmax: bool = False, masks: Tensor | None = None
+    logits: Tensor,
+    boxes: Tensor,
+    keep: int,
+    *,
+    softmax: bool = False,
+    columns: Mapping[str, Tensor] | None = None,
 ) -> Ranked:
     """The best (query, class) pairs of logits (B, Q, C), so a query may appear several times.
 
@@ -129,6 +128,7 @@ def rank(
         best, pairs = logits.float().flatten(1).topk(min(keep, num_queries * num_classes))
         scores, queries, labels = best.sigmoid(), pairs // num_classes, pairs % num_classes
     boxes_xyxy = torch.gather(to_xyxy(boxes.float()), 1, queries[..., None].expand(-1, -1, 4))
-    if masks is not None:
-        masks = masks.float().gather(1, queries[..., None, None].expand(-1, -1, *masks.shape[2:])).sigmoid()
-    return Ranked(scores=scores, labels=labels, boxes_xyxy=boxes_xyxy, queries=queries, masks=masks)
+    images = torch.arange(len(queries), device=queries.device)[:, None]
+    chosen = {name: values.float()[images, queries] for name, values in (columns or {}).items()}
+    chosen |= {name: rows.sigmoid() for name, rows in chosen.items() if COLUMNS[name].is_logits}
+    return Ranked(scores=scores, labels=labels, boxes_xyxy=boxes_xyxy, queries=queries, columns=chosen)

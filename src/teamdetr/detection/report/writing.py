@@ -15,9 +15,9 @@ from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import SPLIT_FILE, honour_split, select_split
 from teamdetr.detection.evaluation.scoring import open_split
 from teamdetr.detection.inference.predictor import with_thresholds
+from teamdetr.detection.report.collect import Subject, observe
 from teamdetr.detection.report.numbers.analysis import Analysis, analyse
 from teamdetr.detection.report.numbers.records import load_history
-from teamdetr.detection.report.observing import Subject, observe
 from teamdetr.detection.report.page.document import Scope, build_document
 from teamdetr.detection.report.page.parts import command_line
 from teamdetr.errors import InputError

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
+from teamdetr.detection.core.hungarian import assign, forbid
 from teamdetr.detection.teams.config import TeamConfig
 from teamdetr.errors import InputError
 
 _LARGEST_SHARE = 2  # a box may cross the border, but one beyond this is in pixels
-_WORST = 1e4  # stands for a cost that is not finite, so that it is the loss that reports a diverged model
-_FORBIDDEN = 1e9  # dearer than any set of allowed pairs, so as many of those as possible are chosen
 
 
 class Teams(nn.Module):
@@ -88,19 +86,6 @@ class Teams(nn.Module):
 
     def extra_repr(self) -> str:
         return f"sizes={self.sizes}, cuts={self.cuts}"
-
-
-def forbid(cost: Tensor, allowed: Tensor | None) -> Tensor:
-    """The cost, finite and bounded, and prohibitive where a pair is not allowed."""
-    cost = cost.float().nan_to_num(_WORST).clamp(-_WORST, _WORST)
-    return cost if allowed is None else cost.masked_fill(~allowed, _FORBIDDEN)
-
-
-def assign(cost: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rows and columns of the Hungarian assignment, less the pairs that ``forbid`` ruled out."""
-    rows, columns = linear_sum_assignment(cost)
-    is_allowed = cost[rows, columns] < _FORBIDDEN
-    return rows[is_allowed], columns[is_allowed]
 
 
 def _apportion(total: int, shares: Sequence[float]) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from teamdetr.console import log, one_line
 from teamdetr.detection.inference.detections import Detections, in_words
-from teamdetr.detection.inference.outputs import Outputs, Record, append, json_line
+from teamdetr.detection.inference.outputs import Record, ResultWriter, append, json_line
 from teamdetr.detection.inference.predictor import Predictor, predict, with_thresholds
 from teamdetr.detection.inference.video.reading import Frame
 from teamdetr.detection.inference.video.streams import (
@@ -65,7 +65,7 @@ class Tracking:
         self._counts = Counts([*map(to_line, lines)], [*map(to_zone, zones)])
         require_trackers()
 
-        self._outputs, self._records_file = Outputs(Path(out) if out else None), None
+        self._outputs, self._records_file = ResultWriter(Path(out) if out else None), None
         columns = ["id"] + ["area"] * predictor.info.masks
         if csv:
             self._outputs.add_csv(Path(csv), columns)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from teamdetr.detection.inference.lettering import label, printable
+from teamdetr.detection.inference.fonts import label, printable
 from teamdetr.detection.inference.outputs import Overlay
 from teamdetr.detection.tracking.counting import Counts, inward
 

@@ -6,7 +6,8 @@ from types import ModuleType
 
 import numpy as np
 
-from teamdetr.detection.inference.detections import Detections, survivors
+from teamdetr.detection.core.nms import nms
+from teamdetr.detection.inference.detections import Detections
 from teamdetr.errors import InputError
 from teamdetr.extras import require
 
@@ -43,11 +44,11 @@ class Tracker:
 
     def update(self, found: Detections, time: float) -> Detections:
         """The detections that belong to a track, with ids from 1. A track needs two frames in a row."""
-        found = found[survivors(replace(found, labels=np.full(len(found), "")), _SAME_OBJECT)]
-        candidates = replace(found, masks=None).to_supervision()
+        found = found[nms(replace(found, labels=np.full(len(found), "")), _SAME_OBJECT)]
+        candidates = replace(found, columns={}).to_supervision()
         candidates.data = {"row": np.arange(len(found))}
         tracked = self._bytetrack.update(candidates, timestamp=time)
         ids = np.zeros(len(found), np.int64)
         if len(tracked):
             ids[tracked.data["row"]] = tracked.tracker_id + 1
-        return replace(found, ids=ids)[ids > 0]
+        return found.with_columns(ids=ids)[ids > 0]

@@ -149,8 +149,9 @@ def _paste(canvas: Image.Image, placed: Placement, min_visible: float) -> Instan
     """Returns the objects that are visible."""
     image = placed.scene.image
     shown = (np.stack([placed.low, placed.high]) - placed.origin) / placed.extent * image.size
+    left, top, right, bottom = shown.ravel().tolist()
     size = (placed.high - placed.low).astype(int).tolist()
-    part = image.resize(tuple(size), Image.Resampling.BILINEAR, box=tuple(shown.ravel().tolist()))
+    part = image.resize(tuple(size), Image.Resampling.BILINEAR, box=(left, top, right, bottom))
     canvas.paste(part, tuple(placed.low.astype(int).tolist()))
 
     whole = placed.scene.objects.moved(canvas.size, placed.extent / image.size, placed.origin)

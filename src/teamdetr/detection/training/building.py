@@ -18,10 +18,11 @@ from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import honour_split, save_split, with_validation
 from teamdetr.detection.data.summary import check_masks, short_summary, short_warnings
 from teamdetr.detection.data.tiles import cut_samples
-from teamdetr.detection.evaluation.scoring import note_cap, run_folder_of
+from teamdetr.detection.evaluation.scoring import note_cap
 from teamdetr.detection.models.base import DataFacts, DetectionModel, ModelConfig
 from teamdetr.detection.models.presets import PRESETS, build_model
 from teamdetr.detection.storage.importers import open_model, transfer_weights
+from teamdetr.detection.storage.runs import run_folder_of
 from teamdetr.detection.training import recipes
 from teamdetr.detection.training.feature_cache import (
     Batches,
@@ -53,7 +54,7 @@ def build_task(setup: Setup[DetectionSettings]) -> tuple[DetectionTask, Detectio
     train, val = dataset.splits["train"], dataset.splits["val"]
     if source and source[1].classes == dataset.classes:
         asked = _carrying_on(asked, source[1].preprocessing)
-    if recipes.with_overrides(config, asked).has_masks:
+    if "masks" in recipes.with_overrides(config, asked).column_names:
         _check_masks(dataset)
     preprocessing = _preprocessing(asked, recipes.with_overrides(config, asked), source, setup.restored)
     whole_images = train
@@ -80,7 +81,7 @@ def build_task(setup: Setup[DetectionSettings]) -> tuple[DetectionTask, Detectio
     info = describe(name, dataset, settings.image_size, settings.tile or None)
     config = recipes.final_config(config, settings, len(info.classes), settings.image_size)
     seen = override(info.preprocessing, preprocessing, section="preprocessing")
-    info = replace(info, preprocessing=seen, masks=config.has_masks)
+    info = replace(info, preprocessing=seen, masks="masks" in config.column_names)
     architecture = to_dict(config)
     settings = replace(settings, model=name, team=architecture.pop("team"), architecture=architecture)
 

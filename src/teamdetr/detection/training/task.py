@@ -14,6 +14,7 @@ from teamdetr.detection.data.dataset import Dataset
 from teamdetr.detection.evaluation.scoring import summary_line
 from teamdetr.detection.evaluation.thresholds import calibrate, least_iou
 from teamdetr.detection.models.base import DetectionModel
+from teamdetr.detection.models.heads import head_name
 from teamdetr.detection.storage.model_folder import save_model
 from teamdetr.detection.teams import PreferenceTracker
 from teamdetr.detection.training.feature_cache import Batches, CachedBatch
@@ -67,7 +68,8 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
         """The paper decays every tensor. The default recipe spares biases, norms and anchors."""
         groups: dict[tuple[bool, bool, float], list[nn.Parameter]] = {}
         settings = self._settings
-        new = (*self.model.class_keys(), "mask_head.")  # what no pretrained head has learned
+        # What no pretrained head has learned:
+        new = (*self.model.class_keys(), *map(head_name, self.model.config.column_names))
         for name, parameter in self.model.named_parameters():
             decays = self._settings.recipe == "paper" or (
                 parameter.ndim > 1 and name != self.model.anchor_key()
@@ -124,7 +126,7 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
         is_watched = self._preference is self._validation
         # Masks are slow to score, so the boxes decide which model is kept.
         found = self._validation.run(
-            model, tracker if is_watched else None, self._is_frozen, masks=progress >= 1
+            model, tracker if is_watched else None, self._is_frozen, with_columns=progress >= 1
         )
         if tracker and not is_watched:
             self._preference.run(model, tracker, is_frozen=False)

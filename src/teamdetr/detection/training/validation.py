@@ -55,7 +55,11 @@ class ValidationPass:
         return sum(len(self._windows_of(sample)) for sample in self.samples)
 
     def run(
-        self, model: DetectionModel, tracker: PreferenceTracker | None, is_frozen: bool, masks: bool = False
+        self,
+        model: DetectionModel,
+        tracker: PreferenceTracker | None,
+        is_frozen: bool,
+        with_columns: bool = False,
     ) -> list[Detections]:
         """The detections of all processes' images, in order. ``is_frozen``: the backbone is unchanged."""
         keep = max(model.config.detections, detection_cap(self.samples))
@@ -65,7 +69,7 @@ class ValidationPass:
                 outputs = model(inputs)
                 if tracker:
                     tracker.update(model.confidence(outputs), outputs.boxes)
-                ranked = model.postprocess(outputs if masks else replace(outputs, masks=None), keep)
+                ranked = model.postprocess(outputs if with_columns else replace(outputs, columns={}), keep)
                 yield from to_detections(ranked, sizes, self._info)
 
         seen, own = detect(), {}

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from teamdetr.detection.core.boxes import to_cxcywh
+from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.core.instances import Instances
-from teamdetr.detection.core.masks import Mask, Masks
 from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.inference.pytorch import to_pixels
@@ -22,7 +22,6 @@ from teamdetr.detection.training.augment import AugmentConfig, Scene, augment, p
 from teamdetr.imaging.images import load_image
 
 _CACHE_BYTES = 320e6  # of decoded images
-_MASK_SIDE = 40
 _VIEW_STREAM, _ORDER_STREAM = 1, 2  # keep the random numbers of different purposes apart
 # Of width over height. They part tall, nearly square and wide images, and lie between the common formats.
 _ASPECT_CUTS = (1 / 1.9, 1 / 1.15, 1.15, 1.9)
@@ -55,7 +54,8 @@ class AugmentedImages:
         self._group_size = group_size
         self.classes, self.image_count = classes, len(samples)
         self._slots = np.array([info.classes.index(name) for name in classes], np.int64)
-        self._preprocessing, self._has_masks = info.preprocessing, info.masks
+        self._preprocessing = info.preprocessing
+        self._columns = [COLUMNS[name] for name in info.columns]
         height, width = info.preprocessing.size or (1, 1)
         self._largest = round(width * config.zoom), round(height * config.zoom)
         self._scene = lru_cache(int(_CACHE_BYTES / (4 * np.prod(self._largest))))(self._load)
@@ -67,35 +67,21 @@ class AugmentedImages:
         return Batch(*to_pixels([scene.image for scene in scenes], self._preprocessing), targets)
 
     def _targets(self, objects: Instances) -> Targets:
-        targets = Targets(
+        arrays: dict[str, NDArray[Any]] = {}
+        for column in self._columns:
+            arrays |= column.to_targets(objects.columns[column.name])
+        return Targets(
             boxes=to_cxcywh(torch.from_numpy(objects.box_shares)),
             labels=torch.from_numpy(self._slots[objects.labels]),
             size=(objects.height, objects.width),
-        )
-        if objects.masks is None:
-            return targets
-        grids = np.zeros((len(objects), _MASK_SIDE, _MASK_SIDE), np.uint8)
-        frames = np.zeros((len(objects), 2, 2), np.float32)
-        for row, mask in enumerate(objects.masks.items):
-            if mask and isinstance(mask.source, np.ndarray):
-                grids[row], frames[row] = mask.source, (mask.offset, mask.scale)
-        frames[:, 1] = frames[:, 0] + _MASK_SIDE * frames[:, 1]
-        frames /= (objects.width, objects.height)
-        return replace(
-            targets, masks=torch.from_numpy(grids), mask_frames=torch.from_numpy(frames).flatten(1)
+            columns={key: torch.from_numpy(array) for key, array in arrays.items()},
         )
 
     def _objects(self, sample: Sample) -> Instances:
-        """With the columns that training needs. Each mask becomes a grid over its box."""
-        objects = replace(sample.objects, scores=None, masks=None)
-        if not self._has_masks:
-            return objects
-        given = [None] * len(objects) if sample.objects.masks is None else sample.objects.masks.items
-        grids = tuple(
-            mask and Mask.from_array(mask.render(box, (_MASK_SIDE, _MASK_SIDE)), box)
-            for mask, box in zip(given, objects.boxes_xyxy.tolist(), strict=True)
-        )
-        return replace(objects, masks=Masks(grids, objects.width, objects.height))
+        """With just the columns that the model learns."""
+        objects = sample.objects
+        columns = {c.name: c.for_training(objects.column(c.name), objects.boxes_xyxy) for c in self._columns}
+        return replace(objects, scores=None, columns=columns)
 
     def _view(self, number: int, config: AugmentConfig) -> Scene:
         epoch, place = divmod(number, len(self._samples))

@@ -27,7 +27,7 @@ from teamdetr.errors import InputError
 from teamdetr.files import read_json, write_json
 
 
-class Format(NamedTuple):
+class DatasetFormat(NamedTuple):
     title: str
     find: Callable[[Tree], Found | None]  # in a folder
     read_file: Callable[[Path], RawDataset | None] | None = (
@@ -41,14 +41,16 @@ class Format(NamedTuple):
 
 # Among claims of one rank, the first wins.
 FORMATS = {
-    "coco": Format(
+    "coco": DatasetFormat(
         "COCO", coco.find, coco.read_file, coco.write, last="annotations", holds=("masks", "crowds", "scores")
     ),
-    "voc": Format("Pascal VOC", voc.find, voc.read_file, voc.write, "JPEGImages", "Annotations", ("crowds",)),
-    "yolo": Format("YOLO", yolo.find, yolo.read_file, yolo.write, last="data.yaml", holds=("masks",)),
-    "labelme": Format("LabelMe", labelme.find, labelme.read_file),
-    "ndjson": Format("Ultralytics NDJSON", ndjson.find, ndjson.read_file),
-    "dota": Format("DOTA", dota.find),
+    "voc": DatasetFormat(
+        "Pascal VOC", voc.find, voc.read_file, voc.write, "JPEGImages", "Annotations", ("crowds",)
+    ),
+    "yolo": DatasetFormat("YOLO", yolo.find, yolo.read_file, yolo.write, last="data.yaml", holds=("masks",)),
+    "labelme": DatasetFormat("LabelMe", labelme.find, labelme.read_file),
+    "ndjson": DatasetFormat("Ultralytics NDJSON", ndjson.find, ndjson.read_file),
+    "dota": DatasetFormat("DOTA", dota.find),
 }
 BARE = "review"  # the format of a folder of images that has no label files
 

@@ -14,7 +14,7 @@ from teamdetr.console import count_of, some_of
 from teamdetr.detection.core.masks import Masks
 from teamdetr.detection.data.annotations import (
     MAX_COCO_BYTES,
-    Box,
+    Annotation,
     Entry,
     Found,
     RawDataset,
@@ -293,7 +293,7 @@ def _read_document(file: Path, root: Path, finder: Finder, warnings: list[str]) 
     return document
 
 
-def _to_box(annotation: _Annotation, name: str) -> Box:
+def _to_box(annotation: _Annotation, name: str) -> Annotation:
     mask = (
         annotation.segmentation
         if annotation.segmentation and annotation.segmentation not in _NO_MASK
@@ -301,10 +301,12 @@ def _to_box(annotation: _Annotation, name: str) -> Box:
     )
     bbox = annotation.bbox or (mask and _around(mask))
     if not isinstance(bbox, list) or len(bbox) != 4:
-        return Box(name)
+        return Annotation(name)
     x, y, width, height = map(to_number, bbox)
     score = math.nan if annotation.score is None else to_number(annotation.score)
-    box = Box(name, x, y, width, height, to_number(annotation.area), to_flag(annotation.iscrowd), score, mask)
+    box = Annotation(
+        name, x, y, width, height, to_number(annotation.area), to_flag(annotation.iscrowd), score, mask
+    )
     return around_rotated(box, to_number(annotation.rotation)) if annotation.rotation else box
 
 
@@ -339,7 +341,7 @@ def write(raw: RawDataset) -> None:
         write_json(raw.root / "annotations" / f"instances_{split}.json", document, indent=None)
 
 
-def _fields_of(box: Box, width: int, height: int) -> dict[str, Any]:
+def _fields_of(box: Annotation, width: int, height: int) -> dict[str, Any]:
     """As in COCO itself, a crowd's mask is RLE and an object's is polygons, which every tool reads."""
     area = round(box.width * box.height, 3)
     fields = {"bbox": [round(value, 3) for value in box[1:5]], "area": area, "iscrowd": int(box.is_crowd)}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from teamdetr.detection.data.annotations import (
     MAX_LABEL_BYTES,
-    Box,
+    Annotation,
     Found,
     around_points,
     class_name,
@@ -59,11 +59,11 @@ def _parse(file: Path) -> Labels | None:
         if file.stem.lower() in ("classes", "labels", "readme", *LIST_WORDS):
             return None
         raise InputError(f"{file}: has no row of DOTA's form, 'x1 y1 x2 y2 x3 y3 x4 y4 class difficult'.")
-    return Labels([_to_box(row) if len(row) > 8 else Box("") for row in rows])
+    return Labels([_to_box(row) if len(row) > 8 else Annotation("") for row in rows])
 
 
-def _to_box(row: list[str]) -> Box:
+def _to_box(row: list[str]) -> Annotation:
     has_flag = len(row) > 9 and row[-1] in ("0", "1", "2")
     if not (name := class_name(" ".join(row[8 : len(row) - has_flag]))):
-        return Box("")
+        return Annotation("")
     return around_points(name, list(map(to_number, row[:8])))._replace(is_crowd=has_flag and row[-1] != "0")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from teamdetr.console import count_of, some_of
-from teamdetr.detection.data.annotations import MAX_LIST_BYTES, Box, Entry, RawDataset, to_number
+from teamdetr.detection.data.annotations import MAX_LIST_BYTES, Annotation, Entry, RawDataset, to_number
 from teamdetr.detection.data.paths import (
     SPLIT_WORDS,
     Finder,
@@ -108,7 +108,7 @@ def unnamed_folders(splits: Mapping[str, Iterable[Entry]], root: Path) -> list[s
 class Labels(NamedTuple):
     """What a label file holds."""
 
-    boxes: list[Box]
+    boxes: list[Annotation]
     image_name: str = ""
     width: object = None
     height: object = None

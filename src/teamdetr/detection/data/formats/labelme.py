@@ -13,7 +13,7 @@ import numpy as np
 from teamdetr.console import count_of, some_of
 from teamdetr.detection.core.masks import Mask
 from teamdetr.detection.data.annotations import (
-    Box,
+    Annotation,
     Found,
     RawDataset,
     around_points,
@@ -73,7 +73,7 @@ def _parse(file: Path, skipped: list[str]) -> Labels | None:
         if shape.get("shape_type") in _WITHOUT_AREA:
             skipped.append(file.name)
         elif name not in _NO_CLASS:
-            box = _to_box(name, shape) if name else Box("")
+            box = _to_box(name, shape) if name else Annotation("")
             is_part = group is not None and isinstance(box.mask, list)
             objects[(name, str(group)) if is_part else number].append(box)
     boxes = [parts[0] if len(parts) == 1 else _joined(parts) for parts in objects.values()]
@@ -83,11 +83,11 @@ def _parse(file: Path, skipped: list[str]) -> Labels | None:
     )
 
 
-def _to_box(name: str, shape: dict[str, Any]) -> Box:
+def _to_box(name: str, shape: dict[str, Any]) -> Annotation:
     try:
         points = [to_number(value) for x, y in shape["points"] for value in (x, y)]
     except (TypeError, ValueError, KeyError):
-        return Box(name)
+        return Annotation(name)
     kind = shape.get("shape_type") or "polygon"
     if kind == "circle" and len(points) == 4 and math.isfinite(sum(points) * 4):  # a centre and a point on it
         rim = complex(*points[:2]) + math.dist(points[:2], points[2:]) * _CIRCLE
@@ -103,12 +103,12 @@ def _to_box(name: str, shape: dict[str, Any]) -> Box:
     return box._replace(is_crowd=to_flag(shape.get("difficult")), score=to_number(shape.get("score")))
 
 
-def _joined(parts: list[Box]) -> Box:
+def _joined(parts: list[Annotation]) -> Annotation:
     polygons = [part.mask[0] for part in parts]
     around = around_points(parts[0].label, np.concatenate(polygons).tolist())
     return around._replace(is_crowd=parts[0].is_crowd, score=parts[0].score, mask=polygons)
 
 
-def _from_picture(encoded: Any, box: Box) -> Mask:
+def _from_picture(encoded: Any, box: Annotation) -> Mask:
     pixels = np.asarray(load_image(base64.b64decode(encoded), decoding=0)).max(axis=2) > 0
     return Mask.from_array(pixels, (box.x, box.y, box.x + box.width, box.y + box.height))

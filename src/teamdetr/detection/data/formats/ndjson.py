@@ -9,7 +9,7 @@ from typing import Any
 from teamdetr.console import some_of
 from teamdetr.detection.data.annotations import (
     MAX_COCO_BYTES,
-    Box,
+    Annotation,
     Entry,
     Found,
     RawDataset,
@@ -80,7 +80,7 @@ def _read(files: list[Path], tree: Tree) -> RawDataset:
     )
 
 
-def _boxes(annotations: Any, place: str, config: YoloConfig) -> list[Box]:
+def _boxes(annotations: Any, place: str, config: YoloConfig) -> list[Annotation]:
     fields = annotations if isinstance(annotations, dict) else {}
     kind = next((kind for kind in _KINDS_OF_ROW if fields.get(kind)), "")
     if not isinstance(rows := fields.get(kind), list):

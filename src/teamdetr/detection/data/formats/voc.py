@@ -11,7 +11,7 @@ from defusedxml import DefusedXmlException, ElementTree
 from teamdetr.detection.data.annotations import (
     MAX_LABEL_BYTES,
     MAX_XML_DEPTH,
-    Box,
+    Annotation,
     Found,
     RawDataset,
     around_points,
@@ -109,20 +109,22 @@ def _text(parent: Element | None, tag: str) -> str:
     return "" if child is None else (child.text or "").strip()
 
 
-def _to_box(element: Element) -> Box:
+def _to_box(element: Element) -> Annotation:
     """Corners are taken as written. The challenge counts pixels from 1, but most labelling tools do not."""
     if not (name := class_name(_text(element, "name"))):
-        return Box("")
+        return Annotation("")
     if (corners := _child(element, "bndbox")) is not None:
         x1, y1, x2, y2 = _numbers(corners, "xmin", "ymin", "xmax", "ymax")
         extras = _child(element, "attributes")
         values = {} if extras is None else {_text(extra, "name"): _text(extra, "value") for extra in extras}
-        box = around_rotated(Box(name, x1, y1, x2 - x1, y2 - y1), to_number(values.get("rotation", 0)))
+        box = around_rotated(Annotation(name, x1, y1, x2 - x1, y2 - y1), to_number(values.get("rotation", 0)))
     elif (turned := _child(element, "robndbox")) is not None:
         x, y, width, height, radians = _numbers(turned, "cx", "cy", "w", "h", "angle")
-        box = around_rotated(Box(name, x - width / 2, y - height / 2, width, height), math.degrees(radians))
+        box = around_rotated(
+            Annotation(name, x - width / 2, y - height / 2, width, height), math.degrees(radians)
+        )
     else:
-        box = Box(name)
+        box = Annotation(name)
     if math.isnan(box.x):  # points, as x1, y1, x2, ... or each in a tag of its own
         shape = next((e for e in element if _tag(e) in ("polygon", "bndbox")), Element(""))
         axes = [[to_number(e.text) for e in shape.iter() if re.fullmatch(axis, _tag(e))] for axis in _AXES]

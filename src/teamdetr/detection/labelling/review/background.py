@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from teamdetr.console import log
-from teamdetr.detection.data.corrections import Json
+from teamdetr.detection.data.journal.corrections import Json
 from teamdetr.detection.labelling.review.session import Review
 from teamdetr.engine.folder import read_history
 from teamdetr.errors import InputError

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from teamdetr.detection.core.instances import Instances
 from teamdetr.detection.core.masks import Mask, Masks
-from teamdetr.detection.data.corrections import Json
-from teamdetr.detection.inference.detections import pairwise_iou, to_xywh
+from teamdetr.detection.core.nms import pairwise_iou, to_xywh
+from teamdetr.detection.data.journal.corrections import Json
 from teamdetr.errors import InputError
 
 Size = tuple[int, int]  # width and height

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from teamdetr.detection.data.corrections import Json
+from teamdetr.detection.data.journal.corrections import Json
 from teamdetr.detection.labelling.review.objects import check_box, segmentation_of
 from teamdetr.errors import InputError
 from teamdetr.imaging.images import load_image

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from teamdetr.console import count_of, log
 from teamdetr.detection.data.annotations import Entry, class_name
-from teamdetr.detection.data.corrections import CORRECTIONS_FILE, Json, read_corrections
+from teamdetr.detection.data.journal.corrections import CORRECTIONS_FILE, Json, read_corrections
 from teamdetr.detection.data.paths import relative_name
 from teamdetr.detection.data.reading import read_entry, read_raw
 from teamdetr.detection.labelling.findings import FINDINGS_FILE, read_findings

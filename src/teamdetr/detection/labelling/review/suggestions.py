@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from teamdetr.detection.data.corrections import Json
+from teamdetr.detection.data.journal.corrections import Json
 from teamdetr.detection.labelling.review.objects import overlaps
 from teamdetr.errors import TeamDetrError
 

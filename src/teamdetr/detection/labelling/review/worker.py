@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from teamdetr.console import some_of
-from teamdetr.detection.data.corrections import Json
 from teamdetr.detection.data.dataset import Sample, sample_of
+from teamdetr.detection.data.journal.corrections import Json
 from teamdetr.detection.data.writers import write_dataset
 from teamdetr.detection.inference.opening import open_predictor
 from teamdetr.detection.inference.predictor import Predictor, predict

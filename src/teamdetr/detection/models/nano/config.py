@@ -6,12 +6,13 @@ from pathlib import Path
 
 import torch
 
+from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.models.backbones import dinov2
 from teamdetr.detection.models.backbones.backbone import Backbone, BackboneConfig
 from teamdetr.detection.models.base import DataFacts, ModelConfig, Recipe
 from teamdetr.detection.teams import TeamConfig
 from teamdetr.detection.teams.fitting import fit_teams
-from teamdetr.errors import InputError
+from teamdetr.errors import InputError, suggest
 
 _HEADS = Path(__file__).with_name("heads")  # each is named after the backbone that it was trained on
 _TRAIN = {"optimizer": "muon", "lr": 7e-3, "weight_decay": 0.05, "betas": (0.9, 0.99), "clip": 1.0}
@@ -42,6 +43,7 @@ class NanoConfig(ModelConfig):
     points: int = 4  # read per head and level
     masks: bool = False  # whether each query also outlines its object
     mask_side: int = 20  # of the grid over its box on which it does so
+    columns: tuple[str, ...] = ()  # other properties of objects to learn, by their names in COLUMNS
 
     max_overlap: float = 0.55  # a proposal with more IoU than this with a better one is a duplicate
     positives: int = 6  # cells trained to propose each object
@@ -60,12 +62,16 @@ class NanoConfig(ModelConfig):
             raise InputError(f"width must be a multiple of heads ({self.heads}); got {self.width}.")
         if self.denoising_queries < 0:
             raise InputError(f"denoising_queries cannot be negative; got {self.denoising_queries}.")
+        learnable = [name for name, column in COLUMNS.items() if column.head]
+        for name in self.columns:
+            if name not in learnable:
+                raise InputError(f"There is no column '{name}' to learn. {suggest(name, learnable)}")
         if not 0 < self.max_overlap <= 1:
             raise InputError(f"max_overlap is an IoU, above 0 and up to 1; got {self.max_overlap}.")
 
     @property
-    def has_masks(self) -> bool:
-        return self.masks
+    def column_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(("masks", *self.columns) if self.masks else self.columns))
 
     @property
     def head_file(self) -> Path | None:

@@ -1,15 +1,16 @@
 """The compact detectors' loss. N: the batch's objects, T: cells, R: denoising queries, L: decoder layers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from teamdetr.detection.core.boxes import giou, iou, to_xyxy
+from teamdetr.detection.models.heads import ColumnHead
 from teamdetr.detection.models.losses import normaliser
-from teamdetr.detection.models.masks import MaskParts, mask_loss
 from teamdetr.detection.models.matching import TermWeights, match, matching_cost
 from teamdetr.detection.models.nano.config import NanoConfig
 from teamdetr.detection.models.nano.proposals import PRIOR_CELLS, Proposals
@@ -19,7 +20,6 @@ from teamdetr.detection.teams import Teams, position_loss
 _EPS = 1e-9  # a box of ten pixels in a thousand has an area of only 1e-4
 _COST_WEIGHTS = TermWeights(label=1.0, l1=2.0, giou=4.0)
 _OTHER_TEAM_COST = 0.2  # enough to settle a tie; a better query of a neighbouring team still wins
-_MASK_WEIGHT = 0.7  # the mask head learns as fast at any weight; a high one costs the boxes accuracy
 _MIN_MATCH_IOU = 0.2  # a query further than this from its object is not taught to reach for it
 _MIN_DENOISING_IOU = 0.35  # below this a denoising query is background
 
@@ -30,7 +30,7 @@ class NanoOutputs(Outputs):
     starts: Tensor  # (B, Q, 4) the proposal that each query took
     denoised_logits: Tensor  # (L, B, R, C); R is 0 outside training
     denoised_boxes: Tensor  # (L, B, R, 4)
-    mask_parts: MaskParts | None = None  # in training, ``masks`` is not drawn from them
+    head_states: dict[str, Any]  # what each column's head gave
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,11 @@ class _Objects:
 
 
 def nano_loss(
-    outputs: NanoOutputs, targets: Sequence[Targets], config: NanoConfig, teams: Teams
+    outputs: NanoOutputs,
+    targets: Sequence[Targets],
+    config: NanoConfig,
+    teams: Teams,
+    heads: Mapping[str, ColumnHead],
 ) -> dict[str, Tensor]:
     images = torch.cat([torch.full_like(t.labels, image) for image, t in enumerate(targets)])
     objects, n = _Objects(*join_targets(targets), images), normaliser(targets)
@@ -54,9 +58,8 @@ def nano_loss(
     }
     if outputs.denoised_boxes.numel():
         terms["denoising"] = _denoising_loss(outputs, objects) / outputs.denoised_boxes.shape[:3].numel()
-    if outputs.mask_parts:
-        masks = outputs.mask_parts.draw_matched(assignment, max(len(t.labels) for t in targets))
-        terms["masks"] = _MASK_WEIGHT * mask_loss(masks, outputs.boxes, assignment, targets) / n
+    for name, head in heads.items():
+        terms[name] = head.loss(outputs.head_states[name], outputs, assignment, targets) / n
     total = torch.stack(list(terms.values())).sum()
     if config.team.position:
         # The paper's L_pos, with the query's proposal as the anchor and its size as the unit of length.

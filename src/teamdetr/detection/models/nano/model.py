@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from teamdetr.detection.models.base import DetectionModel
-from teamdetr.detection.models.masks import MaskHead
+from teamdetr.detection.models.heads import ColumnHead, HeadInputs, build_head, head_name
 from teamdetr.detection.models.nano.config import NanoConfig
 from teamdetr.detection.models.nano.decoder import Decoder, Queries, centred
 from teamdetr.detection.models.nano.loss import NanoOutputs, nano_loss
@@ -47,7 +47,12 @@ class Nano(DetectionModel):
         self.role = nn.Linear(4, config.width, bias=False) if config.team.enabled else None
         if self.role is not None:
             nn.init.zeros_(self.role.weight)
-        self.mask_head = MaskHead(channels[0], config.width, config.mask_side) if config.masks else None
+        for name in config.column_names:
+            self.add_module(head_name(name), build_head(name, config, channels[0]))
+
+    @property
+    def heads(self) -> dict[str, ColumnHead]:
+        return {name: getattr(self, head_name(name)) for name in self.config.column_names}
 
     def features(self, pixels: Tensor) -> list[Tensor]:
         maps = fold_finest(self.backbone(pixels))
@@ -113,16 +118,21 @@ class Nano(DetectionModel):
             mask[:count, :count] = False if self.teams.mask is None else self.teams.mask
 
         logits, boxes, content, traces = self.decoder(queries, memory, mask, trace)
-        parts = None
-        if self.mask_head:
-            finest = memory.cells[:, : maps[0].shape[2] * maps[0].shape[3]]
-            parts = self.mask_head(content[:, :count], boxes[-1, :, :count] * memory.filled, maps[0], finest)
+        states = {}
+        if heads := self.heads:
+            inputs = HeadInputs(
+                content=content[:, :count],
+                boxes=boxes[-1, :, :count] * memory.filled,
+                features=maps[0],
+                cells=memory.cells[:, : maps[0].shape[2] * maps[0].shape[3]],
+            )
+            states = {name: head(inputs) for name, head in heads.items()}
         return NanoOutputs(
             layer_logits=logits[:, :, :count],
             layer_boxes=boxes[:, :, :count],
             anchors=self.get_anchors(),
-            masks=parts.draw() if parts and not self.training else None,
-            mask_parts=parts,
+            columns={} if self.training else {name: heads[name].predict(states[name]) for name in heads},
+            head_states=states,
             traces=traces,
             proposals=proposals,
             starts=queries.boxes[:, :count],
@@ -132,7 +142,7 @@ class Nano(DetectionModel):
 
     def loss(self, outputs: Outputs, targets: Sequence[Targets]) -> dict[str, Tensor]:
         assert isinstance(outputs, NanoOutputs)
-        return nano_loss(outputs, targets, self.config, self.teams)
+        return nano_loss(outputs, targets, self.config, self.teams, self.heads)
 
     def get_anchors(self) -> Tensor | None:
         return self.anchors.clone() if self.config.team.enabled else None

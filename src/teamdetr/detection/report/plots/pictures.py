@@ -59,7 +59,7 @@ class Photo:
 
 
 @dataclass(frozen=True)
-class Box:
+class Rectangle:
     """On the page."""
 
     x: float
@@ -72,7 +72,7 @@ class Box:
     tip: str = ""  # appears under the pointer
     tag: str = ""  # is written beside it, if there is room
 
-    def covers(self, other: "Box") -> bool:
+    def covers(self, other: "Rectangle") -> bool:
         across = min(self.x + self.width, other.x + other.width) - max(self.x, other.x)
         down = min(self.y + self.height, other.y + other.height) - max(self.y, other.y)
         return across > 1 and down > 1
@@ -85,30 +85,32 @@ class Panel:
     footing: str = ""
     heat_map: dict[str, Any] | None = None
     dots: list[tuple[float, float, float]] = field(default_factory=list)  # x, y and radius
-    boxes: list[Box] = field(default_factory=list)
+    boxes: list[Rectangle] = field(default_factory=list)
     masks: list[tuple[Mask, str]] = field(default_factory=list)  # with their colours
 
     def add_box(self, box_xyxy: Floats, colour: str, mask: Mask | None = None, **look: Any) -> None:
-        """``look`` holds the optional fields of ``Box``."""
+        """``look`` holds the optional fields of ``Rectangle``."""
         if mask:
             self.masks.append((mask, colour))
         (left, top), (right, bottom) = self.photo.place(np.reshape(box_xyxy, (2, 2))).tolist()
-        self.boxes.append(Box(left, top, max(0.0, right - left), max(0.0, bottom - top), colour, **look))
+        self.boxes.append(
+            Rectangle(left, top, max(0.0, right - left), max(0.0, bottom - top), colour, **look)
+        )
 
-    def layered(self) -> list[Box]:
+    def layered(self) -> list[Rectangle]:
         """Thick boxes on top, and small ones above large ones, so that the pointer reaches them."""
         return sorted(self.boxes, key=lambda box: (box.line, -box.width * box.height))
 
-    def tags(self) -> list[Box]:
+    def tags(self) -> list[Rectangle]:
         """Where the first few boxes' tags stand: above or below, hiding no other tag and no small box."""
-        tags: list[Box] = []
+        tags: list[Rectangle] = []
         tagged = [box for box in self.boxes if box.tag]
         small = [box for box in tagged if min(box.width, box.height) < 2 * _TAG_HEIGHT]
         for box in tagged:
             width = 5 + sum(3.2 if letter in " .,'ijlt" else 6.6 * text_width(letter) for letter in box.tag)
             x = max(0.0, min(box.x, self.photo.width - width))
             for y in (box.y - _TAG_HEIGHT, max(box.y, 0.0), box.y + box.height):
-                tag = Box(x, y, width, _TAG_HEIGHT, box.colour, tag=box.tag)
+                tag = Rectangle(x, y, width, _TAG_HEIGHT, box.colour, tag=box.tag)
                 if 0 <= y <= self.photo.height - _TAG_HEIGHT and not any(map(tag.covers, tags + small)):
                     tags.append(tag)
                     break

@@ -60,7 +60,7 @@ def transfer_weights(
 
     ``source_info`` names the source's classes. A class keeps its weights if its name is in both.
 
-    >>> from teamdetr.detection.importers import open_model
+    >>> from teamdetr.detection.storage.importers import open_model
     >>> (source, info), (target, _) = open_model("runs/first"), open_model("runs/first")
     >>> transfer_weights(source, info, target, [info.classes[1], "kite"]).new_classes
     ('kite',)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from teamdetr.detection.data.annotations import Box, Entry, Found, RawDataset
+from teamdetr.detection.data.annotations import Annotation, Entry, Found, RawDataset
 from teamdetr.detection.data.formats.dota import label_folders
 from teamdetr.detection.data.formats.yolo.config import find_names_file, find_yaml, is_names_file
 from teamdetr.detection.data.formats.yolo.labels import is_label_file, label_names
@@ -59,7 +59,7 @@ def write(raw: RawDataset) -> None:
     write_text(raw.root / "data.yaml", format_yaml(config | {"names": dict(enumerate(raw.classes))}))
 
 
-def _points(box: Box, entry: Entry, as_polygon: bool) -> NDArray[np.float64]:
+def _points(box: Annotation, entry: Entry, as_polygon: bool) -> NDArray[np.float64]:
     """The box's centre and size, or else its mask's outline or its corners."""
     corner, size = np.array(box[1:3]), np.array(box[3:5])
     if not as_polygon:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from teamdetr.detection.data.annotations import MAX_LABEL_BYTES, Box, around_points, to_number
+from teamdetr.detection.data.annotations import MAX_LABEL_BYTES, Annotation, around_points, to_number
 from teamdetr.detection.data.formats.label_files import LIST_WORDS
 from teamdetr.detection.data.formats.yolo.config import YoloConfig, is_names_file, names_files
 from teamdetr.detection.data.paths import fold, fold_part, spellings
@@ -81,7 +81,7 @@ def _are_keypoints(rows: list[Sequence[float]]) -> bool:
     return bool((is_inside & fits).mean() >= 0.9 and is_apart.mean() > 0.5)
 
 
-def to_boxes(file: Path, rows: Rows, config: YoloConfig, warnings: list[str]) -> list[Box]:
+def to_boxes(file: Path, rows: Rows, config: YoloConfig, warnings: list[str]) -> list[Annotation]:
     """As shares of the image."""
     if not config.has_keypoints and any(len(row) == 6 for row in rows.values()):
         warnings.append(
@@ -90,10 +90,10 @@ def to_boxes(file: Path, rows: Rows, config: YoloConfig, warnings: list[str]) ->
     return [to_box(row, f"{file}, line {line}", config) for line, row in rows.items()]
 
 
-def to_box(row: Sequence[float], place: str, config: YoloConfig) -> Box:
+def to_box(row: Sequence[float], place: str, config: YoloConfig) -> Annotation:
     values = row[1:5] if config.has_keypoints or len(row) == 6 else row[1:]
     if len(values) < 4 or len(values) % 2 or not math.isfinite(row[0] + sum(values)):
-        return Box("")
+        return Annotation("")
     if (name := config.names.get(row[0])) is None:  # type: ignore[call-overload]
         raise InputError(
             f"{place}: class index {row[0]:g} has no name. {config.file.name} names the indices "
@@ -101,7 +101,7 @@ def to_box(row: Sequence[float], place: str, config: YoloConfig) -> Box:
         )
     if len(values) == 4:
         centre_x, centre_y, width, height = values
-        box = Box(name, centre_x - width / 2, centre_y - height / 2, width, height)
+        box = Annotation(name, centre_x - width / 2, centre_y - height / 2, width, height)
     else:  # a polygon or a rotated box stands for the box around it
         box = around_points(name, values)._replace(mask=values)
     is_centre_a_share = 0 < box.x + box.width / 2 < 1 and 0 < box.y + box.height / 2 < 1

@@ -8,7 +8,7 @@ from pathlib import Path
 from teamdetr.console import count_of, some_of
 from teamdetr.detection.data.annotations import (
     NOTES_FILE,
-    Box,
+    Annotation,
     Entry,
     RawDataset,
     number_classes,
@@ -155,7 +155,7 @@ class _Reader:
             except InputError as error:
                 self.warnings.append(f"{error} Its image is left out.")
         configs = []
-        boxes: dict[Path, list[Box]] = {}
+        boxes: dict[Path, list[Annotation]] = {}
         for config_file, files in rows_by_config.items():
             every_row = [row for rows in files.values() for row in rows.values()]
             configs.append(config := settled(self.read_config(config_file), every_row, self.warnings))

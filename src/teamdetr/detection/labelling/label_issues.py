@@ -14,7 +14,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from teamdetr.detection.core.instances import Instances
-from teamdetr.detection.inference.detections import pairwise_iou, to_xywh
+from teamdetr.detection.core.nms import pairwise_iou, to_xywh
 
 _LABEL_KINDS = ("wrong_class", "misplaced", "spurious")
 _PRIOR = 0.025  # the share of labels that is taken to be wrong in each way

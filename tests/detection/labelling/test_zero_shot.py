@@ -8,7 +8,7 @@ from teamdetr.detection.data.dataset import new_sample
 from teamdetr.detection.labelling import examples
 from teamdetr.detection.labelling.owl import Owl
 from teamdetr.detection.labelling.pipeline import label
-from teamdetr.detection.labelling.words import parse_words, single_objects, sure_enough
+from teamdetr.detection.labelling.zero_shot import parse_words, single_objects, sure_enough
 from teamdetr.errors import InputError
 from teamdetr.imaging.images import load_image
 from tests.detection.labelling.teachers import ColourOwl, labels_in, paint, save_tiny_owl

@@ -7,7 +7,7 @@ from teamdetr.detection.data.dataset import new_sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.detector import Detector
 from teamdetr.detection.evaluation.metrics import evaluate
-from teamdetr.detection.report.observing import Subject, observe
+from teamdetr.detection.report.collect import Subject, observe
 from tests.detection.tiny import FAMILIES
 
 

@@ -14,16 +14,17 @@ from torch import Tensor
 
 from teamdetr.detection.core.boxes import iou as box_iou
 from teamdetr.detection.core.boxes import to_xyxy
+from teamdetr.detection.core.nms import nms
 from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.data.tiles import cut_samples
 from teamdetr.detection.evaluation.metrics import class_cap, detection_cap, match_detections, scored_rows
-from teamdetr.detection.evaluation.scoring import run_folder_of
-from teamdetr.detection.inference.detections import Detections, survivors
+from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.opening import open_predictor
 from teamdetr.detection.inference.predictor import Predictor, detect, tile_of, with_thresholds
 from teamdetr.detection.inference.pytorch import ModelPredictor, batched, to_detections
 from teamdetr.detection.models.structures import Outputs
 from teamdetr.detection.report.numbers.records import Integers, LayerAttention, Observations, QueryLog, Trace
+from teamdetr.detection.storage.runs import run_folder_of
 from teamdetr.files import PathLike
 from teamdetr.imaging.images import load_image
 from teamdetr.progress import track
@@ -166,7 +167,7 @@ class _Recorder:
         ranked = model.postprocess(outputs, max(self._cap, model.config.detections))
         for row, found in enumerate(to_detections(ranked, sizes, self._info)):
             queries = _array(ranked.queries[row])[self._is_named[_array(ranked.labels[row])]]
-            kept = survivors(found, self._iou)
+            kept = nms(found, self._iou)
             kept = kept[scored_rows(found[kept], self._classes, self._class_cap)]
             self._found.append(found[kept])
             self._sources.append(queries[kept].astype(np.int32))

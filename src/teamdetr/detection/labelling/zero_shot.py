@@ -9,7 +9,8 @@ from PIL import Image
 
 from teamdetr.console import log, some_of
 from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
-from teamdetr.detection.inference.detections import Detections, pairwise_iou, to_xywh
+from teamdetr.detection.core.nms import pairwise_iou, to_xywh
+from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.labelling.owl import Owl, without_doubles
 from teamdetr.errors import InputError
 

@@ -112,7 +112,7 @@ def _relabelled(sample: Sample, labels: list[int], keeps_masks: bool) -> Sample:
     """``labels`` has the new position of each class, or -1."""
     regions = sample.regions
     regions = replace(
-        regions, labels=np.take(labels, regions.labels), masks=regions.masks if keeps_masks else None
+        regions, labels=np.take(labels, regions.labels), columns=regions.columns if keeps_masks else {}
     )
     is_kept = (regions.labels >= 0) & (regions.box_sizes > 0).all(axis=1)
     is_crowd = np.arange(len(regions)) >= len(sample.objects)

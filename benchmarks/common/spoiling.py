@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from teamdetr.detection.core.instances import Instances, concatenate
-from teamdetr.detection.inference.detections import pairwise_iou, to_xywh
+from teamdetr.detection.core.nms import pairwise_iou, to_xywh
 
 Mistake = tuple[int, Sequence[float]]  # an image's number, and the box that is wrong or has been removed
 

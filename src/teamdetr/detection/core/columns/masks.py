@@ -1,0 +1,97 @@
+"""Masks as a column."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from hotcoco import mask as coco_mask
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image
+
+from teamdetr.detection.core.columns.base import Column
+from teamdetr.detection.core.masks import Mask, Masks
+
+_TARGET_SIDE = 40  # of the grid over its box as which a mask is trained on
+_MERGED_SIDE = 256  # the most cells a side of a mask that is joined from pieces
+_OPACITY = np.uint8(110)  # of 255
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskColumn(Column):
+    """Its values are ``Masks``."""
+
+    name: str = "masks"
+    key: str = "mask"
+    head: str | None = "teamdetr.detection.models.masks:MaskHead"
+    is_logits: bool = True
+
+    def collect(self, each: Sequence[Mask | None], size: Sequence[int]) -> Masks:
+        return Masks(tuple(each), *size)
+
+    def join(self, parts: Sequence[Masks]) -> Masks:
+        return replace(parts[0], items=tuple(mask for masks in parts for mask in masks.items))
+
+    def moved(self, values: Masks, size: Sequence[int], scale: ArrayLike, offset: ArrayLike) -> Masks:
+        return values.moved(size, scale, offset)
+
+    def clipped(self, values: Masks, window: ArrayLike) -> Masks:
+        return values.clipped(window)
+
+    def merged(self, values: Masks, pieces: Sequence[NDArray[np.int64]], boxes_xyxy: NDArray[Any]) -> Masks:
+        unions = (_union(values[rows].items, box) for rows, box in zip(pieces, boxes_xyxy, strict=True))
+        return replace(values, items=tuple(unions))
+
+    def to_json(self, values: Masks) -> dict[str, list[Any]]:
+        """COCO's RLE, and the area in pixels."""
+        rles = values.rles()
+        return {self.key: rles, "area": [int(coco_mask.area(rle)) for rle in rles]}
+
+    def to_table(self, values: Masks) -> Mapping[str, Any]:
+        return {"area": values.areas}
+
+    @property
+    def table_keys(self) -> tuple[str, ...]:
+        return ("area",)
+
+    def draw(self, picture: Image.Image, values: Masks, colours: Sequence[str]) -> None:
+        for row in reversed(range(len(values))):
+            left, top, pixels = values.crop(row)
+            if pixels.any():
+                picture.paste(colours[row], (left, top), Image.fromarray(pixels * _OPACITY))
+
+    def for_training(self, values: Masks, boxes_xyxy: NDArray[Any]) -> Masks:
+        """Each mask becomes a grid over its box."""
+        grids = (
+            mask and Mask.from_array(mask.render(box, (_TARGET_SIDE, _TARGET_SIDE)), box)
+            for mask, box in zip(values.items, boxes_xyxy.tolist(), strict=True)
+        )
+        return replace(values, items=tuple(grids))
+
+    def to_targets(self, values: Masks) -> dict[str, NDArray[Any]]:
+        """Grids (N, M, M) of levels 0 to 255, and their frames (N, 4).
+
+        A frame says where a grid's first and last corner lie, as shares of the image. It is 0 with no mask.
+        """
+        grids = np.zeros((len(values), _TARGET_SIDE, _TARGET_SIDE), np.uint8)
+        frames = np.zeros((len(values), 2, 2), np.float32)
+        for row, mask in enumerate(values.items):
+            if mask and isinstance(mask.source, np.ndarray):
+                grids[row] = mask.source
+                frames[row] = mask.offset, mask.scale
+        frames[:, 1] = frames[:, 0] + _TARGET_SIDE * frames[:, 1]
+        frames /= (values.width, values.height)
+        return {"masks": grids, "mask_frames": frames.reshape(-1, 4)}
+
+    def from_output(self, rows: NDArray[Any], boxes_xyxy: NDArray[Any], size: Sequence[int]) -> Masks:
+        """From probabilities (N, S, S), each on a grid over its box."""
+        placed = map(Mask.from_array, np.nan_to_num(rows), np.nan_to_num(boxes_xyxy).tolist())
+        return self.collect(list(placed), size)
+
+
+def _union(pieces: Sequence[Mask | None], box: NDArray[Any]) -> Mask | None:
+    if len(pieces) == 1:
+        return pieces[0]
+    size = np.ceil(box[2:] - box[:2]).clip(1, _MERGED_SIDE).astype(int).tolist()
+    drawn = [(piece or Mask(())).render(box.tolist(), size) for piece in pieces]
+    return Mask.from_array(np.logical_or.reduce(drawn), box.tolist())
