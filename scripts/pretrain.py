@@ -59,7 +59,7 @@ class Settings:
     model: str = "team-pico"
     start: str | None = None  # weights to continue from; tensors of other shapes start afresh
     teacher_cache: str = "runs/teacher"
-    teacher_weight: float = 4.0
+    teacher_weight: float = 4.0  # 0 needs no teacher
     size: tuple[int, int] = (224, 288)
     last_size: tuple[int, int] = (288, 352)  # while the augmentation is mild
     backbone_lr: float = 0.1  # as a multiple of train.lr
@@ -117,6 +117,8 @@ class Pretraining(Task[PoolBatch]):
 
     def loss(self, model: nn.Module, batch: PoolBatch) -> dict[str, Tensor]:
         set_sources(model, batch.sources)
+        if not self._settings.teacher_weight:
+            return self.model.loss(model(batch.pixels), batch.targets)
         taught = []
         level = self.model.pyramid.norms[1]  # at stride 16
         with level.register_forward_hook(lambda _module, _inputs, cells: taught.append(cells)):
@@ -147,7 +149,10 @@ def read_sources(settings: Settings) -> list[Source]:
         name: [sample for split in dataset.splits.values() for sample in split]
         for name, dataset in datasets.items()
     }
-    features = teacher.teacher_features(samples, Path(settings.teacher_cache))
+    if settings.teacher_weight:
+        features = teacher.teacher_features(samples, Path(settings.teacher_cache))
+    else:
+        features = {name: torch.zeros(len(each), 1, 1, 1) for name, each in samples.items()}
     return [
         Source(name=name, classes=dataset.classes, samples=samples[name], features=features[name])
         for name, dataset in datasets.items()
