@@ -13,7 +13,7 @@ from fastapi import Request
 import teamdetr.web
 from teamdetr.errors import InputError
 from teamdetr.web.application import new_app
-from teamdetr.web.hosting import listen
+from teamdetr.web.hosting import listen, new_token
 
 
 @pytest.fixture
@@ -68,6 +68,18 @@ def test_pages_come_with_a_policy_and_errors_with_their_message(client):
     assert client.get("/static/%2e%2e/secret.txt").status_code == 404
     empty = client.post("/length")
     assert (empty.status_code, empty.json()) == (400, {"detail": r"caf\udce9.jpg: is empty."})
+
+
+def test_behind_a_token_only_the_whole_address_is_answered(host, tmp_path):
+    (tmp_path / "index.html").write_text("<p>Hello")
+    token = new_token()
+    url = host(new_app("Test", tmp_path, max_body=1000, path_token=token))
+    with httpx.Client(base_url=url, trust_env=False, verify=False, follow_redirects=True) as client:
+        for path in (f"/{token}", f"/{token}/", f"/{token}/static/index.html"):
+            assert client.get(path).text == "<p>Hello"
+        for path in ("/", "/static/index.html", f"/{token[:-1]}/", f"/{token}0/", f"/{new_token()}/", "/é/"):
+            answer = client.get(path)
+            assert (answer.status_code, token in answer.text) == (401, False)
 
 
 def test_a_port_that_cannot_be_had_is_explained():

@@ -2,12 +2,13 @@
 
 import mimetypes
 import re
+import secrets
 from pathlib import Path
 from typing import Any
 
 import anyio
 from fastapi import FastAPI, HTTPException, Request
-from fastapi.responses import FileResponse, JSONResponse
+from fastapi.responses import FileResponse, JSONResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -28,13 +29,24 @@ _HEADERS = {
 _SECONDS_TO_DISCARD = 5
 
 
-def new_app(title: str, static: Path, *, max_body: int, any_host: bool = False, **options: Any) -> FastAPI:
+def new_app(
+    title: str,
+    static: Path,
+    *,
+    max_body: int,
+    any_host: bool = False,
+    path_token: str | None = None,
+    **options: Any,
+) -> FastAPI:
     """Serves the folder ``static`` under /static, and its index.html at /. ``options`` go to FastAPI.
 
+    With a ``path_token``, all of that lies under /TOKEN/.
     An ``InputError`` becomes status 400, and any other ``TeamDetrError`` 500, with ``{"detail": message}``.
     """
     # FastAPI's own pages of documentation load their scripts from other sites.
     app = FastAPI(title=title, version=__version__, docs_url=None, redoc_url=None, **options)
+    if path_token is not None:
+        app.add_middleware(BehindToken, token=path_token)
     app.add_middleware(Guard, max_body=max_body, any_host=any_host)
     mimetypes.add_type("text/javascript", ".js")  # Windows may say text/plain, which browsers will not run
     app.mount("/static", StaticFiles(directory=static))
@@ -51,6 +63,30 @@ def new_app(title: str, static: Path, *, max_body: int, any_host: bool = False, 
     return app
 
 
+class BehindToken:
+    """Moves an application to /TOKEN/, and refuses every other path (401).
+
+    A page's relative links, pictures included, then carry the token by themselves. A cookie would not do:
+    browsers send it to every port of this machine, and so to other accounts' servers.
+    """
+
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self._app = app
+        self._token = token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] == "http":
+            given, slash, _ = scope["path"].removeprefix("/").partition("/")
+            if not secrets.compare_digest(given.encode(), self._token.encode()):
+                detail = "This address lacks the right token. Open the whole one that the command printed."
+                app = JSONResponse({"detail": detail}, 401)
+            elif not slash:
+                app = RedirectResponse(f"/{given}/")
+            scope = {**scope, "root_path": f"/{given}"}
+        await app(scope, receive, send)
+
+
 class Guard:
     """Refuses pages of other sites (403) and bodies of more than ``max_body`` bytes (413).
 
@@ -59,7 +95,9 @@ class Guard:
     """
 
     def __init__(self, app: ASGIApp, max_body: int, any_host: bool) -> None:
-        self._app, self._max_body, self._any_host = app, max_body, any_host
+        self._app = app
+        self._max_body = max_body
+        self._any_host = any_host
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

@@ -2,6 +2,7 @@
 
 import errno
 import ipaddress
+import secrets
 import signal
 import socket
 import threading
@@ -21,6 +22,11 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def new_token() -> str:
+    """A secret of 128 bits that fits an address, a header and a command line as it is."""
+    return secrets.token_hex(16)
 
 
 def listen(host: str, port: int) -> socket.socket:
