@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from teamdetr.detection.core.instances import Instances
+from teamdetr.detection.core.instances import Instances, concatenate
 from teamdetr.detection.core.masks import Masks
+
+IN_MEMORY = "memory"
 
 
 @dataclass(frozen=True, kw_only=True, slots=True, eq=False)
@@ -22,14 +25,21 @@ class Truth:
     # A COCO file's own id of each class name; the files of one dataset may number them differently.
     category_ids: Mapping[str, int | str] = field(default_factory=dict)
     turned_by: int = 1  # the EXIF orientation by which the file's sideways boxes were turned upright
-    masks: Masks | None = None  # of each row; None if the image has none
+    columns: Mapping[str, Any] = field(default_factory=dict)  # as in ``Instances``, with a value for each row
+    masks: Masks | None = None  # the same as columns.get("masks")
+
+    def __post_init__(self) -> None:
+        given = {"masks": self.masks, **self.columns}
+        present = {name: values for name, values in given.items() if values is not None}
+        object.__setattr__(self, "columns", present)
+        object.__setattr__(self, "masks", present.get("masks"))
 
 
 @dataclass(frozen=True, kw_only=True, slots=True, eq=False)
 class Sample:
     """An image and its objects, in pixels of the upright image."""
 
-    path: Path
+    path: Path  # only a name, if the image is held in ``content``
     image_id: int | str  # the dataset's own id if it has one; unique within a split
     objects: Instances  # cleaned for training; labels index Dataset.classes; an absent score is NaN
     truth: Truth
@@ -37,6 +47,13 @@ class Sample:
     group: str = ""  # the video or burst that it came from, if the dataset says; a group stays in one split
     is_model_labelled: bool = False  # and not yet accepted
     is_accepted: bool = False  # by a person, in `review`
+    unlabelled_classes: frozenset[str] = frozenset()  # that its source does not label: not background here
+    content: bytes | None = field(default=None, repr=False)  # of the image's file, if it is held in memory
+
+    @property
+    def source(self) -> Path | bytes:
+        """What to give ``load_image`` or a predictor."""
+        return self.path if self.content is None else self.content
 
     @property
     def width(self) -> int:
@@ -49,18 +66,21 @@ class Sample:
     @property
     def regions(self) -> Instances:
         """The objects, then the regions to ignore."""
-        objects, truth = self.objects, self.truth
-        crowds = truth.boxes_xywh[truth.is_crowd].reshape(-1, 2, 2).cumsum(axis=1).reshape(-1, 4)
-        scores, masks = objects.scores, None
-        if scores is not None:
-            scores = np.pad(scores, (0, len(crowds)), constant_values=np.nan)
-        if objects.masks is not None or truth.masks is not None:
-            own = [None] * len(objects) if objects.masks is None else objects.masks.items
-            ignored = [None] * len(crowds) if truth.masks is None else truth.masks[truth.is_crowd].items
-            masks = Masks((*own, *ignored), self.width, self.height)
-        boxes = np.vstack([objects.boxes_xyxy, crowds])
-        labels = np.concatenate([objects.labels, truth.labels[truth.is_crowd]])
-        return replace(objects, boxes_xyxy=boxes, labels=labels, scores=scores, columns={"masks": masks})
+        truth = self.truth
+        rows = np.flatnonzero(truth.is_crowd)
+        crowds = Instances(
+            boxes_xyxy=truth.boxes_xywh[rows].reshape(-1, 2, 2).cumsum(axis=1).reshape(-1, 4),
+            labels=truth.labels[rows],
+            width=self.width,
+            height=self.height,
+            columns={name: values[rows] for name, values in truth.columns.items()},
+        )
+        return concatenate([self.objects, crowds])
+
+    def with_objects(self, objects: Instances, is_crowd: NDArray[np.bool_] | None = None) -> "Sample":
+        """The same image with other labels. Those that ``is_crowd`` marks are regions to ignore."""
+        relabelled = sample_of(self.path, objects, is_crowd=is_crowd)
+        return replace(self, objects=relabelled.objects, truth=relabelled.truth)
 
 
 def sample_of(
@@ -73,7 +93,7 @@ def sample_of(
         labels=objects.labels,
         areas=exact.box_areas.astype(np.float64),
         is_crowd=np.zeros(len(objects), np.bool_) if is_crowd is None else is_crowd,
-        masks=objects.masks,
+        columns=objects.columns,
     )
     objects = replace(objects, boxes_xyxy=objects.boxes_xyxy.astype(np.float32))[~truth.is_crowd]
     return Sample(path=path, image_id=image_id, objects=objects, truth=truth)
@@ -90,8 +110,10 @@ def new_sample(
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Dataset:
+    """Labelled images in splits. ``teamdetr.Dataset`` adds the methods that need the layers above."""
+
     path: Path  # as the user gave it
-    format: str  # a key of FORMATS, or "review" for bare images that were labelled there
+    format: str  # a key of FORMATS, IN_MEMORY, or "review" for bare images that were labelled there
     classes: tuple[str, ...]
     category_ids: tuple[int, ...]  # the dataset's own id of each class
     splits: Mapping[str, Sequence[Sample]]  # keys among "train", "val" and "test"
@@ -101,3 +123,23 @@ class Dataset:
     is_validation_chosen: bool = False  # "val" was set aside from the training images, not given
     labelled_by: str = ""  # the model that made labels, if the dataset names one
     corrected_images: int = 0  # whose labels come from `review`
+
+    @property
+    def samples(self) -> list[Sample]:
+        """Those of all splits, each once."""
+        return list(dict.fromkeys(sample for split in self.splits.values() for sample in split))
+
+
+def dataset_of(splits: Mapping[str, Sequence[Sample]], classes: Sequence[str], name: str = "") -> Dataset:
+    """A dataset that no label file describes. Empty splits are left out, and the images are numbered anew."""
+    return Dataset(
+        path=Path(name or "the dataset"),
+        format=IN_MEMORY,
+        classes=tuple(classes),
+        category_ids=tuple(range(len(classes))),
+        splits={
+            split: [replace(sample, image_id=number) for number, sample in enumerate(samples, 1)]
+            for split, samples in splits.items()
+            if samples
+        },
+    )

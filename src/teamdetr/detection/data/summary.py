@@ -11,7 +11,7 @@ from rich.cells import cell_len, set_cell_size
 
 from teamdetr.console import count_of, some_of
 from teamdetr.detection.data.cleaning import in_words
-from teamdetr.detection.data.dataset import Dataset, Sample
+from teamdetr.detection.data.dataset import IN_MEMORY, Dataset, Sample
 from teamdetr.detection.data.formats import FORMATS
 from teamdetr.detection.data.journal.corrections import CORRECTIONS_FILE
 from teamdetr.detection.data.outlines import mask_faults
@@ -35,11 +35,13 @@ def short_summary(dataset: Dataset) -> str:
 
 
 def _title(dataset: Dataset) -> str:
-    return FORMATS[dataset.format].title if dataset.format in FORMATS else "labelled in review"
+    if dataset.format in FORMATS:
+        return FORMATS[dataset.format].title
+    return "in memory" if dataset.format == IN_MEMORY else "labelled in review"
 
 
 def _state_of_labels(dataset: Dataset) -> list[str]:
-    samples = {sample for split in dataset.splits.values() for sample in split}
+    samples = dataset.samples
     accepted, unchecked = sum(s.is_accepted for s in samples), sum(s.is_model_labelled for s in samples)
     sentences = []
     if dataset.corrected_images:

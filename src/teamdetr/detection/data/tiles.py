@@ -85,7 +85,8 @@ def _plan(source: Sample, tile: int, folder: Path, decoding: int) -> list[_Crop]
         if window.level == 0 or (_visible(source.objects, window)[is_large] > _MIN_VISIBLE).any():
             name = "-".join(map(str, (tile, *window.box)))
             sample = _cut(regions, len(source.objects), window, tile, home / f"{name}.jpg")
-            crops.append(_Crop(source, window, replace(sample, digest=f"{digest}-{name}")))
+            sample = replace(sample, digest=f"{digest}-{name}", unlabelled_classes=source.unlabelled_classes)
+            crops.append(_Crop(source, window, sample))
     return crops
 
 
@@ -108,10 +109,10 @@ def _cut(regions: Instances, objects: int, window: Window, tile: int, path: Path
 
 
 def _write_missing(crops: Sequence[_Crop], folder: Path, decoding: int) -> bool:
-    by_source: dict[Path, list[_Crop]] = {}
+    by_source: dict[Sample, list[_Crop]] = {}
     for crop in {crop.sample.path: crop for crop in crops}.values():  # copies of an image share their crops
-        if not crop.sample.path.is_file():
-            by_source.setdefault(crop.source.path, []).append(crop)
+        if crop.sample is not crop.source and not crop.sample.path.is_file():
+            by_source.setdefault(crop.source, []).append(crop)
     if not by_source:
         return False
     log.info(f"Cutting {count_of(len(by_source), 'image')} into tiles, which are kept in {folder}")
@@ -126,7 +127,7 @@ def _write_missing(crops: Sequence[_Crop], folder: Path, decoding: int) -> bool:
 
 
 def _write(crops: Sequence[_Crop], decoding: int) -> None:
-    image = load_image(crops[0].source.path, decoding=decoding)
+    image = load_image(crops[0].source.source, decoding=decoding)
     for _, window, sample in crops:
         crop = image.crop(window.box).resize((sample.width, sample.height), Image.Resampling.BILINEAR)
         with files.replacing(sample.path) as partial:
