@@ -4,10 +4,12 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.core.instances import Instances
 from teamdetr.detection.data.paths import Match
 
@@ -18,11 +20,15 @@ MAX_LABEL_BYTES = 16 * 2**20  # the YOLO or VOC labels of one image, or a file o
 MAX_XML_DEPTH = 64
 NOTES_FILE = "teamdetr.json"  # what a written dataset's format has no place for, such as scores
 
+_NO_COLUMNS: Mapping[str, Any] = MappingProxyType({})
+_COCO_KEYS = ("id", "image_id", "category_id", "bbox", "area", "iscrowd", "score")
 
-class Annotation(NamedTuple):
-    """A box as written, by its top left corner and size. What is not a number is NaN."""
 
-    label: str
+@dataclass(kw_only=True, slots=True)
+class Annotation:
+    """An object as written, with its box by the top left corner and size. What is not a number is NaN."""
+
+    label: str = ""
     x: float = math.nan
     y: float = math.nan
     width: float = math.nan
@@ -30,7 +36,30 @@ class Annotation(NamedTuple):
     area: float = math.nan
     is_crowd: bool = False
     score: float = math.nan
-    mask: Any = None  # in any form that ``outlines.parse_mask`` takes
+    # By name in ``COLUMNS``, each as JSON holds it. A mask is in any form that ``outlines.parse_mask`` takes.
+    columns: Mapping[str, Any] = field(default_factory=lambda: _NO_COLUMNS)
+
+    @property
+    def xywh(self) -> tuple[float, float, float, float]:
+        return self.x, self.y, self.width, self.height
+
+    @property
+    def xyxy(self) -> tuple[float, float, float, float]:
+        return self.x, self.y, self.x + self.width, self.y + self.height
+
+    @property
+    def is_numbers(self) -> bool:
+        return math.isfinite(self.x + self.y + self.width + self.height)
+
+    @property
+    def mask(self) -> Any:
+        return self.columns.get("masks")
+
+    def with_mask(self, mask: Any) -> "Annotation":
+        return replace(self, columns={**self.columns, "masks": mask})
+
+    def _replace(self, **fields: Any) -> "Annotation":
+        return replace(self, **fields)
 
 
 @dataclass(kw_only=True, slots=True)
@@ -46,7 +75,15 @@ class Entry:
     is_normalised: bool = False  # boxes and polygons are shares of the image's width and height
     is_model_labelled: bool = False
     is_accepted: bool = False
-    group: str = ""  # as in ``Sample``
+    group: str = ""  # this and the next two are as in ``Sample``
+    unlabelled_classes: frozenset[str] = frozenset()
+    digest: str = ""  # known only to writers
+
+    def set_boxes(self, boxes: list[Annotation], size: tuple[float, float]) -> None:
+        """Replace what the label file holds. The boxes are in pixels of an image of this size."""
+        self.boxes = boxes
+        self.recorded_size = size
+        self.is_normalised = False
 
 
 @dataclass(kw_only=True)
@@ -86,7 +123,12 @@ def info_of(raw: RawDataset) -> dict[str, Any]:
 
 def marks_of(entry: Entry) -> dict[str, Any]:
     """What a written dataset says of an image's labels."""
-    marks = {"model_labelled": entry.is_model_labelled, "accepted": entry.is_accepted, "group": entry.group}
+    marks = {
+        "model_labelled": entry.is_model_labelled,
+        "accepted": entry.is_accepted,
+        "group": entry.group,
+        "unlabelled_classes": sorted(entry.unlabelled_classes),
+    }
     return {name: value for name, value in marks.items() if value}
 
 
@@ -94,10 +136,26 @@ def read_marks(entry: Entry, marks: Mapping[str, Any]) -> None:
     entry.is_model_labelled = marks.get("model_labelled") is True
     entry.is_accepted = marks.get("accepted") is True
     entry.group = group if isinstance(group := marks.get("group"), str) else ""
+    if isinstance(names := marks.get("unlabelled_classes"), list):
+        entry.unlabelled_classes = frozenset(class_name(str(name)) for name in names)
+
+
+def column_keys() -> dict[str, str]:
+    """The key of each column in a COCO annotation. One that COCO has another use for is not stored."""
+    keys = {name: column.key for name, column in COLUMNS.items() if column.key not in _COCO_KEYS}
+    return keys | {"masks": "segmentation"}
+
+
+def columns_of_record(record: Mapping[str, Any], keys: Mapping[str, str]) -> Mapping[str, Any]:
+    """The values that an object's JSON record has, given the ``column_keys``."""
+    values = {name: record.get(key) for name, key in keys.items()}
+    absent: tuple[Any, ...] = (None, "", [], {}, [[]], "[]", "[[]]")
+    return {name: value for name, value in values.items() if value not in absent} or _NO_COLUMNS
 
 
 def annotations_of(objects: Instances, classes: Sequence[str], crowds: int = 0) -> list[Annotation]:
     """For a writer. The last ``crowds`` of the objects are regions to ignore."""
+    columns = {name: _each_value(name, values) for name, values in objects.columns.items()}
     return [
         Annotation(
             label=classes[objects.labels[row]],
@@ -107,10 +165,18 @@ def annotations_of(objects: Instances, classes: Sequence[str], crowds: int = 0) 
             height=y2 - y1,
             is_crowd=row >= len(objects) - crowds,
             score=math.nan if objects.scores is None else round(float(objects.scores[row]), 6),
-            mask=None if objects.masks is None else objects.masks.items[row],
+            columns={name: values[row] for name, values in columns.items() if values[row] is not None},
         )
         for row, (x1, y1, x2, y2) in enumerate(objects.boxes_xyxy.tolist())
     ]
+
+
+def _each_value(name: str, values: Any) -> Sequence[Any]:
+    if name == "masks":  # each format has a form of its own for them
+        return list(values.items)
+    column = COLUMNS[name]
+    each = column.to_json(values)[column.key]
+    return [float(f"{value:.7g}") if isinstance(value, float) else value for value in each]
 
 
 def annotation_of_record(record: Mapping[str, Any]) -> Annotation:
@@ -124,16 +190,24 @@ def annotation_of_record(record: Mapping[str, Any]) -> Annotation:
         height=y2 - y1,
         is_crowd=to_flag(record.get("iscrowd")),
         score=to_number(record.get("score")),
-        mask=record.get("segmentation") or None,
+        columns=columns_of_record(record, column_keys()),
     )
 
 
 def around_points(label: str, values: Sequence[float]) -> Annotation:
     """The box around x1, y1, x2, y2, ..."""
     if len(values) < 4 or len(values) % 2 or not math.isfinite(sum(values)):
-        return Annotation(label)
+        return Annotation(label=label)
     xs, ys = values[0::2], values[1::2]
-    return Annotation(label, min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys))
+    return from_corners(label, min(xs), min(ys), max(xs), max(ys))
+
+
+def from_corners(label: str, x1: float, y1: float, x2: float, y2: float) -> Annotation:
+    return Annotation(label=label, x=x1, y=y1, width=x2 - x1, height=y2 - y1)
+
+
+def from_centre(label: str, x: float, y: float, width: float, height: float) -> Annotation:
+    return Annotation(label=label, x=x - width / 2, y=y - height / 2, width=width, height=height)
 
 
 def around_rotated(box: Annotation, degrees: float) -> Annotation:
@@ -143,7 +217,7 @@ def around_rotated(box: Annotation, degrees: float) -> Annotation:
     cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
     width, height = box.width * cos + box.height * sin, box.width * sin + box.height * cos
     x, y = box.x + (box.width - width) / 2, box.y + (box.height - height) / 2
-    return box._replace(x=x, y=y, width=width, height=height)
+    return replace(box, x=x, y=y, width=width, height=height)
 
 
 def to_number(value: Any) -> float:
@@ -164,7 +238,7 @@ def to_flag(value: Any) -> bool:
 
 def class_name(written: str) -> str:
     """Names that look the same are the same: any run of blanks or control characters is one space."""
-    plain = re.sub(r"[\s\x00-\x1f\x7f-\x9f\u200b\ufeff]+", " ", written).strip()
+    plain = re.sub(r"[\s\x00-\x1f\x7f-\x9f\u200b\ufeff\ufffe\uffff]+", " ", written).strip()
     return unicodedata.normalize("NFC", plain).encode(errors="replace").decode()
 
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from teamdetr.console import count_of
+from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.core.instances import Instances
 from teamdetr.detection.core.masks import Masks
 from teamdetr.detection.data.annotations import Annotation, Entry, RawDataset
@@ -29,18 +31,13 @@ _BOX_FORMATS = {
     "xywh": "top left and size (x, y, width, height)",
     "cxcywh": "centre and size (cx, cy, width, height)",
 }
-_INVERSE_ORIENTATION = {6: 8, 8: 6}  # the others undo themselves
 
 
-def turn_box(
-    box: Annotation, orientation: int, width: float, height: float, *, back: bool = False
-) -> Annotation:
-    """A box of a sideways stored image in the upright image, or ``back``. The size is the upright one."""
-    if back:
-        orientation, width, height = _INVERSE_ORIENTATION.get(orientation, orientation), height, width
+def _turned(box: Annotation, orientation: int, width: float, height: float) -> Annotation:
+    """A box of a sideways stored image, in the upright image of this size."""
     x = width - box.y - box.height if orientation in (6, 7) else box.y
     y = height - box.x - box.width if orientation in (7, 8) else box.x
-    return box._replace(x=x, y=y, width=box.height, height=box.width)
+    return replace(box, x=x, y=y, width=box.height, height=box.width)
 
 
 def release_borrowed_images(raw: RawDataset) -> None:
@@ -79,9 +76,10 @@ def _release_distant_images(guessed: list[tuple[Entry, Path]]) -> None:
 def clean_split(raw: RawDataset, split: str, checked: Mapping[Path, ImageFacts | InputError]) -> list[Sample]:
     """The split's usable images. What is wrong with the others is added to the raw dataset's warnings."""
     class_index = {name: index for index, name in enumerate(raw.classes)}
-    samples = []
+    category_ids = {name: index + 1 for name, index in class_index.items()}  # as the COCO writer has them
+    samples: list[Sample] = []
     sized: list[tuple[Any, ...]] = []  # some boxes, each with its image's size
-    for position, entry in enumerate(raw.splits[split], 1):
+    for entry in raw.splits[split]:
         image = entry.image
         if image.path is None:
             raw.warnings.append(f"{entry.source}: image {image.written} {image.failure}. It is left out.")
@@ -94,27 +92,32 @@ def clean_split(raw: RawDataset, split: str, checked: Mapping[Path, ImageFacts |
                 source = image.path if raw.is_scored_as_given else entry.source
                 raw.warnings.append(f"{source}: {in_words(faults, 'box')}.")
             if len(sized) < _BOXES_SAMPLED:
-                sized += [(*box[1:6], facts.width, facts.height) for box in written if _is_numbers(box)]
-            scored = list(filter(_is_numbers, written)) if raw.is_scored_as_given else sound
+                sized += [
+                    (*box.xywh, box.area, facts.width, facts.height) for box in written if box.is_numbers
+                ]
+            scored = [box for box in written if box.is_numbers] if raw.is_scored_as_given else sound
             objects = [box for box in sound if not box.is_crowd]
             samples.append(
                 Sample(
                     path=image.path,
-                    image_id=position if entry.image_id is None else entry.image_id,
-                    objects=_instances(objects, class_index, facts, _masks(objects, entry, facts, turned_by)),
+                    image_id=len(samples) + 1 if entry.image_id is None else entry.image_id,
+                    objects=_instances(
+                        objects, class_index, facts, _columns(objects, entry, facts, turned_by)
+                    ),
                     truth=Truth(
-                        boxes_xywh=np.array([box[1:5] for box in scored], np.float64).reshape(-1, 4),
+                        boxes_xywh=np.array([box.xywh for box in scored], np.float64).reshape(-1, 4),
                         labels=np.array([class_index[box.label] for box in scored], np.int64),
                         areas=np.array(list(map(_area, scored)), np.float64),
                         is_crowd=np.array([box.is_crowd for box in scored], np.bool_),
-                        category_ids=entry.category_ids or raw.classes,
+                        category_ids=entry.category_ids or category_ids,
                         turned_by=turned_by,
-                        masks=_masks(scored, entry, facts, turned_by),
+                        columns=_columns(scored, entry, facts, turned_by),
                     ),
                     digest=facts.digest,
                     is_model_labelled=entry.is_model_labelled,
                     is_accepted=entry.is_accepted,
                     group=entry.group,
+                    unlabelled_classes=entry.unlabelled_classes.intersection(raw.classes),
                 )
             )
     for path, count in Counter(sample.path for sample in samples).items():
@@ -143,32 +146,43 @@ def _in_upright_pixels(entry: Entry, facts: ImageFacts, turned_by: int) -> list[
     if entry.is_normalised:
         width, height = _drawn_size(facts, turned_by)
         boxes = [
-            Annotation(b.label, b.x * width, b.y * height, b.width * width, b.height * height, *b[5:])
+            replace(b, x=b.x * width, y=b.y * height, width=b.width * width, height=b.height * height)
             for b in boxes
         ]
-    return boxes if turned_by == 1 else [turn_box(box, turned_by, facts.width, facts.height) for box in boxes]
+    return boxes if turned_by == 1 else [_turned(box, turned_by, facts.width, facts.height) for box in boxes]
 
 
-def _masks(boxes: list[Annotation], entry: Entry, facts: ImageFacts, turned_by: int) -> Masks | None:
-    written = tuple(box.mask for box in boxes)
-    if all(mask is None for mask in written):
-        return None
-    items = LazyMasks(written, _drawn_size(facts, turned_by), entry.is_normalised, turned_by)
-    return Masks(items, facts.width, facts.height)
+def _columns(boxes: list[Annotation], entry: Entry, facts: ImageFacts, turned_by: int) -> dict[str, Any]:
+    size = facts.width, facts.height
+    columns = {}
+    for name in dict.fromkeys(name for box in boxes for name in box.columns):
+        written = tuple(box.columns.get(name) for box in boxes)
+        if name == "masks":
+            items = LazyMasks(written, _drawn_size(facts, turned_by), entry.is_normalised, turned_by)
+            columns[name] = Masks(items, *size)
+            continue
+        try:
+            values = COLUMNS[name].collect(written, size)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise InputError(
+                f"{entry.source}: an object of {entry.image.written} has a '{COLUMNS[name].key}' that cannot "
+                f"be read ({error}). Correct or remove it."
+            ) from error
+        columns[name] = COLUMNS[name].moved(values, size, size, 0.0) if entry.is_normalised else values
+    return columns
 
 
 def _instances(
-    boxes: list[Annotation], class_index: Mapping[str, int], facts: ImageFacts, masks: Masks | None
+    boxes: list[Annotation], class_index: Mapping[str, int], facts: ImageFacts, columns: Mapping[str, Any]
 ) -> Instances:
-    corners = [(box.x, box.y, box.x + box.width, box.y + box.height) for box in boxes]
     scores = [box.score if 0 <= box.score <= 1 else math.nan for box in boxes]
     return Instances(
-        boxes_xyxy=np.array(corners, np.float32).reshape(-1, 4),
+        boxes_xyxy=np.array([box.xyxy for box in boxes], np.float32).reshape(-1, 4),
         labels=np.array([class_index[box.label] for box in boxes], np.int64),
         width=facts.width,
         height=facts.height,
         scores=None if all(map(math.isnan, scores)) else np.array(scores, np.float32),
-        masks=masks,
+        columns=columns,
     )
 
 
@@ -224,23 +238,18 @@ def _frame_of_boxes(entry: Entry, facts: ImageFacts, warnings: list[str]) -> int
     return None
 
 
-def _is_numbers(box: Annotation) -> bool:
-    return math.isfinite(box.x + box.y + box.width + box.height)
-
-
 def _clean_boxes(boxes: list[Annotation], width: int, height: int) -> tuple[list[Annotation], list[str]]:
     """The sound boxes, and what was done to each of the faulty ones."""
     sound, faults, seen = [], [], set()
     for box in boxes:
-        label, x1, y1, box_width, box_height, _, is_crowd, _, _ = box
-        x2, y2 = x1 + box_width, y1 + box_height
-        identity = (label, x1, y1, x2, y2, is_crowd)
+        x1, y1, x2, y2 = box.xyxy
+        identity = (box.label, x1, y1, x2, y2, box.is_crowd)
         is_inside = x1 >= 0 and y1 >= 0 and x2 <= width and y2 <= height
         if not math.isfinite(x2 + y2):
             faults.append("dropped {} with values that are missing or not numbers")
-        elif box_width <= 1 and 0 < max(x1, y1, box_width, box_height) <= 1 and max(width, height) > 8:
+        elif box.width <= 1 and 0 < max(box.xywh) <= 1 and max(width, height) > 8:
             faults.append("dropped {} with values from 0 to 1, as if normalised, where pixels are needed")
-        elif box_width < _THINNEST or box_height < _THINNEST:
+        elif box.width < _THINNEST or box.height < _THINNEST:
             faults.append("dropped {} of zero or negative size")
         elif not is_inside and min(x2, y2, width - x1, height - y1) < _THINNEST:
             faults.append("dropped {} outside the image")
@@ -252,6 +261,6 @@ def _clean_boxes(boxes: list[Annotation], width: int, height: int) -> tuple[list
                 if max(-x1, -y1, x2 - width, y2 - height) > _SLACK_PIXELS:
                     faults.append("clipped {} at the border")
                 x1, y1 = max(x1, 0), max(y1, 0)
-                box = box._replace(x=x1, y=y1, width=min(x2, width) - x1, height=min(y2, height) - y1)
+                box = replace(box, x=x1, y=y1, width=min(x2, width) - x1, height=min(y2, height) - y1)
             sound.append(box)
     return sound, faults

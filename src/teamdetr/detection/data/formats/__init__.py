@@ -1,30 +1,18 @@
 """The dataset formats. A new one is a file or folder here and a row in ``FORMATS``."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from teamdetr import stored
 from teamdetr.console import count_of, some_of
-from teamdetr.detection.data.annotations import (
-    MAX_LIST_BYTES,
-    NOTES_FILE,
-    Found,
-    RawDataset,
-    info_of,
-    marks_of,
-    read_marks,
-    to_number,
-    unlabelled,
-)
+from teamdetr.detection.data.annotations import NOTES_FILE, Found, RawDataset, unlabelled
 from teamdetr.detection.data.cache import unpacked
 from teamdetr.detection.data.cleaning import release_borrowed_images
 from teamdetr.detection.data.formats import coco, dota, labelme, ndjson, voc, yolo
+from teamdetr.detection.data.formats.notes import read_notes, write_notes
 from teamdetr.detection.data.paths import Tree, absolute, opening_of, relative_name, split_of_folders
 from teamdetr.errors import InputError
-from teamdetr.files import read_json, write_json
 
 
 class DatasetFormat(NamedTuple):
@@ -57,7 +45,6 @@ BARE = "review"  # the format of a folder of images that has no label files
 _NEEDED = "a COCO JSON file, YOLO label files with data.yaml or classes.txt, or Pascal VOC or LabelMe files"
 _OTHER_ARCHIVES = (".tar", ".gz", ".tgz", ".7z", ".rar")
 _EMPTY = b"\xef\xbb\xbf\xff\xfe \t\r\n[]{}"  # all that a file without content holds
-_NOTES = stored.Format("a dataset that teamdetr wrote", {"format": "teamdetr-dataset"})
 
 
 def read_raw(given: Path, *, allow_bare: bool = False) -> RawDataset:
@@ -68,7 +55,7 @@ def read_raw(given: Path, *, allow_bare: bool = False) -> RawDataset:
         raise InputError(f"{error.filename or given}: cannot be read ({error.strerror}).") from error
     release_borrowed_images(raw)
     if (raw.root / NOTES_FILE).is_file():
-        _read_notes(raw)
+        read_notes(raw)
     for entry in raw.entries:
         has_scores = any(box.score < 1 for box in entry.boxes)
         entry.is_model_labelled = (entry.is_model_labelled or has_scores) and not entry.is_accepted
@@ -81,29 +68,7 @@ def write_raw(raw: RawDataset) -> None:
     assert format.write
     format.write(raw)
     if "scores" not in format.holds:
-        images = {}
-        for entry in raw.entries:
-            boxes = [box for box in entry.boxes if "crowds" in format.holds or not box.is_crowd]
-            scores = [None if math.isnan(box.score) else box.score for box in boxes]
-            if notes := marks_of(entry) | ({"scores": scores} if set(scores) - {None} else {}):
-                images[entry.image.written] = notes
-        document = _NOTES.stamp({"info": info_of(raw), "images": images})
-        write_json(raw.root / NOTES_FILE, document, indent=None)
-
-
-def _read_notes(raw: RawDataset) -> None:
-    file = raw.root / NOTES_FILE
-    match _NOTES.read(read_json(file, MAX_LIST_BYTES), file):
-        case {"info": dict(info), "images": dict(images)}:
-            raw.labelled_by = str(info.get("labelled_by", ""))
-        case _:
-            raise InputError(f"{file}: is damaged. Delete it to go on without the scores that it held.")
-    for entry in raw.entries:
-        if isinstance(notes := entry.image.path and images.get(entry.image.path.name), dict):
-            read_marks(entry, notes)
-            if isinstance(scores := notes.get("scores"), list) and len(scores) == len(entry.boxes):
-                pairs = zip(entry.boxes, scores, strict=True)
-                entry.boxes = [box._replace(score=to_number(score)) for box, score in pairs]
+        write_notes(raw, format.holds)
 
 
 def _read_path(path: Path, given: Path, allow_bare: bool) -> RawDataset:

@@ -5,8 +5,9 @@ import math
 import re
 import reprlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ from teamdetr.detection.data.annotations import (
     RawDataset,
     around_rotated,
     class_name,
+    column_keys,
+    columns_of_record,
     info_of,
     marks_of,
     number_classes,
@@ -50,7 +53,6 @@ _SECOND_CHOICE = ("person_keypoints_", "stuff_")
 _OPENING = re.compile(rb'[^\[{]*\{.*?"(images|annotations)"\s*:\s*\[', re.DOTALL)
 _POLYGONS = re.compile(r'"segmentation": ?(\[[][0-9., ]*\])')
 _ANY_SIDE = 2**20  # pixels; polygons fit an image whose size is not known yet
-_NO_MASK: tuple[Any, ...] = ("[]", "[[]]", [[]])
 
 
 class _Annotation(NamedTuple):
@@ -61,7 +63,7 @@ class _Annotation(NamedTuple):
     iscrowd: Any
     rotation: Any
     score: Any
-    segmentation: Any
+    columns: Mapping[str, Any]
 
 
 class _Category(NamedTuple):
@@ -165,13 +167,21 @@ def _read(tree: Tree, files: dict[str, Path]) -> RawDataset:
     )
 
 
-def _compact(record: dict[str, Any]) -> Any:
+def _compact(keys: Mapping[str, str], record: dict[str, Any]) -> Any:
     """Called on each JSON object as it is parsed. It keeps only the fields in use, to save memory."""
     if "bbox" in record or ("image_id" in record and "file_name" not in record):
         get = record.get
         rotation = attributes.get("rotation") if isinstance(attributes := get("attributes"), dict) else None
-        first = get("image_id"), get("category_id"), get("bbox"), get("area"), get("iscrowd")
-        return _Annotation(*first, rotation, get("score"), get("segmentation"))
+        return _Annotation(
+            image_id=get("image_id"),
+            category_id=get("category_id"),
+            bbox=get("bbox"),
+            area=get("area"),
+            iscrowd=get("iscrowd"),
+            rotation=rotation,
+            score=get("score"),
+            columns=columns_of_record(record, keys),
+        )
     return record
 
 
@@ -181,7 +191,7 @@ def _parse(file: Path) -> dict[str, Any]:
     if not text.strip(" \t\r\n[]{}"):
         raise InputError(f"{file}: is empty. Export or copy it again.")
     try:
-        document = json.loads(text, object_hook=_compact)
+        document = json.loads(text, object_hook=partial(_compact, column_keys()))
     except RecursionError as error:
         raise InputError(f"{file}: the JSON is nested too deeply.") from error
     except ValueError as error:
@@ -294,18 +304,21 @@ def _read_document(file: Path, root: Path, finder: Finder, warnings: list[str]) 
 
 
 def _to_box(annotation: _Annotation, name: str) -> Annotation:
-    mask = (
-        annotation.segmentation
-        if annotation.segmentation and annotation.segmentation not in _NO_MASK
-        else None
-    )
+    mask = annotation.columns.get("masks")
     bbox = annotation.bbox or (mask and _around(mask))
     if not isinstance(bbox, list) or len(bbox) != 4:
-        return Annotation(name)
+        return Annotation(label=name)
     x, y, width, height = map(to_number, bbox)
-    score = math.nan if annotation.score is None else to_number(annotation.score)
     box = Annotation(
-        name, x, y, width, height, to_number(annotation.area), to_flag(annotation.iscrowd), score, mask
+        label=name,
+        x=x,
+        y=y,
+        width=width,
+        height=height,
+        area=to_number(annotation.area),
+        is_crowd=to_flag(annotation.iscrowd),
+        score=math.nan if annotation.score is None else to_number(annotation.score),
+        columns=annotation.columns,
     )
     return around_rotated(box, to_number(annotation.rotation)) if annotation.rotation else box
 
@@ -321,37 +334,65 @@ def _around(mask: Any) -> list[float] | None:
 
 
 def write(raw: RawDataset) -> None:
-    categories = [{"id": index + 1, "name": name, "supercategory": ""} for name, index in raw.classes.items()]
     for split, entries in raw.splits.items():
+        category_ids = _category_ids(entries, raw.classes)
         images, annotations = [], []
-        for image_id, entry in enumerate(entries, 1):
-            width, height = map(int, entry.recorded_size)
-            image = {"id": image_id, "file_name": entry.image.written, "width": width, "height": height}
-            images.append(image | marks_of(entry))
+        for image_id, entry in zip(_image_ids(entries), entries, strict=True):
+            images.append({"id": image_id} | image_fields(entry))
             for box in entry.boxes:
-                ids = {"image_id": image_id, "category_id": raw.classes[box.label] + 1}
-                annotations.append(ids | _fields_of(box, width, height))
+                ids = {"image_id": image_id, "category_id": category_ids[box.label]}
+                annotations.append(ids | annotation_fields(box, entry))
         document = {
             "info": info_of(raw),
             "licenses": [],
             "images": images,
             "annotations": [{"id": number, **fields} for number, fields in enumerate(annotations, 1)],
-            "categories": categories,
+            "categories": [
+                {"id": own, "name": name, "supercategory": ""} for name, own in category_ids.items()
+            ],
         }
         write_json(raw.root / "annotations" / f"instances_{split}.json", document, indent=None)
 
 
-def _fields_of(box: Annotation, width: int, height: int) -> dict[str, Any]:
-    """As in COCO itself, a crowd's mask is RLE and an object's is polygons, which every tool reads."""
-    area = round(box.width * box.height, 3)
-    fields = {"bbox": [round(value, 3) for value in box[1:5]], "area": area, "iscrowd": int(box.is_crowd)}
-    segmentation: Any = []
+# The source's ids are kept where they can be, so that results which were saved for it fit what is written.
+def _image_ids(entries: Sequence[Entry]) -> Sequence[int | str | None]:
+    own = [entry.image_id for entry in entries]
+    are_usable = None not in own and len(set(own)) == len(own) and len(set(map(type, own))) == 1
+    return own if are_usable else range(1, len(own) + 1)
+
+
+def _category_ids(entries: Sequence[Entry], classes: Mapping[str, int]) -> Mapping[str, int | str]:
+    own = (entries[0].category_ids if entries else None) or {}
+    numbers = [number for name in classes if isinstance(number := own.get(name), int)]
+    is_ascending = len(numbers) == len(classes) and numbers == sorted(set(numbers))  # that orders the classes
+    if is_ascending and all(entry.category_ids == own for entry in entries):
+        return dict(zip(classes, numbers, strict=True))
+    return {name: index + 1 for name, index in classes.items()}
+
+
+def image_fields(entry: Entry) -> dict[str, Any]:
+    """An image's record, without its id."""
+    width, height = map(int, entry.recorded_size)
+    return {"file_name": entry.image.written, "width": width, "height": height} | marks_of(entry)
+
+
+def annotation_fields(box: Annotation, entry: Entry) -> dict[str, Any]:
+    """An object's record, without ids. As in COCO itself, only a crowd's mask is RLE."""
+    width, height = map(int, entry.recorded_size)
+    fields = {
+        "bbox": [round(value, 3) for value in box.xywh],
+        "area": round(box.width * box.height, 3),
+        "iscrowd": int(box.is_crowd),
+        **{key: box.columns[name] for name, key in column_keys().items() if name in box.columns},
+        "segmentation": [],
+    }
     if box.mask and (pixels := int(Masks((box.mask,), width, height).areas[0])):
         fields["area"] = pixels
         if box.is_crowd:
-            segmentation = box.mask.rle(width, height)
+            fields["segmentation"] = box.mask.rle(width, height)
         else:
-            segmentation = [
-                polygon.round(3).ravel().tolist() for polygon in to_polygons(box.mask, width, height)
-            ]
-    return fields | {"segmentation": segmentation} | ({} if math.isnan(box.score) else {"score": box.score})
+            polygons = to_polygons(box.mask, width, height)
+            fields["segmentation"] = [polygon.round(3).ravel().tolist() for polygon in polygons]
+    if not math.isnan(box.score):
+        fields["score"] = box.score
+    return fields

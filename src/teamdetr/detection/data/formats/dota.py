@@ -1,6 +1,7 @@
 """DOTA: a text file for each image, whose rows are four corners in pixels, a class name and a flag."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 from teamdetr.detection.data.annotations import (
@@ -59,11 +60,11 @@ def _parse(file: Path) -> Labels | None:
         if file.stem.lower() in ("classes", "labels", "readme", *LIST_WORDS):
             return None
         raise InputError(f"{file}: has no row of DOTA's form, 'x1 y1 x2 y2 x3 y3 x4 y4 class difficult'.")
-    return Labels([_to_box(row) if len(row) > 8 else Annotation("") for row in rows])
+    return Labels([_to_box(row) if len(row) > 8 else Annotation() for row in rows])
 
 
 def _to_box(row: list[str]) -> Annotation:
     has_flag = len(row) > 9 and row[-1] in ("0", "1", "2")
     if not (name := class_name(" ".join(row[8 : len(row) - has_flag]))):
-        return Annotation("")
-    return around_points(name, list(map(to_number, row[:8])))._replace(is_crowd=has_flag and row[-1] != "0")
+        return Annotation()
+    return replace(around_points(name, list(map(to_number, row[:8]))), is_crowd=has_flag and row[-1] != "0")

@@ -4,6 +4,7 @@ import base64
 import math
 import re
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -73,7 +74,7 @@ def _parse(file: Path, skipped: list[str]) -> Labels | None:
         if shape.get("shape_type") in _WITHOUT_AREA:
             skipped.append(file.name)
         elif name not in _NO_CLASS:
-            box = _to_box(name, shape) if name else Annotation("")
+            box = _to_box(name, shape) if name else Annotation()
             is_part = group is not None and isinstance(box.mask, list)
             objects[(name, str(group)) if is_part else number].append(box)
     boxes = [parts[0] if len(parts) == 1 else _joined(parts) for parts in objects.values()]
@@ -87,7 +88,7 @@ def _to_box(name: str, shape: dict[str, Any]) -> Annotation:
     try:
         points = [to_number(value) for x, y in shape["points"] for value in (x, y)]
     except (TypeError, ValueError, KeyError):
-        return Annotation(name)
+        return Annotation(label=name)
     kind = shape.get("shape_type") or "polygon"
     if kind == "circle" and len(points) == 4 and math.isfinite(sum(points) * 4):  # a centre and a point on it
         rim = complex(*points[:2]) + math.dist(points[:2], points[2:]) * _CIRCLE
@@ -96,17 +97,17 @@ def _to_box(name: str, shape: dict[str, Any]) -> Annotation:
     if math.isnan(box.x):
         return box
     if kind == "mask":  # a picture of the box, whose last row and column the points include
-        box = box._replace(width=box.width + 1, height=box.height + 1)
-        box = box._replace(mask=partial(_from_picture, shape.get("mask"), box))
+        box = replace(box, width=box.width + 1, height=box.height + 1)
+        box = box.with_mask(partial(_from_picture, shape.get("mask"), box))
     elif kind in ("polygon", "circle"):
-        box = box._replace(mask=[np.array(points)])
-    return box._replace(is_crowd=to_flag(shape.get("difficult")), score=to_number(shape.get("score")))
+        box = box.with_mask([np.array(points)])
+    return replace(box, is_crowd=to_flag(shape.get("difficult")), score=to_number(shape.get("score")))
 
 
 def _joined(parts: list[Annotation]) -> Annotation:
     polygons = [part.mask[0] for part in parts]
     around = around_points(parts[0].label, np.concatenate(polygons).tolist())
-    return around._replace(is_crowd=parts[0].is_crowd, score=parts[0].score, mask=polygons)
+    return replace(around, is_crowd=parts[0].is_crowd, score=parts[0].score).with_mask(polygons)
 
 
 def _from_picture(encoded: Any, box: Annotation) -> Mask:

@@ -3,6 +3,7 @@
 import math
 import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, TreeBuilder, indent, tostring
 
@@ -12,11 +13,14 @@ from teamdetr.detection.data.annotations import (
     MAX_LABEL_BYTES,
     MAX_XML_DEPTH,
     Annotation,
+    Entry,
     Found,
     RawDataset,
     around_points,
     around_rotated,
     class_name,
+    from_centre,
+    from_corners,
     to_flag,
     to_number,
 )
@@ -29,6 +33,7 @@ from teamdetr.errors import InputError
 from teamdetr.files import read_text, write_text
 
 _AXES = (r"x\d*", r"y\d*")
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def _is_voc_file(file: Path) -> bool:
@@ -112,25 +117,23 @@ def _text(parent: Element | None, tag: str) -> str:
 def _to_box(element: Element) -> Annotation:
     """Corners are taken as written. The challenge counts pixels from 1, but most labelling tools do not."""
     if not (name := class_name(_text(element, "name"))):
-        return Annotation("")
+        return Annotation()
     if (corners := _child(element, "bndbox")) is not None:
         x1, y1, x2, y2 = _numbers(corners, "xmin", "ymin", "xmax", "ymax")
         extras = _child(element, "attributes")
         values = {} if extras is None else {_text(extra, "name"): _text(extra, "value") for extra in extras}
-        box = around_rotated(Annotation(name, x1, y1, x2 - x1, y2 - y1), to_number(values.get("rotation", 0)))
+        box = around_rotated(from_corners(name, x1, y1, x2, y2), to_number(values.get("rotation", 0)))
     elif (turned := _child(element, "robndbox")) is not None:
         x, y, width, height, radians = _numbers(turned, "cx", "cy", "w", "h", "angle")
-        box = around_rotated(
-            Annotation(name, x - width / 2, y - height / 2, width, height), math.degrees(radians)
-        )
+        box = around_rotated(from_centre(name, x, y, width, height), math.degrees(radians))
     else:
-        box = Annotation(name)
+        box = Annotation(label=name)
     if math.isnan(box.x):  # points, as x1, y1, x2, ... or each in a tag of its own
         shape = next((e for e in element if _tag(e) in ("polygon", "bndbox")), Element(""))
         axes = [[to_number(e.text) for e in shape.iter() if re.fullmatch(axis, _tag(e))] for axis in _AXES]
         if len(axes[0]) == len(axes[1]):
             box = around_points(name, [value for point in zip(*axes, strict=True) for value in point])
-    return box._replace(is_crowd=True) if to_flag(_text(element, "difficult")) else box
+    return replace(box, is_crowd=True) if to_flag(_text(element, "difficult")) else box
 
 
 def _numbers(parent: Element, *tags: str) -> list[float]:
@@ -142,23 +145,28 @@ def write(raw: RawDataset) -> None:
     folder.mkdir()
     for split, entries in raw.splits.items():
         for entry in entries:
-            annotation, (width, height) = Element("annotation"), map(int, entry.recorded_size)
-            _add_fields(annotation, folder="JPEGImages", filename=entry.image.written)
-            _add_fields(SubElement(annotation, "size"), width=width, height=height, depth=3)
-            _add_fields(annotation, segmented=0)
-            for box in entry.boxes:
-                (x1, x2), (y1, y2) = _span(box.x, box.width, width), _span(box.y, box.height, height)
-                flags = {
-                    "truncated": int(min(x1, y1, width - x2, height - y2) == 0),
-                    "difficult": int(box.is_crowd),
-                }
-                element = SubElement(annotation, "object")
-                _add_fields(element, name=box.label, pose="Unspecified", **flags)
-                _add_fields(SubElement(element, "bndbox"), xmin=x1, ymin=y1, xmax=x2, ymax=y2)
-            indent(annotation)
-            (folder / entry.image.written).with_suffix(".xml").write_bytes(tostring(annotation, "utf-8"))
+            (folder / entry.image.written).with_suffix(".xml").write_bytes(label_xml(entry))
         stems = "".join(f"{Path(entry.image.written).stem}\n" for entry in entries)
         write_text(raw.root / "ImageSets" / "Main" / f"{split}.txt", stems)
+
+
+def label_xml(entry: Entry) -> bytes:
+    """An image's label file."""
+    width, height = map(int, entry.recorded_size)
+    annotation = Element("annotation")
+    _add_fields(annotation, folder="JPEGImages", filename=entry.image.written)
+    _add_fields(SubElement(annotation, "size"), width=width, height=height, depth=3)
+    _add_fields(annotation, segmented=0)
+    for box in entry.boxes:
+        x1, x2 = _span(box.x, box.width, width)
+        y1, y2 = _span(box.y, box.height, height)
+        is_truncated = min(x1, y1, width - x2, height - y2) == 0
+        element = SubElement(annotation, "object")
+        _add_fields(element, name=box.label, pose="Unspecified")
+        _add_fields(element, truncated=int(is_truncated), difficult=int(box.is_crowd))
+        _add_fields(SubElement(element, "bndbox"), xmin=x1, ymin=y1, xmax=x2, ymax=y2)
+    indent(annotation)
+    return tostring(annotation, "utf-8")
 
 
 def _span(start: float, length: float, side: int) -> tuple[int, int]:
@@ -169,4 +177,4 @@ def _span(start: float, length: float, side: int) -> tuple[int, int]:
 
 def _add_fields(parent: Element, **fields: str | int) -> None:
     for tag, value in fields.items():
-        SubElement(parent, tag).text = str(value)
+        SubElement(parent, tag).text = _NOT_IN_XML.sub("\ufffd", str(value))

@@ -1,5 +1,6 @@
 """YOLO datasets, as Ultralytics, Roboflow, Darknet, CVAT, Label Studio and labelImg lay them out."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -48,20 +49,26 @@ def write(raw: RawDataset) -> None:
         folder = raw.root / "labels" / split
         folder.mkdir(parents=True)
         for entry in entries:
-            rows = []
-            for box in (box for box in entry.boxes if not box.is_crowd):
-                shares = (_points(box, entry, has_masks) / entry.recorded_size).clip(0, 1)
-                rows.append(f"{raw.classes[box.label]} {' '.join(f'{share:.7f}' for share in shares.flat)}\n")
-            (folder / entry.image.written).with_suffix(".txt").write_text("".join(rows), encoding="utf-8")
+            text = label_text(entry, raw.classes, has_masks)
+            (folder / entry.image.written).with_suffix(".txt").write_text(text, encoding="utf-8")
     first = min(raw.splits, key=SPLITS.index, default="train")
     folders = {"train": first, "val": first} | {split: split for split in raw.splits}
     config = {key: f"images/{split}" for key, split in folders.items()}
     write_text(raw.root / "data.yaml", format_yaml(config | {"names": dict(enumerate(raw.classes))}))
 
 
+def label_text(entry: Entry, classes: Mapping[str, int], as_polygons: bool) -> str:
+    """An image's label file."""
+    rows = []
+    for box in (box for box in entry.boxes if not box.is_crowd):
+        shares = (_points(box, entry, as_polygons) / entry.recorded_size).clip(0, 1)
+        rows.append(f"{classes[box.label]} {' '.join(f'{share:.7f}' for share in shares.flat)}\n")
+    return "".join(rows)
+
+
 def _points(box: Annotation, entry: Entry, as_polygon: bool) -> NDArray[np.float64]:
     """The box's centre and size, or else its mask's outline or its corners."""
-    corner, size = np.array(box[1:3]), np.array(box[3:5])
+    corner, size = np.reshape(box.xywh, (2, 2))
     if not as_polygon:
         return np.stack([corner + size / 2, size])
     polygons = box.mask and to_polygons(box.mask, *map(int, entry.recorded_size))

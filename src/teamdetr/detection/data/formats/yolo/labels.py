@@ -11,7 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from teamdetr.detection.data.annotations import MAX_LABEL_BYTES, Annotation, around_points, to_number
+from teamdetr.detection.data.annotations import (
+    MAX_LABEL_BYTES,
+    Annotation,
+    around_points,
+    from_centre,
+    to_number,
+)
 from teamdetr.detection.data.formats.label_files import LIST_WORDS
 from teamdetr.detection.data.formats.yolo.config import YoloConfig, is_names_file, names_files
 from teamdetr.detection.data.paths import fold, fold_part, spellings
@@ -93,17 +99,14 @@ def to_boxes(file: Path, rows: Rows, config: YoloConfig, warnings: list[str]) ->
 def to_box(row: Sequence[float], place: str, config: YoloConfig) -> Annotation:
     values = row[1:5] if config.has_keypoints or len(row) == 6 else row[1:]
     if len(values) < 4 or len(values) % 2 or not math.isfinite(row[0] + sum(values)):
-        return Annotation("")
+        return Annotation()
     if (name := config.names.get(row[0])) is None:  # type: ignore[call-overload]
         raise InputError(
             f"{place}: class index {row[0]:g} has no name. {config.file.name} names the indices "
             f"{min(config.names)} to {max(config.names)}. Add the class, or renumber labels that start at 1."
         )
-    if len(values) == 4:
-        centre_x, centre_y, width, height = values
-        box = Annotation(name, centre_x - width / 2, centre_y - height / 2, width, height)
-    else:  # a polygon or a rotated box stands for the box around it
-        box = around_points(name, values)._replace(mask=values)
+    # A polygon or a rotated box stands for the box around it.
+    box = from_centre(name, *values) if len(values) == 4 else around_points(name, values).with_mask(values)
     is_centre_a_share = 0 < box.x + box.width / 2 < 1 and 0 < box.y + box.height / 2 < 1
     if box.width >= 2 and box.height >= 2 and not is_centre_a_share:
         raise InputError(
