@@ -9,6 +9,7 @@ import torch
 
 from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.data.synthetic import SceneConfig
+from teamdetr.detection.inference.pytorch import ModelPredictor
 from teamdetr.detection.models.presets import create_model
 from teamdetr.detection.storage.model_folder import save_model
 from tests.detection.tiny import shaken, tiny_model
@@ -34,6 +35,10 @@ def shrunk(name):
         name=name, classes=CLASSES, category_ids=ids, preprocessing=preprocessing, threshold=0.3, masks=masks
     )
     return shaken(module).eval(), info
+
+
+def predictor(name):
+    return ModelPredictor(*shrunk(name), torch.device("cpu"))
 
 
 def saved(name, folder):

@@ -13,10 +13,11 @@ from teamdetr.detection.data.dataset import new_sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.writers import write_dataset
 from teamdetr.detection.export import accuracy, exporting
-from teamdetr.detection.export.quantising import scopes
-from teamdetr.detection.inference.runtimes import load, openvino_core
+from teamdetr.detection.inference.runtimes import RUNTIMES, load
+from teamdetr.detection.inference.runtimes.int8 import scopes
+from teamdetr.detection.storage.export_layout import Description
 from teamdetr.errors import TeamDetrError
-from tests.detection.export.models import CLASSES, shrunk
+from tests.detection.export.models import CLASSES, predictor, shrunk
 
 NAMES = [name for name in CLASSES if name]
 
@@ -67,21 +68,27 @@ def test_a_model_of_tiles_is_calibrated_on_tiles(scenes):
 @pytest.mark.parametrize("max_drop", [1.0, 0.1])
 def test_less_is_quantised_until_ap_holds_or_nothing_is_written(max_drop, scenes, tmp_path, monkeypatch):
     tried, scores = [], iter([0.5, 0.45, 0.48, 0.495])
-    monkeypatch.setattr(exporting, "quantise", lambda graph, scope, _: tried.append(scope) or graph)
+    quantise = RUNTIMES["onnx"].write_int8
+    monkeypatch.setattr(
+        RUNTIMES["onnx"], "write_int8", lambda *given: tried.append(given[1]) or quantise(*given)
+    )
     monkeypatch.setattr(accuracy.Trial, "score", lambda *_: next(scores))
-    arguments = (*shrunk("team-nano"), tmp_path / "int8")
+    arguments = (predictor("team-nano"), tmp_path / "int8.onnx")
     if max_drop == 1:
-        done = exporting.export_model(*arguments, int8=True, data=scenes)
+        done = exporting.export_predictor(*arguments, int8=True, data=scenes)
         assert (done.int8, done.ap_after, len(tried)) == (tried[-1].name, 0.495, 3)
+        stored = load("onnx").load(done.path).graph.initializer
+        assert any(len(one.dims) == 4 and one.data_type == load("onnx").TensorProto.INT8 for one in stored)
     else:
         with pytest.raises(TeamDetrError, match=r"loses at least 0\.50 AP points on 4 val images"):
-            exporting.export_model(*arguments, int8=True, data=scenes, max_drop=max_drop)
+            exporting.export_predictor(*arguments, int8=True, data=scenes, max_drop=max_drop)
         assert not list(tmp_path.iterdir())
     assert tried[0].operations > tried[1].operations > tried[2].operations
     assert not any("decoder" in name for name in tried[0].operations)
 
 
-def test_depthwise_convolutions_and_gates_are_not_quantised():
+@pytest.mark.parametrize("format", ["onnx", "openvino"])
+def test_depthwise_convolutions_and_gates_are_not_quantised(format, tmp_path):
     graph = load("onnx").parser.parse_model("""
         <ir_version: 8, opset_import: ["" : 18]>
         block (float[1, 2, h, w] pixels) => (float[1, 2, h, w] last)
@@ -98,7 +105,10 @@ def test_depthwise_convolutions_and_gates_are_not_quantised():
         }""")
     for node in graph.graph.node:
         node.name = f"/model/backbone/{node.output[0]}"
-    widest = next(scopes(openvino_core().read_model(graph.SerializeToString())))
+    runtime = RUNTIMES[format]
+    description = Description(name="block", classes=(), category_ids=(), scoring="sigmoid", detections=1)
+    runtime.write(graph, description, runtime.file_in(tmp_path))
+    widest = next(scopes(runtime(runtime.file_in(tmp_path)).operations()))
     assert widest.operations == {"/model/backbone/expand", "/model/backbone/project"}
 
 

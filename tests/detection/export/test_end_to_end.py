@@ -57,7 +57,7 @@ def test_a_threshold_is_applied_in_the_graph(onnx_export, run_cli, tmp_path):
 
 def test_what_it_cannot_do_is_refused(onnx_export, run_cli, tmp_path):
     folder, file = onnx_export("team-nano", **OPTIONS)
-    assert_refused(run_cli("export", folder, "--out", tmp_path / "a.xml", "--end-to-end"), "ONNX only")
+    assert_refused(run_cli("export", folder, "--out", tmp_path / "a.xml", "--end-to-end"), "no end-to-end")
     with pytest.raises(InputError, match="no logits"):
         _ = Detector.load(file).module
 

@@ -8,11 +8,18 @@ from PIL import Image
 
 from teamdetr import Detector
 from teamdetr.detection.export import tracing
-from teamdetr.detection.export.exporting import export_model
+from teamdetr.detection.export.exporting import export_predictor
 from teamdetr.detection.inference.runtimes import load
 from teamdetr.detection.models.presets import PRESETS
 from teamdetr.errors import InputError, TeamDetrError
-from tests.detection.export.models import CLASSES, EXAMPLES, assert_same_detections, run_alone, shrunk
+from tests.detection.export.models import (
+    CLASSES,
+    EXAMPLES,
+    assert_same_detections,
+    predictor,
+    run_alone,
+    shrunk,
+)
 
 SLOW = (
     "team-pico",
@@ -92,11 +99,26 @@ def test_an_openvino_folder_predicts_alike_after_it_is_moved(name, onnx_export, 
     pixels = torch.randn(4, 3, 64, 96, generator=torch.Generator().manual_seed(0))
     np.testing.assert_allclose(exported.module(pixels).boxes, model.module(pixels).boxes.detach(), atol=1e-3)
     with pytest.raises(InputError, match="exported already"):
-        exported.export(tmp_path / "again.onnx")
+        export_predictor(exported.predictor, tmp_path / "again.onnx")
+
+
+def test_an_export_that_finishes_second_overwrites_nothing(tmp_path, monkeypatch):
+    check = tracing.check
+    monkeypatch.setattr(tracing, "check", lambda *given: (tmp_path / "m.onnx").touch() or check(*given))
+    with pytest.raises(InputError, match="exists already"):
+        export_predictor(predictor("team-nano"), tmp_path / "m.onnx")
+    assert [(file.name, file.stat().st_size) for file in tmp_path.iterdir()] == [("m.onnx", 0)]
+
+
+def test_a_users_own_predictor_is_told_why_it_cannot_be_exported(tmp_path):
+    class Mine:
+        info = shrunk("team-nano")[1]
+
+    with pytest.raises(InputError, match="A Mine cannot be exported"):
+        export_predictor(Mine(), tmp_path / "mine.onnx")
 
 
 def test_a_graph_that_is_right_only_for_one_image_is_never_written(tmp_path, monkeypatch):
-    module, info = shrunk("detr-r50")
     record = tracing.by_recording
 
     def faulty(network, example, free):
@@ -107,7 +129,7 @@ def test_a_graph_that_is_right_only_for_one_image_is_never_written(tmp_path, mon
     monkeypatch.setattr(tracing, "by_recording", faulty)
     monkeypatch.setattr(tracing, "by_symbols", faulty)
     with pytest.raises(TeamDetrError, match=r"differs from PyTorch by .* on 3 image"):
-        export_model(module, info, tmp_path / "model.onnx")
+        export_predictor(predictor("detr-r50"), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
 
 
@@ -141,7 +163,6 @@ def test_torch_export_takes_over_where_the_older_tracer_is_gone(tmp_path, monkey
         (["--out", "taken.onnx/inner/new.onnx"], "cannot be written"),
         (["--out", "new.xml", "--format", "onnx"], "ends in .onnx"),
         (["--out", "new", "--format", "onx"], "Did you mean 'onnx'"),
-        (["--out", "new.onnx", "--int8", "--data", "."], "OpenVINO only"),
         (["--out", "new", "--int8"], "Add --data"),
         (["--out", "new", "--max-drop", "nan"], "max_drop"),
         (["--out", "new", "--threshold", "30"], "from 0 to 1"),

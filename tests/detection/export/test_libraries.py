@@ -6,7 +6,7 @@ import pytest
 SCRIPT = """
 import gc, signal, threading
 from teamdetr.detection.inference.runtimes import load
-from teamdetr.detection.inference.runtimes import openvino_core
+from teamdetr.detection.inference.runtimes.openvino import openvino_core
 
 openvino, operations = load("openvino"), load("openvino.opset13")
 given = operations.parameter([1], openvino.Type.f32)

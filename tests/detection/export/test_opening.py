@@ -11,8 +11,7 @@ import torch
 from PIL import Image
 
 from teamdetr import Detector
-from teamdetr.detection.inference.runtimes import load
-from teamdetr.detection.storage.export_layout import is_exported
+from teamdetr.detection.inference.runtimes import exported_file, load, open_runtime
 from teamdetr.errors import InputError
 from tests.detection.predicting.films import film
 
@@ -124,10 +123,17 @@ def test_a_missing_file_another_device_and_padding_are_refused(file):
 
 def test_a_run_that_also_holds_an_export_is_still_a_run(file):
     file.touch()
-    assert is_exported(file.parent)
+    assert exported_file(file.parent) == file
     (file.parent / "model").mkdir()
     (file.parent / "model" / "config.json").touch()
-    assert not is_exported(file.parent)
+    assert exported_file(file.parent) is None
+
+
+def test_an_unknown_file_is_not_taken_for_an_export(tmp_path):
+    (file := tmp_path / "model.tflite").touch()
+    assert exported_file(file) is None
+    with pytest.raises(InputError, match=r"not an exported model, whose name ends in \.onnx or \.xml"):
+        open_runtime(file)
 
 
 def test_an_export_predicts_tracks_and_is_scored_without_pytorch(file, tmp_path):

@@ -40,7 +40,7 @@ class Trial:
         count = min(_MOST_CALIBRATED, math.ceil(_CALIBRATED_PIXELS / (height * width)))
         chance, inputs = random.Random(0), []
         for sample in spread(self.training, count):
-            image = load_image(sample.path, decoding=preprocessing.decoding)
+            image = load_image(sample.source, decoding=preprocessing.decoding)
             if preprocessing.tile:
                 image = image.crop(chance.choice(windows(image.size, preprocessing.tile)).box)
             inputs.append(prepare(image, preprocessing))

@@ -128,7 +128,8 @@ def wrap(model: Any, description: Description, least_score: float) -> Any:
     constants = _constants(description, queries, slots, least_score)
     graph.initializer.extend(inner.initializer)
     graph.initializer.extend(onnx.numpy_helper.from_array(constants[n], n) for n in constants if n in used)
-    return onnx.helper.make_model(graph, ir_version=model.ir_version, opset_imports=model.opset_import)
+    model.graph.CopyFrom(graph)
+    return model
 
 
 def _constants(description: Description, queries: int, slots: int, least_score: float) -> dict[str, Any]:

@@ -1,40 +1,37 @@
 """Trace, check, perhaps quantise and score, and only then write."""
 
+import os
 import shutil
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from PIL import Image
-from torch import nn
 
 from teamdetr import files
 from teamdetr.console import log
-from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.export import tracing
 from teamdetr.detection.export.accuracy import Trial, open_trial
 from teamdetr.detection.export.end_to_end import describe_wrapped, wrap
-from teamdetr.detection.export.quantising import quantise, scopes
 from teamdetr.detection.inference.exported import ExportedPredictor
-from teamdetr.detection.inference.predictor import with_thresholds
+from teamdetr.detection.inference.opening import open_predictor
+from teamdetr.detection.inference.predictor import Predictor, with_thresholds
 from teamdetr.detection.inference.pytorch import ModelPredictor
-from teamdetr.detection.inference.runtimes import OpenVino, load, openvino_core
-from teamdetr.detection.models.base import DetectionModel
-from teamdetr.detection.storage import export_layout as layout
-from teamdetr.detection.storage.export_layout import METADATA_KEY, Description
-from teamdetr.detection.storage.importers import open_model
+from teamdetr.detection.inference.runtimes import RUNTIMES, Runtime, format_of, load
+from teamdetr.detection.inference.runtimes.base import GraphError
+from teamdetr.detection.inference.runtimes.int8 import scopes
+from teamdetr.detection.storage.export_layout import Description
 from teamdetr.detection.storage.runs import run_folder_of
-from teamdetr.errors import InputError, TeamDetrError
-from teamdetr.version import __version__
-
-_LIBRARIES = {"onnx": ("onnx", "onnxruntime"), "openvino": ("onnx", "openvino")}
+from teamdetr.errors import InputError, TeamDetrError, suggest
+from teamdetr.publishing import finish_publishing, publishing
 
 
 @dataclass(frozen=True, kw_only=True)
 class Export:
-    path: Path  # the .onnx or .xml file
+    path: Path  # the graph's file
     format: str
     difference: float  # the largest between the float32 graph and PyTorch, in a score or a box
     int8: str | None = None  # the part of the model that is quantised
@@ -44,16 +41,17 @@ class Export:
 
 
 def export_named(model: str, out: Path, format: str | None = None, **options: Any) -> Export:
-    """``export_model`` for a run folder, model folder, checkpoint or hub name."""
-    if layout.exported_file(Path(model)):
-        raise InputError(f"{model}: is exported already. Export from its run or model folder.")
+    """``export_predictor`` for a run folder, model folder, checkpoint or hub name."""
     run = run_folder_of(Path(model).absolute())
-    return export_model(*open_model(model), out, format, run=run, **options)
+    return export_predictor(open_predictor(model, "cpu"), out, format, run=run, **options)
 
 
-def export_model(
-    module: nn.Module,
-    info: ModelInfo,
+def export_model(module: Any, info: Any, out: Path, format: str | None = None, **options: Any) -> Export:
+    return export_predictor(ModelPredictor(module, info, torch.device("cpu")), out, format, **options)
+
+
+def export_predictor(
+    predictor: Predictor,
     out: Path,
     format: str | None = None,
     *,
@@ -66,14 +64,15 @@ def export_model(
     run: Path | None = None,
 ) -> Export:
     """What ``Detector.export`` describes. ``run`` is the run whose split is honoured."""
-    if not isinstance(module, DetectionModel):
-        raise InputError("This model is exported already. Export from its run or model folder.")
-    format, target = _plan(out, format, int8=int8, has_data=data is not None, max_drop=max_drop)
-    info = with_thresholds(info, threshold, iou)
-    if end_to_end and format != "onnx":
-        raise InputError(
-            "An end-to-end graph is made for ONNX only. Leave out --end-to-end, or OpenVINO and int8."
-        )
+    module = _module_of(predictor)
+    format = format or format_of(out) or ("openvino" if int8 else "onnx")
+    runtime = _runtime_for(format, int8=int8, end_to_end=end_to_end)
+    target = _destination(out.expanduser(), format)
+    if int8 and data is None:
+        raise InputError("int8 needs images to calibrate on and labels to check with. Add --data DATA.")
+    if not max_drop >= 0:
+        raise InputError(f"max_drop is in AP points, and cannot be negative; got {max_drop}.")
+    info = with_thresholds(predictor.info, threshold, iou)
     if end_to_end and (tile := info.preprocessing.tile):
         log.warning(
             f"This model was trained on tiles, and the graph cuts none: give it parts of {tile} pixels."
@@ -82,94 +81,104 @@ def export_model(
     network = tracing.LastLayer(module, info.columns)
     scoring: Any = "softmax" if module.softmax else "sigmoid"
     description = Description(**vars(info), scoring=scoring, detections=module.config.detections)
+
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        draft = Path(scratch, f"float32{layout.SUFFIXES[format]}")
-        difference = _write_checked(network, description, draft)
-        if end_to_end:
-            draft = _write_end_to_end(draft, description, threshold or 0.0)
+        draft = Path(scratch, f"float32{runtime.suffix}")
+        difference = _write_checked(network, description, runtime, draft)
         export = Export(path=target, format=format, difference=difference)
         if trial is not None:
             before = trial.score(ModelPredictor(network.model, info, torch.device("cpu")))
             export = replace(export, split=trial.split, ap_before=before)
             if int8:
-                draft, scope, after = _write_int8(draft, trial, before, max_drop)
+                draft, scope, after = _write_int8(runtime, draft, trial, before, max_drop)
                 export = replace(export, int8=scope, ap_after=after)
-            else:
-                export = replace(export, ap_after=trial.score(ExportedPredictor(draft)))
-        if format == "openvino":
-            _copy(layout.weights_of(draft), layout.weights_of(target))
-        _copy(draft, target)
+        if end_to_end:
+            draft = _write_end_to_end(runtime, draft, description, threshold or 0.0)
+        if trial is not None and (end_to_end or not int8):
+            export = replace(export, ap_after=trial.score(ExportedPredictor(draft)))
+        _publish(runtime, draft, target)
     return export
 
 
-def _plan(out: Path, format: str | None, *, int8: bool, has_data: bool, max_drop: float) -> tuple[str, Path]:
-    """The format and the file to write. What cannot work is refused here, before the slow steps."""
-    format = format or layout.format_of(out) or ("openvino" if int8 else "onnx")
-    target = layout.destination(out.expanduser(), format)
-    if int8 and format != "openvino":
-        raise InputError("int8 is made for OpenVINO only. Use --format openvino, or leave out --int8.")
-    if int8 and not has_data:
-        raise InputError("int8 needs images to calibrate on and labels to check with. Add --data DATA.")
-    if not max_drop >= 0:
-        raise InputError(f"max_drop is in AP points, and cannot be negative; got {max_drop}.")
-    for library in _LIBRARIES[format] + ("nncf",) * int8:
+def _module_of(predictor: Predictor) -> Any:
+    if isinstance(predictor, ExportedPredictor):
+        raise InputError("This model is exported already. Export from its run or model folder.")
+    if not isinstance(predictor, ModelPredictor):
+        raise InputError(
+            f"A {type(predictor).__name__} cannot be exported: only teamdetr's own networks can be traced. "
+            "Label images with it, train a model on them, and export that."
+        )
+    return predictor.module
+
+
+def _runtime_for(format: str, *, int8: bool, end_to_end: bool) -> type[Runtime]:
+    """What cannot work is refused here, before the slow steps."""
+    if format not in RUNTIMES:
+        raise InputError(f"There is no format '{format}'. {suggest(format, RUNTIMES)}")
+    runtime = RUNTIMES[format]
+    if int8 and not runtime.has_int8:
+        raise InputError(f"The format {format} has no int8. Use --format onnx, or leave out --int8.")
+    if end_to_end and not runtime.has_end_to_end:
+        raise InputError(
+            f"The format {format} has no end-to-end graph. Use --format onnx, or leave out --end-to-end."
+        )
+    for library in ("onnx", *runtime.libraries):
         load(library)
-    return format, target
+    return runtime
 
 
-def _write_checked(network: tracing.LastLayer, description: Description, file: Path) -> float:
+def _destination(out: Path, format: str) -> Path:
+    """The file to write: ``out`` if it has the format's suffix, or else a file in the folder ``out``."""
+    runtime = RUNTIMES[format]
+    if format_of(out) not in (None, format):
+        raise InputError(f"{out}: the format {format} needs a name that ends in {runtime.suffix}.")
+    file = out if format_of(out) else runtime.file_in(out)
+    finish_publishing(file.parent)
+    _check_unused(runtime.parts(file))
+    files.check_writable(file)
+    return file
+
+
+def _write_checked(
+    network: tracing.LastLayer, description: Description, runtime: type[Runtime], file: Path
+) -> float:
     log.info("Tracing the model and checking the graph against PyTorch.")
 
     def attempt(tracer: tracing.Tracer) -> float:
-        _write(tracing.trace(network, description.preprocessing, tracer), description, file)
+        runtime.write(tracing.trace(network, description.preprocessing, tracer), description, file)
         try:
             return tracing.check(ExportedPredictor(file), network)
         except InputError as error:
-            raise tracing.GraphError(f"The traced graph cannot be used: {error}") from error
+            raise GraphError(f"The traced graph cannot be used: {error}") from error
 
     try:
         return attempt(tracing.by_recording)
-    except tracing.GraphError as error:
+    except GraphError as error:
         log.info(f"{error} Trying again with torch.export, which is slower.")
         return attempt(tracing.by_symbols)
 
 
-def _write_end_to_end(source: Path, description: Description, least_score: float) -> Path:
-    file, model = source.with_stem("end-to-end"), load("onnx").load(source)
-    _write(wrap(model, description, least_score), describe_wrapped(description), file)
+def _write_end_to_end(
+    runtime: type[Runtime], source: Path, description: Description, least_score: float
+) -> Path:
+    file = source.with_stem("end-to-end")
+    graph = wrap(load("onnx").load(source), description, least_score)
+    runtime.write(graph, describe_wrapped(description), file)
     next(ExportedPredictor(file).detect([Image.new("RGB", (97, 61))]))  # fails if this runtime cannot run it
     return file
 
 
-def _write(model: Any, description: Description, file: Path) -> None:
-    """``model`` is an ``onnx.ModelProto``."""
-    model.producer_name, model.producer_version = "teamdetr", __version__
-    if layout.format_of(file) == "onnx":
-        model.metadata_props.add(key=METADATA_KEY, value=description.to_text())
-        files.write_bytes(file, model.SerializeToString())
-        return
-    try:
-        graph = openvino_core().read_model(model.SerializeToString())
-    except Exception as error:  # OpenVINO's errors share no narrower base
-        raise tracing.GraphError(f"OpenVINO cannot convert the graph: {error}") from error
-    _write_openvino(graph, description, file)
-
-
-def _write_openvino(graph: Any, description: Description, file: Path) -> None:
-    graph.set_rt_info(description.to_text(), METADATA_KEY)
-    try:
-        load("openvino").save_model(graph, file, compress_to_fp16=False)
-    except RuntimeError as error:
-        raise TeamDetrError(f"{file}: cannot be written. Is the disk full?") from error
-
-
-def _write_int8(source: Path, trial: Trial, before: float, max_drop: float) -> tuple[Path, str, float]:
+def _write_int8(
+    runtime: type[Runtime], source: Path, trial: Trial, before: float, max_drop: float
+) -> tuple[Path, str, float]:
     """Quantise less and less until AP holds. Returns the file, what is quantised in it, and its AP."""
-    floating, file = OpenVino(source), source.with_stem("int8")
-    calibration, losses = trial.calibration_pixels(floating.description.preprocessing), []
-    for scope in scopes(floating.graph):
+    floating = runtime(source)
+    file = source.with_stem("int8")
+    calibration = trial.calibration_pixels(floating.description.preprocessing)
+    losses = []
+    for scope in scopes(floating.operations()):
         log.info(f"Calibrating int8 for {scope.name} on {len(calibration)} images.")
-        _write_openvino(quantise(floating.graph, scope, calibration), floating.description, file)
+        floating.write_int8(scope, calibration, file)
         after = trial.score(ExportedPredictor(file))
         losses.append(100 * (before - after))
         if losses[-1] <= max_drop:
@@ -182,6 +191,15 @@ def _write_int8(source: Path, trial: Trial, before: float, max_drop: float) -> t
     )
 
 
-def _copy(source: Path, target: Path) -> None:
-    with files.replacing(target) as partial:
-        shutil.copyfile(source, partial)
+def _publish(runtime: type[Runtime], draft: Path, target: Path) -> None:
+    parts = runtime.parts(target)
+    with publishing(target.parent, add=True, order=lambda name: name.name == target.name) as staging:
+        _check_unused(parts)  # another export may have finished meanwhile
+        for source, path in zip(runtime.parts(draft), parts, strict=True):
+            shutil.copyfile(source, staging / path.name)
+
+
+def _check_unused(paths: Sequence[Path]) -> None:
+    for path in paths:
+        if os.path.lexists(path):
+            raise InputError(f"{path}: exists already, and nothing is overwritten. Choose another name.")

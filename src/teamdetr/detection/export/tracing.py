@@ -19,9 +19,10 @@ from torch.nn import functional as F
 
 from teamdetr.detection.core.model_info import Preprocessing
 from teamdetr.detection.inference.exported import ExportedPredictor
-from teamdetr.detection.inference.runtimes import load
+from teamdetr.detection.inference.runtimes.base import GraphError, load
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.errors import TeamDetrError
+from teamdetr.version import __version__
 
 INPUT = "pixels"
 _EXAMPLE_SIZE = (200, 296)  # where the size is free: large enough that no map has a side of 1
@@ -30,10 +31,6 @@ _FREE_SHAPES = ((1, 231, 170), (3, 128, 193))  # images, height, width: all unli
 _ATTEMPTS = 4
 
 Tracer = Callable[["LastLayer", Tensor, dict[int, str]], Any]
-
-
-class GraphError(TeamDetrError):
-    """No graph could be made, or it computes something other than the model does."""
 
 
 class LastLayer(nn.Module):
@@ -68,6 +65,8 @@ def trace(network: LastLayer, preprocessing: Preprocessing, tracer: Tracer) -> A
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise GraphError(f"PyTorch could not turn this model into an ONNX graph ({cause}).") from error
     _drop_debugging_notes(model.graph)
+    model.producer_name = "teamdetr"
+    model.producer_version = __version__
     for output, values in zip(model.graph.output, network(example[:1]), strict=True):
         shape = ["batch", *values.shape[1:]]  # a tracer may not see that the other sizes are fixed
         output.CopyFrom(onnx.helper.make_tensor_value_info(output.name, onnx.TensorProto.FLOAT, shape))

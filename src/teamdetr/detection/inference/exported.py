@@ -12,8 +12,8 @@ from PIL import Image
 from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.core.model_info import Preprocessing
 from teamdetr.detection.inference.detections import Detections, from_slots
-from teamdetr.detection.inference.runtimes import Arrays, last_line, open_runtime
-from teamdetr.detection.storage.export_layout import exported_file
+from teamdetr.detection.inference.runtimes import Arrays, exported_file, open_runtime
+from teamdetr.detection.inference.runtimes.base import last_line
 from teamdetr.errors import InputError
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from teamdetr import files, settings
+from teamdetr import settings
 from teamdetr.detection.core.model_info import ModelInfo
-from teamdetr.errors import InputError, suggest
+from teamdetr.errors import InputError
 from teamdetr.stored import Format, find_model_folder
 
 SUFFIXES = {"onnx": ".onnx", "openvino": ".xml"}
@@ -63,29 +63,6 @@ def exported_file(path: Path) -> Path | None:
         return None
     inside = (path / f"model{suffix}" for suffix in SUFFIXES.values())
     return next((file for file in inside if file.is_file()), None)
-
-
-def format_of(file: Path) -> str | None:
-    return next((name for name, suffix in SUFFIXES.items() if file.suffix.lower() == suffix), None)
-
-
-def weights_of(file: Path) -> Path:
-    """OpenVINO keeps the graph in an .xml file and the weights beside it."""
-    return file.with_suffix(".bin")
-
-
-def destination(out: Path, format: str) -> Path:
-    """The file to write: ``out`` if it has the format's suffix, or else a file in the folder ``out``."""
-    if format not in SUFFIXES:
-        raise InputError(f"There is no format '{format}'. {suggest(format, SUFFIXES)}")
-    if format_of(out) not in (None, format):
-        raise InputError(f"{out}: the format {format} needs a name that ends in {SUFFIXES[format]}.")
-    file = out if format_of(out) else out / f"model{SUFFIXES[format]}"
-    for path in (file, weights_of(file)) if format == "openvino" else (file,):
-        if os.path.lexists(path):
-            raise InputError(f"{path}: exists already, and nothing is overwritten. Choose another name.")
-    files.check_writable(file)
-    return file
 
 
 def is_exported(model: str | os.PathLike[str]) -> bool:
