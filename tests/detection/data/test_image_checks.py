@@ -33,15 +33,15 @@ def test_only_changed_files_are_decoded_again(tmp_path, decoded, files):
     assert decoded == ["a.jpg", "b.jpg", "b.jpg"]
 
 
-def test_version_2_of_the_cache_is_read_and_anything_else_only_costs_time(tmp_path, decoded, files):
+def test_the_cache_is_read_and_anything_else_only_costs_time(tmp_path, decoded, files):
     fresh = check_images(files[:1], tmp_path)
     (cache,) = (tmp_path / "cache").rglob("*.json")
     stamp = json.loads(cache.read_text())["files"][str(files[0])][0]
-    record = {str(files[0]): [stamp, 7, 8, 6, "abc", "AAAA"]}
-    put(cache, json.dumps({"format_version": 2, "files": record}))
-    assert check_images(files[:1], tmp_path) == {files[0]: ImageFacts(7, 8, 6, "abc", "AAAA")}
+    record = {str(files[0]): [stamp, 7, 8, 6, "abc", "AAAA", 5.0]}
+    put(cache, json.dumps({"format_version": 3, "files": record}))
+    assert check_images(files[:1], tmp_path) == {files[0]: ImageFacts(7, 8, 6, "abc", bytes(3), 5.0)}
 
-    for text in (json.dumps({"format_version": 3, "files": record}), "{cut", "[]"):
+    for text in (json.dumps({"format_version": 4, "files": record}), "{cut", "[]"):
         put(cache, text)
         assert check_images(files[:1], tmp_path) == fresh
 

@@ -26,13 +26,10 @@ class Truth:
     category_ids: Mapping[str, int | str] = field(default_factory=dict)
     turned_by: int = 1  # the EXIF orientation by which the file's sideways boxes were turned upright
     columns: Mapping[str, Any] = field(default_factory=dict)  # as in ``Instances``, with a value for each row
-    masks: Masks | None = None  # the same as columns.get("masks")
 
-    def __post_init__(self) -> None:
-        given = {"masks": self.masks, **self.columns}
-        present = {name: values for name, values in given.items() if values is not None}
-        object.__setattr__(self, "columns", present)
-        object.__setattr__(self, "masks", present.get("masks"))
+    @property
+    def masks(self) -> Masks | None:
+        return self.columns.get("masks")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True, eq=False)
@@ -49,6 +46,8 @@ class Sample:
     is_accepted: bool = False  # by a person, in `review`
     unlabelled_classes: frozenset[str] = frozenset()  # that its source does not label: not background here
     content: bytes | None = field(default=None, repr=False)  # of the image's file, if it is held in memory
+    thumbnail: bytes = field(default=b"", repr=False)  # grey levels, by which near-copies are found
+    time: float | None = None  # when it was taken, in seconds by the camera's clock
 
     @property
     def source(self) -> Path | bytes:
@@ -80,7 +79,8 @@ class Sample:
     def with_objects(self, objects: Instances, is_crowd: NDArray[np.bool_] | None = None) -> "Sample":
         """The same image with other labels. Those that ``is_crowd`` marks are regions to ignore."""
         relabelled = sample_of(self.path, objects, is_crowd=is_crowd)
-        return replace(self, objects=relabelled.objects, truth=relabelled.truth)
+        truth = replace(relabelled.truth, category_ids=self.truth.category_ids)
+        return replace(self, objects=relabelled.objects, truth=truth)
 
 
 def sample_of(

@@ -19,7 +19,7 @@ from teamdetr.imaging.images import THUMBNAIL_SIDE, measure_image
 from teamdetr.progress import track
 from teamdetr.runtime.cores import thread_count
 
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
 _DATASETS_REMEMBERED = 64
 _FILES_PER_TASK = 32
 
@@ -29,7 +29,8 @@ class ImageFacts(NamedTuple):
     height: int
     orientation: int  # EXIF
     digest: str  # of the file's bytes
-    thumbnail: str  # grey levels, in base 64
+    thumbnail: bytes  # grey levels
+    time: float | None = None  # as in ``Sample``
 
 
 def check_images(paths: Sequence[Path], root: Path) -> dict[Path, ImageFacts | InputError]:
@@ -41,8 +42,8 @@ def check_images(paths: Sequence[Path], root: Path) -> dict[Path, ImageFacts | I
     for path in paths:
         stamp = _stamp(path)
         match remembered.get(str(path)):
-            case [str(old), int(), int(), int(), str(), str()] as record if old == stamp:
-                results[path] = ImageFacts(*record[1:])  # type: ignore[arg-type]
+            case [old, int(width), int(height), int(turn), str(digest), str(levels), time] if old == stamp:
+                results[path] = ImageFacts(width, height, turn, digest, base64.b64decode(levels), time)
             case _:
                 stamps[path] = stamp
     if stamps:
@@ -51,7 +52,12 @@ def check_images(paths: Sequence[Path], root: Path) -> dict[Path, ImageFacts | I
         finally:  # what was done before Ctrl-C need not be done again
             for path, stamp in stamps.items():
                 if isinstance(facts := results.get(path), ImageFacts):
-                    remembered[str(path)] = [stamp, *facts]
+                    remembered[str(path)] = [
+                        stamp,
+                        *facts[:4],
+                        base64.b64encode(facts.thumbnail).decode(),
+                        facts.time,
+                    ]
             _save(cache_file, remembered)
     return results
 
@@ -60,7 +66,7 @@ def look_alikes(some: Sequence[ImageFacts], others: Sequence[ImageFacts]) -> lis
     """The position of each of ``some`` that looks like one of ``others``, and the position of that one."""
 
     def levels(images: Sequence[ImageFacts]) -> NDArray[np.float32]:
-        joined = b"".join(base64.b64decode(image.thumbnail) for image in images)
+        joined = b"".join(image.thumbnail for image in images)
         return np.frombuffer(joined, np.uint8).reshape(-1, THUMBNAIL_SIDE**2).astype(np.float32) - 128
 
     known = levels(others)
@@ -84,7 +90,7 @@ def _stamp(path: Path) -> str:
         status = path.stat()
     except OSError:
         return ""
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {THUMBNAIL_SIDE}"
 
 
 def _check_in_parallel(paths: list[Path], results: dict[Path, ImageFacts | InputError]) -> None:
@@ -113,9 +119,7 @@ def check_image(path: Path) -> ImageFacts | InputError:
         return InputError(str(error))  # a new one, since the traceback holds on to the decoded pixels
     except OSError as error:
         return InputError(f"{path}: cannot be read ({error.strerror}).")
-    return ImageFacts(
-        width, height, orientation, digest.hexdigest()[:32], base64.b64encode(thumbnail).decode()
-    )
+    return ImageFacts(width, height, orientation, digest.hexdigest()[:32], thumbnail)
 
 
 def _load(cache_file: Path) -> dict[str, Any]:
