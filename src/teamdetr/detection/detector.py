@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from teamdetr import files
@@ -16,12 +17,14 @@ from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.evaluation.scoring import evaluate_predictor
 from teamdetr.detection.inference.batches import find_sources
 from teamdetr.detection.inference.detections import Detections
+from teamdetr.detection.inference.embedding import embed
 from teamdetr.detection.inference.opening import open_predictor
 from teamdetr.detection.inference.predictor import Predictor, predict, with_thresholds
 from teamdetr.detection.inference.video.reading import Frame, is_video
 from teamdetr.detection.inference.video.streams import open_source, to_source
 from teamdetr.detection.labelling.prelabelling import check_prelabelling, prelabel
-from teamdetr.detection.storage.runs import config_file_of, run_folder_of
+from teamdetr.detection.storage.kinds import ModelLike, resolve
+from teamdetr.detection.storage.runs import config_file_of
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
 from teamdetr.imaging.images import ImageSource, find_images
@@ -50,24 +53,30 @@ class Detector:
     def __init__(self, predictor: Predictor, run: Path | None = None) -> None:
         self.predictor: Any = predictor  # one of our own also has a module and a device
         self.run = run  # the run folder that the model came from, if any
-        self._path: Path | None = None
+        self.resolved = resolve(predictor)
 
     @classmethod
-    def load(cls, model: PathLike, device: str = "auto") -> "Detector":
+    def load(cls, model: ModelLike, device: str = "auto", *, classes: Any = None) -> "Detector":
         """Open a run folder, a model folder, an exported model, a published checkpoint or a hub name.
 
-        ``device`` is "auto", "cpu", "cuda", "cuda:N" or "mps".
+        ``device`` is "auto", "cpu", "cuda", "cuda:N" or "mps". An OWL-ViT model needs ``classes``: the
+        things to find, in words.
 
         >>> Detector.load("runs/first", device="cpu")
         Detector(team-nano, 2 classes, on cpu)
         """
-        detector = cls(open_predictor(model, device), run_folder_of(Path(model)))
-        detector._path = Path(os.path.expanduser(model)).absolute()  # noqa: PTH111 (Path's can raise)
+        resolved = resolve(model)
+        if classes is not None and resolved.kind.name != "words":
+            raise InputError(f"{resolved}: has classes of its own. To keep only some, use predict(classes=).")
+        detector = cls(open_predictor(resolved, device, classes), resolved.run)
+        detector.resolved = resolved
         return detector
 
     @property
     def module(self) -> "nn.Module":
         """The network: ``module(pixels, padding)`` gives ``.logits`` and ``.boxes``."""
+        if not hasattr(self.predictor, "module"):
+            raise InputError(f"{self.resolved}: is {self.resolved.kind.what}, with no network to look into.")
         return self.predictor.module
 
     @property
@@ -154,6 +163,19 @@ class Detector:
             for frame in opened.frames():
                 found = self.predict(frame.image, threshold, iou=iou, classes=classes, tile=tile)
                 yield frame, replace(found, source=None)
+
+    def embed(self, source: Any) -> NDArray[np.float32]:
+        """An embedding (D,) of an image, or (N, D) of a folder or an iterable. Each has length 1.
+
+        The product of two is their cosine similarity, by which to search, cluster or find outliers.
+
+        >>> vectors = Detector.load("runs/first").embed("photos")
+        >>> (vectors @ vectors.T).shape
+        (4, 4)
+        """
+        many = _images_in(source)
+        vectors = list(embed(self.predictor, map(_remembered, [source] if many is None else many)))
+        return vectors[0] if many is None else np.array(vectors, np.float32)
 
     def track(
         self,
@@ -243,7 +265,10 @@ class Detector:
         >>> Detector.load("runs/first").threshold
         0.4
         """
-        info, file = with_thresholds(self.info, threshold, iou), config_file_of(self._path or repr(self))
+        info, file = (
+            with_thresholds(self.info, threshold, iou),
+            config_file_of(self.resolved.path or repr(self)),
+        )
         chosen = {"threshold": info.threshold} | ({} if iou is None else {"iou": info.iou})
         files.write_json(file, files.read_json(file) | chosen)
         self.predictor.info = info
@@ -297,11 +322,10 @@ class Detector:
         >>> Detector.load(Detector.load("runs/first").export("first.onnx")).device
         'cpu'
         """
-        from teamdetr.detection.export.exporting import export_model
+        from teamdetr.detection.export.exporting import export_predictor
 
-        return export_model(
-            self.module,
-            self.info,
+        return export_predictor(
+            self.predictor,
             Path(out),
             format,
             int8=int8,

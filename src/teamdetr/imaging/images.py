@@ -3,12 +3,13 @@
 import io
 import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
+from functools import cache, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pi_heif
@@ -17,6 +18,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from teamdetr.errors import InputError
 from teamdetr.files import walk
+from teamdetr.imaging.intensity import IntensityRange, extent, own_range, shared_range, to_8_bits
 
 MAX_IMAGE_PIXELS = 160_000_000
 
@@ -35,7 +37,10 @@ _SUFFIXES_BY_FORMAT = {
     "HEIF": (".heic", ".heif"),
 }
 IMAGE_SUFFIXES = frozenset().union(*_SUFFIXES_BY_FORMAT.values())
-THUMBNAIL_SIDE = 12
+THUMBNAIL_SIDE = 32
+_TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")  # the further frames of other formats are previews or depth maps
+_FITTED_FILES = 48  # a range is fitted to so many
 
 TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -53,6 +58,15 @@ class ImageTooLargeError(InputError):
     """An image has too many pixels."""
 
 
+class _Decoded(NamedTuple):
+    """A page as the file stores it."""
+
+    pixels: Image.Image | NDArray[Any]  # an 8-bit image, or an array (H, W, C) of any depth
+    size: tuple[int, int]  # the full width and height, though a JPEG may be decoded smaller
+    orientation: int = 1  # the turn that is still to be made
+    is_tiff: bool = False
+
+
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
@@ -66,55 +80,128 @@ def load_image(
     source: ImageSource,
     *,
     at_least: tuple[int, int] | None = None,
-    decoding: int = 2,
+    intensity_range: IntensityRange | None = None,
     max_pixels: int = MAX_IMAGE_PIXELS,
+    decoding: int = 2,
 ) -> Image.Image:
     """An upright 8-bit RGB image from a file, its bytes, a PIL image or an (H, W) or (H, W, C) RGB array.
 
-    ``at_least`` is the upright (width, height) that the caller will shrink the image to. A JPEG file is then
-    decoded at a half, a quarter or an eighth of its size if that is still as large, which is much faster.
-
-    A stored model keeps the ``decoding`` that it was trained with. 0 ignores transparency. 1 lays the image
-    over white. 2 does so unless that would hide all of it, and brightens 16-bit data that uses fewer bits.
-    A file of more than ``max_pixels`` is refused from its header.
+    Args:
+        at_least: the upright (width, height) that the caller will shrink the image to. A JPEG file is then
+            decoded at a half, a quarter or an eighth of its size if that is as large: see ``full_size``.
+        intensity_range: the values that are black and white in data of more than 8 bits. By default they
+            are chosen for this image alone.
+        max_pixels: a file of more is refused from its header.
     """
     if isinstance(source, np.ndarray):
-        return _to_upright_rgb(_from_array(source, decoding), decoding)
+        return _to_upright_rgb(_from_array(source), intensity_range)
     if isinstance(source, Image.Image):
         with _naming_failures(getattr(source, "filename", "") or "The image"):
-            return _to_upright_rgb(source, decoding)
+            return _to_upright_rgb(_from_pillow(source), intensity_range)
     if not isinstance(source, str | PathLike | bytes):
         raise InputError(
             f"An image is a path, a file's bytes, a PIL image or a NumPy array; got {type(source).__name__}."
         )
-    name = "The image" if isinstance(source, bytes) else source
-    with _naming_failures(name, max_pixels), _open(source) as image:
-        _check_size(*image.size, max_pixels)
-        is_deep = decoding >= 2 and _has_16_bit_colour(image)
-        if at_least is not None:
-            width, height = at_least[::-1] if _orientation(image) in SIDEWAYS else at_least
-            image.draft(None, (max(width, 1), max(height, 1)))
-        rgb = _to_upright_rgb(image, decoding)
-        if is_deep and (high := np.asarray(rgb, np.uint16)).max() < 64:
-            return Image.fromarray(_to_8_bits(high * 256 + np.asarray(_low_bytes(source)), decoding))
-        return rgb
+    with _opened(source, max_pixels) as file:
+        return _to_upright_rgb(next(_decode(file, at_least, max_pixels)), intensity_range)
 
 
-def measure_image(path: Path) -> tuple[int, int, int, bytes]:
+def load_pages(
+    source: str | PathLike[str], intensity_range: IntensityRange | None = None
+) -> Iterator[Image.Image]:
+    """As ``load_image``, each page of a TIFF file or each frame of an animation, one at a time."""
+    with _opened(source) as file:
+        for page in _decode(file, every_page=True):
+            yield _to_upright_rgb(page, intensity_range)
+
+
+def has_pages(source: str | PathLike[str]) -> bool:
+    """Whether a file holds several pictures. ``load_image`` gives the first."""
+    with _opened(source) as file:
+        if _is_tiff(file):
+            from teamdetr.imaging.tiff import Tiff
+
+            return len(Tiff(file).page_numbers(most=2)) > 1
+        image = Image.open(file, formats=_formats())
+        return image.format in _ANIMATED and getattr(image, "is_animated", False)
+
+
+def full_size(image: Image.Image) -> tuple[int, int]:
+    """The upright width and height of the file that ``load_image`` made this image from."""
+    decoded_at, size = image.info.get("teamdetr.sizes", (None, None))
+    return size if decoded_at == image.size else image.size  # a crop or a resized copy keeps the note too
+
+
+def measure_image(path: Path | bytes) -> tuple[int, int, int, bytes]:
     """A file's upright width and height, EXIF orientation and grey thumbnail, once all of it is decoded."""
-    with _naming_failures(path), _open(path) as image:
-        _check_size(*image.size)
-        size = image.size
+    with _opened(path) as file:
         # A draft still reads every block of a JPEG, so it finds the same damage in less time.
-        draft = image.draft(None, (64, 64))
-        orientation = _orientation(image)
-        rgb = _to_rgb(image, decoding=2)
-        small = rgb.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BILINEAR, draft and draft[1]).convert("L")
-        width, height = size if draft else rgb.size
-        if (turn := _orientation(image)) != 1:  # Pillow itself turns a TIFF while loading it
-            small = small.transpose(TO_UPRIGHT[turn])
-            width, height = (height, width) if turn in SIDEWAYS else (width, height)
-        return width, height, orientation, small.tobytes()
+        page = next(_decode(file, at_least=(64, 64)))
+        orientation = page.orientation
+        if page.is_tiff:  # Pillow turns these while loading them
+            from teamdetr.imaging.tiff import Tiff
+
+            orientation = Tiff(file).orientation(0)
+        rgb = _to_rgb(page)
+        shrink = round(page.size[0] / rgb.width)  # a draft's last pixels lie partly outside the image
+        region = (0, 0, page.size[0] / shrink, page.size[1] / shrink)
+        small = _turned(
+            rgb.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BILINEAR, region), page.orientation
+        )
+        return (
+            *_upright_size(page),
+            orientation if orientation in TO_UPRIGHT else 1,
+            small.convert("L").tobytes(),
+        )
+
+
+def capture_time(source: str | PathLike[str] | bytes) -> datetime | None:
+    """When a photograph was taken, by the camera's own clock, if the EXIF data in its header says."""
+    with suppress(InputError), _opened(source) as file:
+        exif = Image.Image.getexif(Image.open(file, formats=_formats()))  # a PNG's own method would decode it
+        details = exif.get_ifd(ExifTags.IFD.Exif)
+        tags = ExifTags.Base
+        for text in (
+            details.get(tags.DateTimeOriginal),
+            details.get(tags.DateTimeDigitized),
+            exif.get(tags.DateTime),
+        ):
+            with suppress(ValueError, TypeError):  # an unset clock writes zeros or blanks
+                time = datetime(*map(int, re.findall(r"\d+", str(text))[:6]))  # type: ignore[arg-type]
+                fraction = re.sub(r"\D", "", str(details.get(tags.SubsecTimeOriginal, "")))
+                return time + timedelta(seconds=float(f"0.{fraction}"))
+    return None
+
+
+def fit_intensity_range(paths: Sequence[Path]) -> IntensityRange | None:
+    """The values that are black and white in a dataset's deep images. None if each is to be scaled alone.
+
+    That is so if most of the images have 8 bits, or if one range would leave them with little contrast.
+    """
+    chosen = paths[:: -(-len(paths) // _FITTED_FILES) or 1]
+    candidates = [path for path in chosen if path.suffix.lower() not in _SUFFIXES_BY_FORMAT["JPEG"]]
+    deep = []
+    for index, path in enumerate(candidates):
+        if 2 * (len(deep) + len(candidates) - index) <= len(chosen):
+            break  # they can no longer be the most
+        with _opened(path) as file:
+            pixels = next(_decode(file)).pixels
+        if isinstance(pixels, np.ndarray) and pixels.dtype != np.uint8:
+            colours, _ = _split_alpha(pixels)
+            deep.append((extent(colours), own_range(colours)))
+    return shared_range(deep) if 2 * len(deep) > len(chosen) else None
+
+
+@contextmanager
+def _opened(source: str | PathLike[str] | bytes, max_pixels: int = MAX_IMAGE_PIXELS) -> Iterator[BinaryIO]:
+    """The file. Whatever goes wrong with it in the block becomes an ``InputError`` that names it."""
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MAX_IMAGE_PIXELS stands in for it
+    if isinstance(source, bytes):
+        with _naming_failures("The image", max_pixels):
+            yield io.BytesIO(source)
+    else:
+        with _naming_failures(source, max_pixels), Path(source).open("rb") as file:
+            yield file
 
 
 @contextmanager
@@ -142,46 +229,94 @@ def _formats() -> list[str]:
     return [name for name in _SUFFIXES_BY_FORMAT if name in Image.OPEN]
 
 
-@contextmanager
-def _open(source: str | PathLike[str] | bytes) -> Iterator[Image.Image]:
-    warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MAX_IMAGE_PIXELS stands in for it
-    file: BinaryIO = io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")  # noqa: SIM115
-    with file:
-        is_tiff = file.read(4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-        try:
-            image = Image.open(file, formats=_formats())
-        except UnidentifiedImageError as error:
-            if not is_tiff:
-                raise
-            raise InputError(
-                "is a TIFF file that is damaged, or has over four bands or several bands of floats or 32-bit "
-                "values. Save its visible bands as 8-bit RGB."
-            ) from error
-        yield image
+def _is_tiff(file: BinaryIO) -> bool:
+    file.seek(0)
+    return file.read(4) in _TIFF_MARKS
 
 
-def _has_16_bit_colour(image: Any) -> bool:
-    return any(re.search(r"RGB[AX]?;16[BLN]", str(tile[3])) for tile in getattr(image, "tile", ()))
+def _decode(
+    file: BinaryIO,
+    at_least: tuple[int, int] | None = None,
+    max_pixels: int = MAX_IMAGE_PIXELS,
+    every_page: bool = False,
+) -> Iterator[_Decoded]:
+    if _is_tiff(file):
+        yield from _decode_tiff(file, max_pixels, every_page)
+        return
+    image = Image.open(file, formats=_formats())
+    size = image.size
+    _check_size(*size, max_pixels)
+    if at_least is not None and image.format in ("JPEG", "MPO"):
+        width, height = at_least[::-1] if _orientation(image) in SIDEWAYS else at_least
+        image.draft(None, (max(width, 1), max(height, 1)))
+        yield _from_pillow(image)._replace(size=size)
+        return
+    yield _with_all_bits(file, image, 0)
+    if every_page and image.format in _ANIMATED:
+        for number in range(1, getattr(image, "n_frames", 1)):
+            image.seek(number)
+            yield _from_pillow(image)
 
 
-def _low_bytes(source: str | PathLike[str] | bytes) -> Image.Image:
+def _decode_tiff(file: BinaryIO, max_pixels: int, every_page: bool) -> Iterator[_Decoded]:
+    from teamdetr.imaging.tiff import Tiff
+
+    tiff = Tiff(file)
+    image = None
+    for number in tiff.page_numbers(None if every_page else 1):
+        if (bands := tiff.bands(number, partial(_check_size, max_pixels=max_pixels))) is not None:
+            page = _Decoded(bands, (bands.shape[1], bands.shape[0]), tiff.orientation(number))
+        else:
+            image = image or Image.open(file, formats=["TIFF"])
+            image.seek(number)
+            _check_size(*image.size, max_pixels)
+            page = _with_all_bits(file, image, number)
+        pixels = page.pixels
+        no_data = tiff.no_data(number)
+        if no_data is not None and isinstance(pixels, np.ndarray) and pixels.dtype != np.uint8:
+            with np.errstate(over="ignore"):
+                pixels = np.where(pixels == no_data, np.float32("nan"), pixels)
+        yield page._replace(pixels=pixels, is_tiff=True)
+
+
+def _with_all_bits(file: BinaryIO, image: Any, number: int) -> _Decoded:
     """Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it keeps the low one."""
 
     def swapped(mode: str) -> str:
         return mode[:-1] + ("L" if mode.endswith("B") else "B")
 
-    image: Any
-    with _open(source) as image:
-        for index, tile in enumerate(image.tile):
-            options = swapped(tile[3]) if isinstance(tile[3], str) else (swapped(tile[3][0]), *tile[3][1:])
-            image.tile[index] = getattr(tile, "_make", tuple)((*tile[:3], options))
-        return _to_upright_rgb(image, decoding=0)
+    is_deep = any(re.search(r"RGB[AX]?;16[BLN]", str(tile[3])) for tile in getattr(image, "tile", ()))
+    high = _from_pillow(image)
+    if not is_deep:
+        return high
+    low: Any = Image.open(file, formats=_formats())
+    low.seek(number)
+    for index, tile in enumerate(low.tile):
+        options = swapped(tile[3]) if isinstance(tile[3], str) else (swapped(tile[3][0]), *tile[3][1:])
+        low.tile[index] = tile._replace(args=options)
+    return high._replace(pixels=np.asarray(image, np.uint16) * 256 + np.asarray(low))
+
+
+def _from_pillow(image: Image.Image) -> _Decoded:
+    _check_size(*image.size)
+    image.load()  # first, because Pillow itself turns a TIFF while loading it
+    pixels = np.asarray(image)[..., None] if image.mode.startswith(("I", "F")) else image
+    return _Decoded(pixels, full_size(image), _orientation(image), image.format == "TIFF")
+
+
+def _from_array(pixels: NDArray[Any]) -> _Decoded:
+    has_image_shape = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] <= 4)
+    if not has_image_shape or pixels.size == 0 or pixels.dtype.kind not in "buif":
+        raise InputError(
+            "An image array holds numbers in the shape (height, width) or (height, width, 1 to 4 channels); "
+            f"got {pixels.dtype} in the shape {pixels.shape}."
+        )
+    with _naming_failures("The array"):
+        _check_size(pixels.shape[1], pixels.shape[0])
+    return _Decoded(np.atleast_3d(pixels), (pixels.shape[1], pixels.shape[0]))
 
 
 def _orientation(image: Image.Image) -> int:
-    _check_size(*image.size)  # a PNG is decoded in order to reach its EXIF data
-    if image.format == "PNG":
-        image.load()
     try:
         orientation = image.getexif().get(ExifTags.Base.Orientation)
     except Exception:  # viewers show a photo with damaged EXIF data as it is stored
@@ -196,51 +331,49 @@ def _check_size(width: int, height: int, max_pixels: int = MAX_IMAGE_PIXELS) -> 
         raise InputError("has no pixels.")
 
 
-def _to_upright_rgb(image: Image.Image, decoding: int) -> Image.Image:
-    rgb = _to_rgb(image, decoding)  # first, because Pillow itself turns a TIFF while loading it
-    orientation = _orientation(image)
-    return rgb if orientation == 1 else rgb.transpose(TO_UPRIGHT[orientation])
+def _upright_size(page: _Decoded) -> tuple[int, int]:
+    return page.size[::-1] if page.orientation in SIDEWAYS else page.size
 
 
-def _to_rgb(image: Image.Image, decoding: int) -> Image.Image:
-    _check_size(*image.size)
-    image.load()
-    if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_to_8_bits(np.asarray(image), decoding))
-    if image.has_transparency_data:
-        image = image.convert("RGBA")
-    # Some programs leave the fourth channel at zero, without meaning the image to be invisible.
-    if image.mode == "RGBA" and (decoding == 1 or (decoding >= 2 and image.getchannel("A").getbbox())):
-        rgb = Image.new("RGB", image.size, "white")
-        rgb.paste(image, mask=image)
-    else:
-        rgb = image.convert("RGB")
+def _turned(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(TO_UPRIGHT[orientation]) if orientation in TO_UPRIGHT else image
+
+
+def _to_upright_rgb(page: _Decoded, intensity_range: IntensityRange | None) -> Image.Image:
+    rgb = _turned(_to_rgb(page, intensity_range), page.orientation)
     rgb.info = {}  # or loading the result would turn it again
+    if rgb.size != _upright_size(page):
+        rgb.info["teamdetr.sizes"] = rgb.size, _upright_size(page)
     return rgb
 
 
-def _to_8_bits(pixels: NDArray[Any], decoding: int) -> NDArray[np.uint8]:
-    """The brightest value tells the range, which no type but uint8 can be trusted to fill."""
-    if pixels.dtype == np.uint8:
-        return pixels
-    values = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
-    brightest = values.max()
-    if (pixels.dtype.kind, pixels.itemsize) == ("u", 2) or brightest >= 512:
-        bits = next((bits for bits in (8, 10, 12, 14) if brightest < 2**bits), 16)
-        is_widened = decoding < 2 or bits == 16 or not (values % 257).any()  # from 8 bits, however dark
-        values /= 257 if is_widened else (2**bits - 1) / 255
-    elif pixels.dtype.kind in "fb" and brightest < 2:  # resampling overshoots 1 and 255 a little
-        values *= 255
-    return values.round().clip(0, 255).astype(np.uint8)
+def _to_rgb(page: _Decoded, intensity_range: IntensityRange | None = None) -> Image.Image:
+    if isinstance(page.pixels, np.ndarray):
+        colours, band = _split_alpha(page.pixels)
+        levels = to_8_bits(colours, intensity_range)
+        rgb = Image.fromarray(levels if levels.shape[2] == 3 else levels[..., 0]).convert("RGB")
+        alpha = None if band is None else Image.fromarray(to_8_bits(band)[..., 0])
+    elif page.pixels.has_transparency_data:
+        rgba = page.pixels.convert("RGBA")
+        rgb = rgba.convert("RGB")
+        alpha = rgba.getchannel("A")
+    else:
+        return page.pixels.convert("RGB")
+    if alpha is None or not _is_transparency(alpha, page.is_tiff):
+        return rgb
+    return Image.composite(rgb, Image.new("RGB", rgb.size, "white"), alpha)
 
 
-def _from_array(pixels: NDArray[Any], decoding: int) -> Image.Image:
-    has_image_shape = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] <= 4)
-    if not has_image_shape or pixels.size == 0 or pixels.dtype.kind not in "buif":
-        raise InputError(
-            "An image array holds numbers in the shape (height, width) or (height, width, 1 to 4 channels); "
-            f"got {pixels.dtype} in the shape {pixels.shape}."
-        )
-    with _naming_failures("The array"):
-        _check_size(pixels.shape[1], pixels.shape[0])
-    return Image.fromarray(_to_8_bits(pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels, decoding))
+def _split_alpha(pixels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """The grey or RGB bands, and the band after them, if there is one."""
+    return (pixels, None) if pixels.shape[2] % 2 else (pixels[..., :-1], pixels[..., -1:])
+
+
+def _is_transparency(band: Image.Image, is_tiff: bool) -> bool:
+    """Transparency is mostly all or nothing. A band that is not holds data, such as near infrared.
+
+    Nor is one that is zero everywhere, as some programs leave it. A map's margin is zero in every band.
+    """
+    clear, *between, opaque = band.histogram()
+    translucent = sum(between)
+    return opaque + translucent > 0 and opaque + (0 if is_tiff else clear) >= translucent

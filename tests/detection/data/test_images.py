@@ -1,13 +1,25 @@
 import struct
 import zlib
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from teamdetr.errors import InputError
-from teamdetr.imaging.images import ImageTooLargeError, find_images, load_image, measure_image
+from teamdetr.imaging.images import (
+    ImageTooLargeError,
+    capture_time,
+    find_images,
+    fit_intensity_range,
+    full_size,
+    has_pages,
+    load_image,
+    load_pages,
+    measure_image,
+)
 from tests.detection.data.builders import put
 
 COLOURS = np.array([[(255, 0, 0), (0, 204, 51), (0, 0, 255)], [(51, 51, 51), (255, 255, 0), (153, 102, 204)]])
@@ -95,6 +107,7 @@ def test_a_draft_is_smaller_but_never_below_the_size_needed(tmp_path):
     Image.new("RGB", (800, 400), "red").save(tmp_path / "a.jpg", exif=exif)
     assert load_image(tmp_path / "a.jpg", at_least=(90, 190)).size == (100, 200)
     assert load_image(tmp_path / "a.jpg", at_least=(201, 10)).size == (400, 800)
+    assert full_size(load_image(tmp_path / "a.jpg", at_least=(90, 190))) == (400, 800)
 
 
 @pytest.mark.parametrize(
@@ -156,16 +169,104 @@ def deep_colour_png(pixels):
 
 
 @pytest.mark.parametrize("bits", [8, 10, 12, 14])
-def test_16_bit_data_that_uses_fewer_bits_is_dark_only_for_stored_models(tmp_path, bits):
+def test_16_bit_data_that_uses_fewer_bits_is_bright_though_a_pixel_is_hot(tmp_path, bits):
     deep = np.rint(CLEAN * ((2**bits - 1) / 255)).astype(np.uint16)
+    clean = CLEAN.copy()
+    deep[5, 5], clean[5, 5] = 65535, 255
     Image.fromarray(deep[..., 1]).save(tmp_path / "a.png")
-    for source, clean, wide in [
-        (tmp_path / "a.png", GREY, deep[..., 1]),
-        (deep, CLEAN, deep),
-        (deep_colour_png(deep), CLEAN, deep),
-    ]:
+    tifffile.imwrite(tmp_path / "a.tif", deep)
+    for source in (deep, deep_colour_png(deep), tmp_path / "a.tif"):
         assert difference(load_image(source), clean) == 0
-        assert difference(load_image(source, decoding=1), wide / 257) <= 1
+        assert difference(load_image(source, intensity_range=(0, 65535)), deep / 257) <= 0.5
+    assert difference(load_image(tmp_path / "a.png"), clean[..., 1]) == 0
+
+
+RAMP = np.linspace(0, 1, 16).repeat(3)[None].repeat(30, axis=0)  # 48 wide
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "kind"),
+    [(-22, -4, "f4"), (273.2, 310.4, "f8"), (7400, 7910, "u2"), (-1024, 3071, "i2"), (0.001, 0.08, "f4")],
+    ids=["decibels", "kelvin", "thermal", "CT", "reflectance"],
+)
+@pytest.mark.parametrize("filler", [None, "tagged", "untagged"])
+def test_measurements_get_every_grey_level_whatever_fills_the_margin(tmp_path, low, high, kind, filler):
+    values = (low + RAMP * (high - low)).astype(kind)
+    fill = 65535 if kind == "u2" else -9999
+    if filler:
+        values[:12] = fill
+    tags = [(42113, "s", 0, str(fill))] if filler == "tagged" else []
+    tifffile.imwrite(tmp_path / "a.tif", values, extratags=tags, compression="zlib")
+    image = load_image(tmp_path / "a.tif")
+    assert difference(image.crop((0, 12, 48, 30)), 255 * RAMP[12:]) <= 1
+    assert filler != "tagged" or image.getpixel((40, 0)) == (0, 0, 0)
+
+
+def test_small_bright_objects_are_not_taken_for_hot_pixels():
+    sky = np.random.default_rng(0).normal(500, 5, (300, 300)).astype(np.uint16)
+    sky[50:55, 50:55], sky[200:205, 100:105] = 4000, 2000
+    seen = np.asarray(load_image(sky))[..., 0]
+    assert (seen[52, 52], seen[202, 102]) == (249, 125) and np.ptp(seen[:40]) < 5
+
+
+@pytest.mark.parametrize("layout", ["alpha", "planes", "seven", "floats"])
+def test_further_bands_leave_the_colours_alone(tmp_path, layout):
+    infrared = np.random.default_rng(0).integers(0, 200, GREY.shape, np.uint8)
+    bands = np.dstack([CLEAN, *[infrared] * (4 if layout == "seven" else 1)])
+    options = {
+        "alpha": {"data": bands, "photometric": "rgb", "extrasamples": [2]},
+        "planes": {"data": bands.transpose(2, 0, 1), "photometric": "minisblack", "planarconfig": "separate"},
+        "seven": {"data": bands * np.uint16(257), "photometric": "minisblack", "planarconfig": "contig"},
+        "floats": {"data": bands / np.float32(255), "photometric": "rgb"},
+    }
+    tifffile.imwrite(tmp_path / "a.tif", **options[layout])
+    assert difference(load_image(tmp_path / "a.tif"), CLEAN) == 0
+    assert measure_image(tmp_path / "a.tif")[:2] == (48, 32)
+
+
+@pytest.mark.parametrize("suffix", ["tif", "gif", "png"])
+def test_every_page_is_read(tmp_path, suffix):
+    pages = [Image.fromarray(np.roll(CLEAN, 16 * n, axis=1)) for n in range(3)]
+    pages[0].save(file := tmp_path / f"a.{suffix}", save_all=True, append_images=pages[1:])
+    assert has_pages(file)
+    assert [difference(got, page) for got, page in zip(load_pages(file), pages, strict=True)] == [0, 0, 0]
+
+
+def test_a_maps_overviews_are_no_pages(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        tiff.write(CLEAN)
+        tiff.write(CLEAN[::2, ::2], subfiletype=1)
+    assert not has_pages(tmp_path / "a.tif") and len(list(load_pages(tmp_path / "a.tif"))) == 1
+
+
+def test_a_fitted_range_gives_one_value_one_grey_in_every_image(tmp_path):
+    def saved(*arrays):
+        for number, pixels in enumerate(arrays):
+            Image.fromarray(pixels).save(tmp_path / f"{number}.png")
+        return [tmp_path / f"{number}.png" for number in range(len(arrays))]
+
+    scenes = [(low + 300 * RAMP).astype(np.uint16) for low in (7000, 7100, 7210)]
+    scenes[1][3, 3] = 16383
+    fitted = fit_intensity_range(saved(*scenes))
+    assert fitted == (7000, 7510)
+    for scene in (scenes[0], np.full((9, 9), 7100, np.uint16)):
+        assert difference(load_image(scene, intensity_range=fitted), (scene - 7000) / 2) <= 0.5
+    for other_units in (CLEAN, CLEAN / 255, CLEAN * np.uint16(257)):
+        assert difference(load_image(other_units, intensity_range=fitted), CLEAN) == 0
+    assert fit_intensity_range(saved(CLEAN, CLEAN, scenes[0])) is None
+    assert (
+        fit_intensity_range(saved(*((RAMP * top).astype(np.uint16) for top in (1000, 1000, 65000)))) is None
+    )
+
+
+def test_the_time_of_a_photograph(tmp_path):
+    exif = Image.Exif()
+    exif.get_ifd(0x8769).update({0x9003: "2021:03:04 05:06:07", 0x9291: "25"})
+    Image.fromarray(CLEAN).save(tmp_path / "a.jpg", exif=exif)
+    exif.get_ifd(0x8769)[0x9003] = "0000:00:00 00:00:00"
+    Image.fromarray(CLEAN).save(tmp_path / "unset.jpg", exif=exif)
+    assert capture_time(tmp_path / "a.jpg") == datetime(2021, 3, 4, 5, 6, 7, 250_000)
+    assert capture_time(tmp_path / "unset.jpg") is capture_time(b"no image") is None
 
 
 def test_a_dark_image_that_was_widened_from_8_bits_stays_dark():
@@ -173,11 +274,8 @@ def test_a_dark_image_that_was_widened_from_8_bits_stays_dark():
     assert difference(load_image(deep_colour_png(dark.astype(np.uint16) * 257)), dark) == 0
 
 
-def test_an_alpha_of_zero_everywhere_hides_the_image_only_from_stored_models():
-    rgba = np.dstack([CLEAN, np.zeros_like(GREY)])
-    assert difference(load_image(rgba), CLEAN) == difference(load_image(rgba, decoding=1), 255) == 0
-    rgba[0, 0, 3] = 255
-    assert difference(load_image(rgba, decoding=0), CLEAN) == 0
+def test_an_alpha_of_zero_everywhere_hides_nothing():
+    assert difference(load_image(np.dstack([CLEAN, np.zeros_like(GREY)])), CLEAN) == 0
 
 
 def test_a_phones_photograph_is_read_upright():
@@ -193,5 +291,5 @@ def test_bytes_are_read_as_their_file_is_and_a_large_image_brings_no_warning(tmp
     assert difference(load_image(content), CLEAN) == 0 and not recwarn.list
     with pytest.raises(ImageTooLargeError, match="more than 1,500 pixels"):
         load_image(content[:80], max_pixels=1500)
-    with pytest.raises(InputError, match=r"TIFF.*bands"):
+    with pytest.raises(InputError, match="damaged"):
         load_image(b"II*\0" + bytes(40))

@@ -1,7 +1,7 @@
 import pytest
 
 from teamdetr.detection.detector import Detector
-from tests.detection.predicting.stand_ins import ColourFinder, save_tiny_model
+from tests.detection.predicting.stand_ins import ColourFinder, save_tiny_model, stand_in
 
 
 @pytest.fixture(scope="session")
@@ -13,6 +13,5 @@ def model(tmp_path_factory):
 @pytest.fixture
 def finder(monkeypatch):
     """A detector whose right answers are known. The commands get it too, whatever MODEL they name."""
-    for module in ("detector", "inference.opening"):
-        monkeypatch.setattr(f"teamdetr.detection.{module}.open_predictor", lambda *_: ColourFinder())
+    stand_in(monkeypatch, ColourFinder())
     return Detector(ColourFinder())

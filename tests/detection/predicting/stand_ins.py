@@ -11,6 +11,7 @@ from scipy import ndimage
 from teamdetr.detection.core.masks import Mask, Masks
 from teamdetr.detection.core.model_info import Preprocessing
 from teamdetr.detection.inference.detections import Detections
+from teamdetr.detection.storage import kinds
 from teamdetr.detection.storage.model_folder import save_model
 from tests.detection.tiny import info_for, shaken, tiny_model
 
@@ -20,7 +21,9 @@ COLOURS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255)}
 def save_tiny_model(folder, classes, **preprocessing):
     module = shaken(tiny_model("team-dab-detr-r50", len(classes)))
     preprocessing = Preprocessing(mode="stretch", size=(64, 64), **preprocessing)
-    save_model(folder, module, replace(info_for(*classes), preprocessing=preprocessing, threshold=0.0))
+    save_model(
+        folder, module, replace(info_for(*classes), preprocessing=preprocessing, threshold=0.0, class_iou=1.0)
+    )
     return folder
 
 
@@ -30,7 +33,9 @@ class ColourFinder:
     device = torch.device("cpu")
 
     def __init__(self, acuity=0.0, tile=None, masks=False):
-        self.info = replace(info_for(*COLOURS), preprocessing=Preprocessing(tile=tile), masks=masks)
+        self.info = replace(
+            info_for(*COLOURS), preprocessing=Preprocessing(tile=tile), columns=("masks",) if masks else ()
+        )
         self._acuity = acuity
 
     def detect(self, images, at_least=0):
@@ -45,6 +50,12 @@ class ColourFinder:
             yield detections(
                 rows, image.size, masks=Masks(tuple(masks), *image.size) if self.info.masks else None
             )
+
+
+def stand_in(monkeypatch, predictor):
+    """Whatever MODEL a command or ``Detector.load`` is given, it gets this predictor."""
+    kind = kinds.Kind("stand-in", "a stand-in", lambda *_: True, predictor=lambda *_: predictor)
+    monkeypatch.setattr(kinds, "KINDS", [kind])
 
 
 def detections(rows, size, scores=None, **fields):

@@ -14,10 +14,14 @@ from PIL import ExifTags, Image, ImageDraw
 from pycocotools import mask as coco_mask
 
 from teamdetr import Detector, InputError
+from teamdetr.detection.core.model_info import Preprocessing
+from teamdetr.detection.core.nms import fit_class_iou
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.inference.batches import predict_files
+from teamdetr.detection.inference.embedding import predict_and_embed
+from teamdetr.detection.inference.predictor import detect
 from teamdetr.detection.inference.tables import csv_text
-from tests.detection.predicting.films import Outliner, av, film, lossless, use, watch
+from tests.detection.predicting.films import Outliner, av, film, lossless, watch
 from tests.detection.predicting.stand_ins import (
     ColourFinder,
     assert_refused,
@@ -27,6 +31,7 @@ from tests.detection.predicting.stand_ins import (
     painted,
     rows_of,
     save_tiny_model,
+    stand_in,
 )
 
 ROWS = [("blue", 50, 30, 90, 60), ("red", 8, 4, 30, 20)]
@@ -275,7 +280,7 @@ def test_no_cell_is_a_formula(name, cell):
 
 def test_any_class_name_gets_a_safe_cell_and_a_folder_of_crops(run_cli, monkeypatch):
     names = ["=cmd()", "../up", "a/b", "a_b", "A_B", "..", "con", "猫" * 200]
-    use(monkeypatch, finding([(name, 10 * n, 0, 10 * n + 8.5, 20) for n, name in enumerate(names)]))
+    stand_in(monkeypatch, finding([(name, 10 * n, 0, 10 * n + 8.5, 20) for n, name in enumerate(names)]))
     status, out, _ = run_cli("predict", "any", save(noise(), "+a.png"), "--json", "--crops", "--csv", "a.csv")
     crops = [Path(one["crop"]) for one in json_lines(out)[0]["detections"]]
     assert status == 0 and table("a.csv")[1][:3] == ["'+a.png", "", "'=cmd()"]
@@ -286,7 +291,7 @@ def test_any_class_name_gets_a_safe_cell_and_a_folder_of_crops(run_cli, monkeypa
 
 def test_classes_and_iou_choose_what_is_kept(run_cli, monkeypatch):
     rows = [("cat", 0, 0, 20, 20), ("cat", 2, 0, 22, 20), ("dog", 30, 0, 50, 20), ("hen", 50, 0, 70, 20)]
-    use(monkeypatch, finding(rows, [0.9, 0.8, 0.7, 0.6]))
+    stand_in(monkeypatch, finding(rows, [0.9, 0.8, 0.7, 0.6]))
     path = save(noise(), "a.png")
 
     def kept(*flags):
@@ -298,8 +303,44 @@ def test_classes_and_iou_choose_what_is_kept(run_cli, monkeypatch):
     assert_refused(run_cli("predict", "any", path, "--classes", "dogs"), "'dog'")
 
 
+def test_an_object_has_one_class_unless_the_labels_gave_it_two():
+    rows = [("shark", 0, 0, 20, 20), ("ray", 0, 0, 20, 20), ("puffin", 1, 0, 21, 20), ("fin", 0, 0, 20, 12)]
+    detector, image = Detector(finding(rows, [0.9, 0.8, 0.7, 0.6])), noise()
+    assert detector.predict(image).labels.tolist() == ["shark", "fin"]
+    assert len(detector.predict(image, classes="ray")) == 0
+    assert len(next(detect(detector.predictor, [image]))) == 4  # AP ranks every pair
+
+    apart, together = detections(rows[::3], image.size), detections(rows[:2], image.size)
+    assert fit_class_iou([apart] * 9 + [together]) == 0.7  # one slip
+    detector.predictor.info = replace(detector.info, class_iou=fit_class_iou([apart, together] * 5))
+    assert len(detector.predict(image)) == 4
+
+
+def test_a_large_photograph_is_decoded_small_and_answered_in_its_own_pixels():
+    finder, seen = ColourFinder(), []
+    finder.info = replace(finder.info, preprocessing=Preprocessing(mode="stretch", size=(64, 64)))
+    detect_all = finder.detect
+    finder.detect = lambda images, at_least: detect_all(seen.append(i.size) or i for i in images)
+    turned, options = sideways(painted([("red", 800, 400, 1200, 1408)], (1600, 1500)))
+    found = Detector(finder).predict(save(turned, "a.jpg", subsampling=0, **options))
+    assert (seen, found.width, found.height) == ([(800, 750)], 1600, 1500)
+    assert rows_of(found) == [("red", 800, 400, 1200, 1408)]
+
+
+def test_embeddings_put_a_copy_nearer_than_another_image(model):
+    detector = Detector.load(model)
+    images = [painted(ROWS), painted(ROWS).resize((90, 60)), noise()]
+    vectors = detector.embed(images)
+    similarity = vectors @ detector.embed(images[0])
+    assert similarity[0] == pytest.approx(1) and similarity[1] > similarity[2]
+    in_one_pass = [vector for _, vector in predict_and_embed(detector.predictor, images)]
+    np.testing.assert_allclose(in_one_pass, vectors, atol=1e-5)
+    with pytest.raises(InputError, match="no embeddings"):
+        Detector(ColourFinder()).embed(images)
+
+
 def test_masks_reach_the_json_the_table_the_picture_and_the_crops(run_cli, monkeypatch):
-    use(monkeypatch, Outliner())
+    stand_in(monkeypatch, Outliner())
     image = painted([], (400, 300))
     ImageDraw.Draw(image).polygon([(40, 40), (240, 40), (40, 240)], (0, 255, 0))
     truth = np.asarray(image)[..., 1] > 0
@@ -325,7 +366,7 @@ def test_a_flag_that_would_do_nothing_gets_a_warning(run_cli, finder, flags):
 def test_a_place_that_cannot_be_written_is_refused_before_the_work(run_cli, monkeypatch, flag):
     predictor = ColourFinder()
     predictor.detect = lambda images, at_least=0: (pytest.fail("The model ran.") for _ in images)
-    use(monkeypatch, predictor)
+    stand_in(monkeypatch, predictor)
     assert_refused(run_cli("predict", "any", save(noise(), "a.png"), flag, "a.png/inside"), "inside")
 
 
@@ -337,7 +378,7 @@ def test_sigterm_keeps_the_records(run_cli, monkeypatch):
                     signal.raise_signal(signal.SIGTERM)
                 yield found
 
-    use(monkeypatch, Stopped())
+    stand_in(monkeypatch, Stopped())
     paths = [save(painted(rows), f"{n}.png") for n, rows in enumerate([ROWS, ROWS, [], ROWS])]
     status, out, _ = run_cli("predict", "any", *paths, "--json", "--out", "out", "--csv", "a.csv")
     assert (status, len(json_lines(out)), len(table("a.csv"))) == (143, 2, 5)
@@ -357,7 +398,7 @@ def files_limited_to(size):
 
 
 def test_a_full_disk_keeps_whole_records(run_cli, monkeypatch):
-    use(monkeypatch, finding([("cat", n, 0, n + 1, 9) for n in range(50)]))
+    stand_in(monkeypatch, finding([("cat", n, 0, n + 1, 9) for n in range(50)]))
     paths = [save(painted([], (330, 20)), f"{n}.png") for n in range(20)]
     with files_limited_to(30_000):
         status, out, err = run_cli("predict", "any", *paths, "--json", "--out", "out")
@@ -366,7 +407,7 @@ def test_a_full_disk_keeps_whole_records(run_cli, monkeypatch):
 
 
 def test_a_full_disk_keeps_the_start_of_a_video(run_cli, monkeypatch):
-    use(monkeypatch, finding([("cat", 0, 0, 9, 9)]))
+    stand_in(monkeypatch, finding([("cat", 0, 0, 9, 9)]))
     path = lossless("a.avi", (noise(seed=seed) for seed in range(60)), rate=5)
     with files_limited_to(80_000):
         status, _, err = run_cli("predict", "any", path, "--out", "out")

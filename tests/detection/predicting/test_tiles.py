@@ -22,6 +22,7 @@ from tests.detection.predicting.stand_ins import (
     painted,
     rows_of,
     save_tiny_model,
+    stand_in,
 )
 
 SIZE, TILE = (500, 380), 100
@@ -130,7 +131,7 @@ def test_a_model_trained_on_tiles_predicts_on_tiles(run_cli, model, tmp_path):
 
 
 def test_eval_scores_whole_images_through_tiles(run_cli, monkeypatch, tmp_path):
-    monkeypatch.setattr("teamdetr.detection.detector.open_predictor", lambda *_: ColourFinder(acuity=0.03))
+    stand_in(monkeypatch, ColourFinder(acuity=0.03))
     sample = sample_of(scattered(0, sides=(5, 14)), tmp_path / "a.png")
     data = write_dataset(tmp_path / "data", {"val": [sample]}, list(COLOURS))
     scores = [json.loads(run_cli("eval", "any", data, "--json", "--tile", t)[1])["AP"] for t in (0, TILE)]

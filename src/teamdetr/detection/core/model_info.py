@@ -1,15 +1,19 @@
 """What a trained model needs besides its weights: how images are prepared, and what its classes mean."""
 
+import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from PIL import Image
 
+from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.core.provenance import Provenance
 from teamdetr.detection.core.windows import check_tile
 from teamdetr.errors import InputError
+from teamdetr.imaging.images import ImageSource, load_image
 
 _LONGEST_SIDE = 32768  # pixels; more is a damaged setting, and would exhaust memory
+_LEAST_DRAFT_SIDE = 720  # photographs up to full HD are decoded whole
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +32,8 @@ class Preprocessing:
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
     tile: int | None = None  # larger images are seen through tiles of this many pixels a side
-    decoding: Literal[1, 2] = 1  # the version of the rules by which ``load_image`` reads unusual files
+    intensity_range: tuple[float, float] | None = None  # black and white in images of more than 8 bits
+    decoding: Literal[1, 2] = 2  # ignored
 
     def __post_init__(self) -> None:
         if (self.mode == "stretch") != (self.size is not None):
@@ -39,6 +44,27 @@ class Preprocessing:
             raise InputError(f"std must be positive; got {list(self.std)}.")
         if self.tile is not None:
             check_tile(self.tile)
+        if (
+            self.intensity_range
+            and not -math.inf < self.intensity_range[0] < self.intensity_range[1] < math.inf
+        ):
+            raise InputError(
+                f"intensity_range must rise from black to white; got {list(self.intensity_range)}."
+            )
+
+    def load(self, source: ImageSource, **options: Any) -> Image.Image:
+        """An image as it was read in training. The options are those of ``load_image``."""
+        return load_image(source, intensity_range=self.intensity_range, **options)
+
+    def load_small(self, source: ImageSource, **options: Any) -> Image.Image:
+        """The same for a model that sees it whole: a large JPEG is decoded at a fraction of its size.
+
+        At least twice the model's input is kept, so that resizing gives nearly the same pixels.
+        """
+        if self.size is None:
+            return self.load(source, **options)
+        height, width = (max(2 * side, _LEAST_DRAFT_SIDE) for side in self.size)
+        return self.load(source, at_least=(width, height), **options)
 
     def size_for(self, height: int, width: int) -> tuple[int, int]:
         """The height and width at which the model sees an image."""
@@ -76,7 +102,9 @@ class ModelInfo:
     preprocessing: Preprocessing = Preprocessing()
     threshold: float = 0.5  # the score from which detections are shown
     iou: float | None = None  # a detection that overlaps a better one of its class by more is suppressed
-    masks: bool = False  # whether each detection comes with a mask
+    class_iou: float = 0.8  # one that overlaps a better one of another class by more is the same object
+    columns: tuple[str, ...] = ()  # those of ``COLUMNS`` that each detection comes with
+    masks: bool = False  # whether ``columns`` has masks
     provenance: Provenance = Provenance()
 
     def __post_init__(self) -> None:
@@ -88,13 +116,15 @@ class ModelInfo:
             raise InputError(f"threshold must be from 0 to 1; got {self.threshold}.")
         if self.iou is not None and not 0 <= self.iou <= 1:
             raise InputError(f"iou must be from 0 to 1; got {self.iou}.")
+        if not 0 <= self.class_iou <= 1:
+            raise InputError(f"class_iou must be from 0 to 1; got {self.class_iou}.")
+        if self.masks and "masks" not in self.columns:
+            object.__setattr__(self, "columns", (*self.columns, "masks"))
+        object.__setattr__(self, "masks", "masks" in self.columns)
+        if unknown := set(self.columns) - COLUMNS.keys():
+            raise InputError(f"columns has '{min(unknown)}', and this teamdetr knows {', '.join(COLUMNS)}.")
 
     @property
     def names(self) -> tuple[str, ...]:
         """The classes that it can find, each once."""
         return tuple(dict.fromkeys(name for name in self.classes if name is not None))
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """Those of ``COLUMNS`` that each detection comes with."""
-        return ("masks",) if self.masks else ()

@@ -1,5 +1,8 @@
 """Non-maximum suppression (NMS), and the IoU of boxes as NumPy arrays."""
 
+from collections.abc import Iterable
+from typing import TypeVar
+
 import numpy as np
 from hotcoco import mask as coco_mask
 from numpy.typing import NDArray
@@ -7,6 +10,10 @@ from numpy.typing import NDArray
 from teamdetr.detection.core.instances import Instances
 
 _ROWS_AT_ONCE = 256  # tiles give too many detections to compare all pairs in one array
+_LEAST_CLASS_IOU = 0.7  # a vest may cover over half of a person, though no label shows it
+_BOX_ERROR = 0.1  # by so much IoU, two found boxes may agree better than their labels do
+
+T = TypeVar("T", bound=Instances)
 
 
 def nms(found: Instances, iou: float | None) -> NDArray[np.int64]:
@@ -26,6 +33,51 @@ def nms(found: Instances, iou: float | None) -> NDArray[np.int64]:
             if is_kept[start + row]:
                 is_kept[start:] &= ~duplicates[row]
     return np.sort(order[is_kept])
+
+
+def one_class_each(found: T, class_iou: float) -> T:
+    """Without the detections whose IoU with a better one of another class is over ``class_iou``.
+
+    A model scores each box for every class, so one object can pass the threshold under several names.
+    """
+    if class_iou >= 1 or len(found) < 2:
+        return found
+    assert found.scores is not None
+    order = np.argsort(-found.scores, kind="stable")
+    overlaps = _overlaps_with_other_classes(found[order], earlier_only=True)
+    return found[np.sort(order[overlaps <= class_iou])]
+
+
+def fit_class_iou(images: Iterable[Instances]) -> float:
+    """``class_iou`` for a model that learns these labels: 1 if they put two classes on one box.
+
+    A class overlaps another if one in twenty of its objects does, and at least two: one is a slip.
+    """
+    labelled = [objects for objects in images if len(objects)]
+    if not labelled:
+        return _LEAST_CLASS_IOU
+    labels = np.concatenate([objects.labels for objects in labelled])
+    overlaps = np.concatenate([_overlaps_with_other_classes(objects) for objects in labelled])
+    usual = 0.0
+    for label in np.unique(labels):
+        highest = np.sort(overlaps[labels == label])[::-1]
+        if len(highest) > 1:
+            usual = max(usual, highest[max(1, len(highest) // 20)])
+    return round(float(np.clip(usual + _BOX_ERROR, _LEAST_CLASS_IOU, 1)), 2)
+
+
+def _overlaps_with_other_classes(objects: Instances, earlier_only: bool = False) -> NDArray[np.float64]:
+    """(N,) each box's largest IoU with one of another class."""
+    boxes = to_xywh(objects.boxes_xyxy)
+    _, labels = np.unique(objects.labels, return_inverse=True)
+    largest = np.zeros(len(objects))
+    if not labels.any():  # there is one class
+        return largest
+    for start in range(0, len(objects), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        ious = np.nan_to_num(pairwise_iou(boxes[rows], boxes)) * (labels[rows, None] != labels)
+        largest[rows] = (np.tril(ious, start - 1) if earlier_only else ious).max(axis=1)
+    return largest
 
 
 def to_xywh(boxes_xyxy: NDArray[np.floating]) -> NDArray[np.float64]:

@@ -22,7 +22,7 @@ from teamdetr.detection.inference.video.streams import (
 )
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike, walk
-from teamdetr.imaging.images import is_image, load_image
+from teamdetr.imaging.images import is_image
 
 
 def find_sources(sources: Iterable[PathLike]) -> list[Path]:
@@ -69,7 +69,7 @@ def predict_files(
     for source in sources:
         try:
             if isinstance(source, Path) and not is_video(source):
-                image = load_image(source, decoding=predictor.info.preprocessing.decoding)
+                image = predictor.info.preprocessing.load(source)
                 yield outputs.write_image(source, image, *predict(predictor, [image], **options))
                 continue
             with open_source(source, every, reconnect) as video, outputs.writing_frames(video) as write:

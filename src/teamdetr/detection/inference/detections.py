@@ -43,12 +43,18 @@ class Detections(Instances):
     labels: NDArray[np.str_]
     classes: tuple[str, ...]  # all that the model knows
     source: ImageSource | None  # what ``predict`` was given; a file stays on disk
+    intensity_range: tuple[float, float] | None  # the model's, so that a deep image is drawn as it saw it
 
     def __init__(
-        self, *, classes: tuple[str, ...] = (), source: ImageSource | None = None, **objects: Any
+        self,
+        *,
+        classes: tuple[str, ...] = (),
+        source: ImageSource | None = None,
+        intensity_range: tuple[float, float] | None = None,
+        **objects: Any,
     ) -> None:
         super().__init__(**objects)
-        vars(self).update(classes=classes, source=source)
+        vars(self).update(classes=classes, source=source, intensity_range=intensity_range)
 
     @property
     def class_ids(self) -> NDArray[np.int64]:
@@ -76,7 +82,12 @@ class Detections(Instances):
         image = self.source if image is None else image
         if image is None:
             raise InputError("These detections do not hold their image. Pass it: draw(image).")
-        return draw(load_image(image), self, self._known_classes(), scores=scores)
+        return draw(
+            load_image(image, intensity_range=self.intensity_range),
+            self,
+            self._known_classes(),
+            scores=scores,
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """As the JSON values that ``teamdetr predict`` prints. A mask becomes COCO's RLE, with its area.
@@ -139,7 +150,9 @@ class Detections(Instances):
         """What IPython shows. Without an image, it falls back to the text."""
         if self.source is None:
             return None
-        image = load_image(self.source)
+        image = load_image(
+            self.source, at_least=(_NOTEBOOK_SIDE, _NOTEBOOK_SIDE), intensity_range=self.intensity_range
+        )
         image.thumbnail((_NOTEBOOK_SIDE, _NOTEBOOK_SIDE))
         with io.BytesIO() as file:
             self.draw(image).save(file, "JPEG", quality=90, subsampling=0)

@@ -1,21 +1,20 @@
-"""From a model's name or path to its predictor. PyTorch is imported only for a model that needs it."""
+"""From a MODEL to its predictor. PyTorch is imported only for a model that needs it."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from teamdetr.detection.inference.exported import ExportedPredictor
-from teamdetr.detection.storage.export_layout import is_exported
-from teamdetr.files import PathLike
-
-if TYPE_CHECKING:
-    from teamdetr.detection.inference.pytorch import ModelPredictor
+from teamdetr.detection.storage.kinds import ModelLike, resolve
+from teamdetr.errors import InputError
 
 
-def open_predictor(model: PathLike, device: str = "auto") -> "ModelPredictor | ExportedPredictor":
-    if is_exported(model):
-        return ExportedPredictor(Path(model), device)
+def open_predictor(model: ModelLike, device: str = "auto", classes: Any = None) -> Any:
+    """A ``Predictor``. ``classes`` are the words for a zero-shot model; other kinds have no use for them."""
+    resolved = resolve(model)
+    if resolved.kind.name == "words" and not classes:
+        raise InputError(f'{resolved}: finds what you name in words. Name it, as in --classes "cat,dog".')
+    if resolved.kind.predictor:
+        return resolved.kind.predictor(resolved, device, classes)
     from teamdetr.detection.inference.pytorch import ModelPredictor
     from teamdetr.detection.storage.importers import open_model
     from teamdetr.runtime.devices import choose_device
 
-    return ModelPredictor(*open_model(model), choose_device(device))
+    return ModelPredictor(*open_model(resolved), choose_device(device))

@@ -1,5 +1,6 @@
 """Any source of detections, and how one is run: through tiles, without doubles, above a threshold."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from numbers import Real
@@ -9,11 +10,12 @@ import numpy as np
 from PIL import Image
 
 from teamdetr.detection.core.model_info import ModelInfo
+from teamdetr.detection.core.nms import one_class_each
 from teamdetr.detection.core.windows import check_tile, windows
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.merging import merge
 from teamdetr.errors import InputError, suggest
-from teamdetr.imaging.images import ImageSource, load_image
+from teamdetr.imaging.images import ImageSource, full_size
 
 
 class Predictor(Protocol):
@@ -47,22 +49,22 @@ def predict(
     wanted = chosen_classes(classes, info.names)
 
     def finish(found: Detections) -> Detections:
-        is_shown = (found.scores.astype(np.float64) >= info.threshold) & np.isin(found.labels, wanted)
-        found = found[is_shown].suppressed(info.iou).clipped()
-        return replace(found, classes=info.names)[(found.box_sizes > 0).all(axis=1)]
+        found = one_class_each(found[found.scores.astype(np.float64) >= info.threshold], info.class_iou)
+        found = found[np.isin(found.labels, wanted)].suppressed(info.iou).clipped()
+        found = replace(found, classes=info.names, intensity_range=info.preprocessing.intensity_range)
+        return found[(found.box_sizes > 0).all(axis=1)]
 
-    loaded = (load_image(image, decoding=info.preprocessing.decoding) for image in images)
-    return map(finish, _through_tiles(predictor, loaded, 0, tile))
+    return map(finish, _through_tiles(predictor, images, 0, tile))
 
 
 def detect(
     predictor: Predictor,
-    images: Iterable[Image.Image],
+    images: Iterable[ImageSource],
     at_least: int = 0,
     tile: int | None = None,
     iou: float | None = None,
 ) -> Iterator[Detections]:
-    """What is scored of each image: as ``predict``, but of any score, and not cut at the border."""
+    """What AP ranks of each image: as ``predict``, but of any score and class, and not cut at the border."""
     iou = with_thresholds(predictor.info, iou=iou).iou
     every = _through_tiles(predictor, images, at_least, tile_of(predictor, tile))
     return (found.suppressed(iou) for found in every)
@@ -84,18 +86,32 @@ def tile_of(predictor: Predictor, asked: int | None) -> int:
 
 
 def _through_tiles(
-    predictor: Predictor, images: Iterable[Image.Image], at_least: int, tile: int
+    predictor: Predictor, images: Iterable[ImageSource], at_least: int, tile: int
 ) -> Iterator[Detections]:
     if not tile:
-        yield from predictor.detect(images, at_least=at_least)
+        yield from _whole(predictor, images, at_least)
         return
-    for image in images:
+    for image in map(predictor.info.preprocessing.load, images):
         every = windows(image.size, tile)
         if len(every) == 1:
             yield from predictor.detect([image], at_least=at_least)
         else:
             crops = (image.crop(window.box) for window in every)
             yield merge(every, list(predictor.detect(crops)), tile)
+
+
+def _whole(predictor: Predictor, images: Iterable[ImageSource], at_least: int) -> Iterator[Detections]:
+    """In the pixels of each file, though a large one is decoded smaller."""
+    sizes: deque[tuple[int, int] | None] = deque()  # of the images that the predictor has not yet answered
+
+    def load(source: ImageSource) -> Image.Image:
+        image = predictor.info.preprocessing.load_small(source)
+        sizes.append(None if full_size(image) == image.size else full_size(image))
+        return image
+
+    for found in predictor.detect(map(load, images), at_least=at_least):
+        size = sizes.popleft() if sizes else None
+        yield found.resized(size) if size else found
 
 
 def _share(value: Any, meaning: str) -> float:

@@ -1,26 +1,22 @@
 """Putting a model on the Hugging Face hub. ``open_model`` loads it from there by the same name."""
 
-import re
 import shutil
 import tempfile
 from pathlib import Path
 
-from teamdetr.detection.storage.export_layout import is_exported
 from teamdetr.detection.storage.importers import open_model
+from teamdetr.detection.storage.kinds import HUB_NAME, resolve
 from teamdetr.detection.storage.model_folder import CARD_FILE, save_model
 from teamdetr.errors import InputError, TeamDetrError
 from teamdetr.pretrained.weights import LOG_IN
-from teamdetr.stored import find_model_folder
 
 
 def publish(model: str, name: str, *, public: bool = False, replace: bool = False) -> str:
     """Upload the weights, their description and the card, and nothing else. Returns the model's address."""
     import huggingface_hub
 
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII):
+    if not HUB_NAME.fullmatch(name):
         raise InputError(f"'{name}' is not a name on the hub. Give one like my-account/my-detector.")
-    if is_exported(model):
-        raise InputError(f"{model}: is an exported model. Publish its run or model folder.")
     with tempfile.TemporaryDirectory() as folder:
         _assemble(model, Path(folder))
         try:
@@ -42,6 +38,6 @@ def publish(model: str, name: str, *, public: bool = False, replace: bool = Fals
 def _assemble(model: str, folder: Path) -> None:
     """A model folder. A card that its owner may have edited is preferred to a new one."""
     module, info = open_model(model)
-    if (home := find_model_folder(Path(model).expanduser())) and (home / CARD_FILE).is_file():
+    if (home := resolve(model).model_folder) and (home / CARD_FILE).is_file():
         shutil.copyfile(home / CARD_FILE, folder / CARD_FILE)
     save_model(folder, module, info)

@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 
 from teamdetr import files, settings
+from teamdetr.detection.core import model_format
 from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.presets import ARCHITECTURES, architecture_of, build_model, outline
 from teamdetr.errors import InputError
 from teamdetr.pretrained.weights import read_weights
-from teamdetr.stored import CONFIG_FILE, MAX_CONFIG_BYTES, WEIGHTS_FILE, Format, write_model_folder
+from teamdetr.stored import CONFIG_FILE, WEIGHTS_FILE, Format, write_model_folder
 
-FORMAT = Format("a teamdetr detector", {"format": "teamdetr-detector"})
+FORMAT = Format("a teamdetr detector", {"format": "teamdetr-detector"}, model_format.MIGRATIONS)
 CARD_FILE = "README.md"  # in the form that the Hugging Face hub shows as a model card
 
 _CARD = """\
@@ -48,6 +49,7 @@ MODEL is this folder, or its name on the hub.
     teamdetr export MODEL --format onnx --out model.onnx
 
 ```python
+import teamdetr
 
 found = teamdetr.Detector.load("MODEL").predict("photo.jpg")
 print(found.labels, found.scores, found.boxes_xyxy)
@@ -73,8 +75,11 @@ def save_model(folder: str | Path, module: DetectionModel, info: ModelInfo) -> N
     """
     if len(info.classes) != module.config.num_classes:
         raise ValueError(f"{len(info.classes)} class names do not fit {module.config.num_classes} slots.")
-    fields = {"architecture": architecture_of(module.config), "model": settings.to_dict(module.config)}
-    write_model_folder(Path(folder), FORMAT.stamp(fields | settings.to_dict(info)), module)
+    config = settings.to_dict(module.config)
+    if weights := module.config.backbone.file:  # the folder may be published, and needs that file no more
+        config["backbone"]["weights"] = weights.name
+    fields = {"architecture": architecture_of(module.config), "model": config}
+    write_model_folder(Path(folder), FORMAT.stamp(fields | model_format.to_fields(info)), module)
     write_card(folder, module, info)
 
 
@@ -92,7 +97,7 @@ def load_model(folder: str | Path) -> tuple[DetectionModel, ModelInfo]:
 
 def read_description(path: Path) -> tuple[Any, ModelInfo]:
     """The model's config and its info, from a ``config.json``."""
-    values = FORMAT.read(files.read_json(path, MAX_CONFIG_BYTES), path)
+    values = FORMAT.read(files.read_json(path, model_format.MAX_BYTES), path)
     if (architecture := str(values.pop("architecture", None))) not in ARCHITECTURES:
         raise InputError(
             f"{path}: has the architecture '{architecture}', and this teamdetr knows only "
@@ -102,7 +107,7 @@ def read_description(path: Path) -> tuple[Any, ModelInfo]:
         config: Any = settings.build(
             ARCHITECTURES[architecture][0], values.pop("model", None), section="model"
         )
-        info = settings.build(ModelInfo, values)
+        info = model_format.from_fields(ModelInfo, values)
     except InputError as error:
         raise InputError(f"{path}: is damaged, or from a newer teamdetr: {error}") from error
     if len(info.classes) != config.num_classes:

@@ -1,72 +1,54 @@
-"""Telling a run, a model folder, a checkpoint and a hub name apart, and saving any as a model folder."""
+"""Opening the PyTorch weights of a model, and saving any as a model folder."""
 
-import os
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from teamdetr import files
+from teamdetr.detection.core.model_format import MAX_BYTES
 from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.models.base import DetectionModel
-from teamdetr.detection.models.presets import PRESETS
 from teamdetr.detection.storage.importers.class_names import imported_info
-from teamdetr.detection.storage.importers.published import import_published
 from teamdetr.detection.storage.importers.transformers_format import import_transformers
+from teamdetr.detection.storage.kinds import WITH_WEIGHTS, ModelLike, resolve
 from teamdetr.detection.storage.model_folder import read_description, restore, save_model
 from teamdetr.errors import InputError
 from teamdetr.pretrained.weights import DownloadError, fetch, read_weights
-from teamdetr.stored import CONFIG_FILE, MAX_CONFIG_BYTES, WEIGHTS_FILE, find_model_folder
-
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_FILE_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".safetensors", ".json", ".onnx", ".xml")
-_KINDS = "a run folder, a model folder, a checkpoint file or a hub name such as facebook/detr-resnet-50"
+from teamdetr.stored import CONFIG_FILE, WEIGHTS_FILE
 
 
-def open_model(name_or_path: str | os.PathLike[str]) -> tuple[DetectionModel, ModelInfo]:
-    """A model on the CPU, in evaluation mode, and its info.
-
-    Takes a run folder, a model folder, a checkpoint as the papers' authors publish them, a folder saved by
-    transformers, or the hub name of either kind of folder. What exists locally wins over the hub.
+def open_model(model: ModelLike) -> tuple[DetectionModel, ModelInfo]:
+    """The PyTorch model that MODEL names, in evaluation mode, and its info. A file's is on the CPU.
 
     >>> module, info = open_model("runs/first")
     >>> info.name
     'team-nano'
     """
-    name = os.fspath(name_or_path)
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on an unknown ~user)
-    if path.is_file() and path.name in (CONFIG_FILE, WEIGHTS_FILE, "pytorch_model.bin"):
-        path = path.parent if path.with_name(CONFIG_FILE).is_file() else path
-    if path.is_file():
-        return import_published(path)
-    if path.is_dir():
-        if folder := find_model_folder(path):
-            return _open_folder(partial(Path, folder))
-        if (path / "config.yaml").is_file():
-            raise InputError(f"{path}: this run has saved no model yet. It does so at its first validation.")
-        raise InputError(f"{path}: holds no model (there is no {CONFIG_FILE}). Give {_KINDS}.")
-    if name in PRESETS:
-        raise InputError(f"'{name}' is an architecture, with no trained weights. Train it, or give {_KINDS}.")
-    if not _could_be_on_the_hub(name):
-        raise InputError(f"{name}: there is no such file or folder. Give {_KINDS}.")
+    resolved = resolve(model)
+    if resolved.kind.weights is None:
+        raise InputError(
+            f"{resolved}: is {resolved.kind.what}, which has no PyTorch weights. Give {WITH_WEIGHTS}."
+        )
+    return resolved.kind.weights(resolved)
+
+
+def open_folder(folder: Path) -> tuple[DetectionModel, ModelInfo]:
+    """A model folder of ours, or one that transformers saved."""
+    return _open_folder(partial(Path, folder))
+
+
+def open_hub(name: str) -> tuple[DetectionModel, ModelInfo]:
     try:
         return _open_folder(partial(fetch, name))
     except DownloadError as error:
         raise DownloadError(f"There is no file or folder {name} here. {error}") from error
 
 
-def _could_be_on_the_hub(name: str) -> bool:
-    """A mistyped local path should fail at once, and not be sent to the hub."""
-    owner = name.partition("/")[0]
-    is_local = owner == "runs" or Path(owner).exists() or name.endswith(_FILE_SUFFIXES)
-    return bool(_HUB_NAME.fullmatch(name)) and not is_local
-
-
 def _open_folder(locate: Callable[[str], Path]) -> tuple[DetectionModel, ModelInfo]:
     """``locate`` gives the path of a file of the folder, fetching it if need be."""
     config_file = locate(CONFIG_FILE)
-    description = files.read_json(config_file, MAX_CONFIG_BYTES)
+    description = files.read_json(config_file, MAX_BYTES)
     if isinstance(description, dict) and "model_type" in description:
         return import_transformers(description, config_file, locate)
     config, info = read_description(config_file)

@@ -1,0 +1,52 @@
+"""A ``ModelInfo`` as stored fields, and their migrations. Model folders and exports share both."""
+
+from typing import Any, TypeVar
+
+from teamdetr import settings
+from teamdetr.detection.core.model_info import ModelInfo
+from teamdetr.stored import Fields
+
+MAX_BYTES = 256_000_000  # of a description, which lists the training images: room for ten million
+
+Info = TypeVar("Info", bound=ModelInfo)
+
+
+def to_fields(info: ModelInfo) -> Fields:
+    """``masks`` repeats what ``columns`` says, for the programs that read it."""
+    fields = settings.to_dict(info) | {"masks": info.masks}
+    fields["preprocessing"].pop("decoding")
+    fields["provenance"] = fields.pop("provenance")  # last, since it is long
+    return fields
+
+
+def from_fields(kind: type[Info], fields: Fields) -> Info:
+    return settings.build(kind, {key: value for key, value in fields.items() if key != "masks"})
+
+
+def upgraded_preprocessing(preprocessing: dict[str, Any], is_trained_here: bool) -> dict[str, Any]:
+    """Version 1 chose between two rules for deep images, by ``decoding``. The first was a fixed range."""
+    upgraded = dict(preprocessing)
+    decoding = upgraded.pop("decoding", 1)
+    if decoding not in (1, 2):
+        return preprocessing  # damaged, and refused as such
+    if decoding == 1 and is_trained_here:
+        upgraded.setdefault("intensity_range", [0, 65535])
+    return upgraded
+
+
+def _from_version_1(stored: Fields) -> Fields:
+    fields = dict(stored)
+    if fields.pop("masks", False):
+        fields["columns"] = ["masks"]
+    if isinstance(preprocessing := fields.get("preprocessing"), dict):
+        # Imported models were given the first rule without having learnt it. They keep the aspect ratio.
+        fields["preprocessing"] = upgraded_preprocessing(
+            preprocessing, preprocessing.get("mode") == "stretch"
+        )
+    if isinstance(model := fields.get("model"), dict):
+        renamed = {"rehearsals": "denoising_queries"}
+        fields["model"] = {renamed.get(key, key): value for key, value in model.items()}
+    return fields
+
+
+MIGRATIONS = (_from_version_1,)

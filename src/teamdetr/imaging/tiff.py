@@ -1,0 +1,79 @@
+"""TIFF files as microscopes and map software write them: pages, many bands, deep values, no-data values."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+
+from teamdetr.errors import InputError
+
+_GDAL_NODATA = 42113
+_ORIENTATION = 274
+_OVERVIEW_OR_MASK = 0b101  # of the tag NewSubfileType
+_PLAIN = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
+
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # what matters is raised
+
+
+class Tiff:
+    """An open file. Its pages leave out the overviews and masks that a map holds."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        file.seek(0)
+        self._file = tifffile.TiffFile(file)
+
+    def page_numbers(self, most: int | None = None) -> list[int]:
+        """Where each page lies among the file's directories."""
+        numbers: list[int] = []
+        page: Any
+        for number, page in enumerate(self._file.pages):
+            if not page.subfiletype & _OVERVIEW_OR_MASK:
+                numbers.append(number)
+            if len(numbers) == most:
+                break
+        return numbers or [0]
+
+    def orientation(self, number: int) -> int:
+        return int(self._page(number).tags.valueof(_ORIENTATION, 1))
+
+    def no_data(self, number: int) -> float | None:
+        with suppress(ValueError):
+            return float(self._page(number).tags.valueof(_GDAL_NODATA, ""))
+        return None
+
+    def bands(self, number: int, check_size: Callable[[int, int], None]) -> NDArray[Any] | None:
+        """The pixels (H, W, C) of a page that is deep or has bands of its own. None leaves it to Pillow.
+
+        Of more than four bands, the first three are taken as red, green and blue.
+        """
+        page = self._page(number)
+        count = page.samplesperpixel
+        is_photograph = page.bitspersample == 8 and page.photometric == _PLAIN[1] and count <= 4
+        is_grey = page.bitspersample <= 8 and count == 1 and page.sampleformat == 1
+        if page.photometric not in _PLAIN or is_photograph or is_grey or page.bitspersample == 12:
+            return None
+        is_deep_rgb = (page.bitspersample, page.photometric, page.planarconfig) == (16, _PLAIN[1], 1)
+        lacks_codec = page.compression not in tifffile.TIFF.DECOMPRESSORS or page.predictor == 3
+        if lacks_codec and (count == 1 or is_deep_rgb):
+            return None  # Pillow's libtiff has the codecs, for the layouts that Pillow knows
+        check_size(page.imagewidth, page.imagelength * page.imagedepth * -(-count // 4))
+        try:
+            pixels = page.asarray(squeeze=False, maxworkers=1)  # (planes, depth, H, W, samples)
+        except (ValueError, ImportError, NotImplementedError) as error:
+            if "imagecodecs" not in str(error):
+                raise
+            raise InputError(
+                f"is a TIFF file whose {count} bands have a compression that needs a further package: "
+                "pip install imagecodecs"
+            ) from error
+        pixels = np.moveaxis(pixels[:, 0], 0, -1).reshape(page.imagelength, page.imagewidth, count)
+        if pixels.dtype.kind == "c":  # radar, before detection
+            pixels = np.abs(pixels)
+        return pixels[..., :3] if count > 4 else pixels
+
+    def _page(self, number: int) -> Any:
+        return self._file.pages[number]
