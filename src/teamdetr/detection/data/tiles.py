@@ -42,7 +42,8 @@ def cut_samples(
     *,
     empty_share: float = 0.2,
     folder: Path | None = None,
-    decoding: int = 2,
+    intensity_range: Sequence[float] | None = None,
+    decoding: int | None = None,  # unused
 ) -> list[Sample]:
     """Crops of at most ``tile`` pixels a side, as samples with files of their own. Always the same ones.
 
@@ -51,7 +52,7 @@ def cut_samples(
     ``folder``, by default the cache; several processes may ask for the same ones at once.
     """
     is_cached, folder = folder is None, folder or cache_folder() / "tiles"
-    crops = [crop for sample in samples for crop in _plan(sample, tile, folder, decoding)]
+    crops = [crop for sample in samples for crop in _plan(sample, tile, folder, intensity_range)]
     empty = [index for index, crop in enumerate(crops) if not len(crop.sample.objects)]
     if empty_share < 1 and len(empty) < len(crops):
         wanted = round((len(crops) - len(empty)) * empty_share / (1 - empty_share))
@@ -60,7 +61,7 @@ def cut_samples(
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):
-            has_grown = _write_missing(crops, folder, decoding)
+            has_grown = _write_missing(crops, folder, intensity_range)
             for used in {crop.sample.path.parent for crop in crops if crop.sample is not crop.source}:
                 os.utime(used)
             if has_grown and is_cached:
@@ -72,13 +73,13 @@ def cut_samples(
     return [replace(crop.sample, image_id=number) for number, crop in enumerate(crops, 1)]
 
 
-def _plan(source: Sample, tile: int, folder: Path, decoding: int) -> list[_Crop]:
+def _plan(source: Sample, tile: int, folder: Path, intensity_range: Sequence[float] | None) -> list[_Crop]:
     every = windows((source.width, source.height), tile)
     if len(every) == 1:
         return [_Crop(source, every[0], source)]
-    digest = source.digest or hashlib.sha256(source.path.read_bytes()).hexdigest()[:32]
+    digest = source.digest or hashlib.sha256(source.content or source.path.read_bytes()).hexdigest()[:32]
     longer_sides = source.objects.box_sizes.max(axis=1)
-    home = folder / (digest if decoding == 1 else f"{digest}-{decoding}")
+    home = folder / "-".join(map(str, (digest, *(intensity_range or ["auto"]))))
     regions, crops = source.regions, []
     for window in every:
         is_large = longer_sides > always_whole_below(window.level, tile)
@@ -108,7 +109,7 @@ def _cut(regions: Instances, objects: int, window: Window, tile: int, path: Path
     return sample_of(path, regions[shown].cropped(window.box).resized(size), is_crowd=~is_object[shown])
 
 
-def _write_missing(crops: Sequence[_Crop], folder: Path, decoding: int) -> bool:
+def _write_missing(crops: Sequence[_Crop], folder: Path, intensity_range: Sequence[float] | None) -> bool:
     by_source: dict[Sample, list[_Crop]] = {}
     for crop in {crop.sample.path: crop for crop in crops}.values():  # copies of an image share their crops
         if crop.sample is not crop.source and not crop.sample.path.is_file():
@@ -117,7 +118,7 @@ def _write_missing(crops: Sequence[_Crop], folder: Path, decoding: int) -> bool:
         return False
     log.info(f"Cutting {count_of(len(by_source), 'image')} into tiles, which are kept in {folder}")
     with ThreadPoolExecutor(min(thread_count(), _THREADS)) as pool:
-        written = pool.map(_write, by_source.values(), repeat(decoding))
+        written = pool.map(_write, by_source.values(), repeat(intensity_range))
         try:
             for _ in track(list(by_source), "Cutting"):
                 next(written)
@@ -126,8 +127,8 @@ def _write_missing(crops: Sequence[_Crop], folder: Path, decoding: int) -> bool:
     return True
 
 
-def _write(crops: Sequence[_Crop], decoding: int) -> None:
-    image = load_image(crops[0].source.source, decoding=decoding)
+def _write(crops: Sequence[_Crop], intensity_range: Sequence[float] | None) -> None:
+    image = load_image(crops[0].source.source, intensity_range=intensity_range)
     for _, window, sample in crops:
         crop = image.crop(window.box).resize((sample.width, sample.height), Image.Resampling.BILINEAR)
         with files.replacing(sample.path) as partial:
