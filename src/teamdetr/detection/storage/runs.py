@@ -2,11 +2,13 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from teamdetr import files
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
 from teamdetr.stored import CONFIG_FILE, WEIGHTS_FILE, find_model_folder
+from teamdetr.yaml_files import read_yaml
 
 
 def run_folder_of(model: Path) -> Path | None:
@@ -21,6 +23,12 @@ def run_folder_of(model: Path) -> Path | None:
 def _is_run(folder: Path) -> bool:
     """A project's own folder may have a config.yaml too, but no model or checkpoint beside it."""
     return (folder / "config.yaml").is_file() and any((folder / n).is_dir() for n in ("model", "checkpoint"))
+
+
+def run_settings(run: Path) -> dict[str, Any]:
+    """A run's config.yaml as it stands, of whichever version."""
+    settings = read_yaml(run / "config.yaml")
+    return settings if isinstance(settings, dict) else {}
 
 
 def config_file_of(model: PathLike) -> Path:
