@@ -44,7 +44,7 @@ def serve(host):
             review = stack.enter_context(Review(data).editing())
             background = Background(review, command=reviewing.WORKER)
             stack.callback(background.stop)
-            return host(create_app(review, background, Outlining(open_outliner=Outliner)))
+            return host(create_app(review, background, Outlining(open_outliner=Outliner), "t")) + "/t/"
 
         yield start
 
@@ -102,7 +102,7 @@ def test_the_whole_loop_from_bare_images(tmp_path, serve, page):
     assert user.saved(tmp_path) == {"0": BOTH}
 
     page.get_by_role("button", name="Train").click()
-    user.sees("#job", "New suggestions for 3 images")
+    user.sees("#job", "New suggestions for 4 images")
     user.sees("#scores", "AP 61.2, AP50 90.0")
     (given,) = tmp_path.glob(".teamdetr/runs/*/given.json")
     assert json.loads(given.read_text()) == {"0": BOTH}
@@ -269,7 +269,8 @@ def test_names_stay_text_and_an_unreadable_image_is_explained(tmp_path, serve, p
     user.press("d")
     expect(page.locator("#picture")).to_be_visible()
     user.drag(*GREEN)
-    assert sorted(user.saved(tmp_path).values()) == [[[markup, *RED]], [[markup, *GREEN]]]
+    user.press("Enter")
+    assert list(user.saved(tmp_path).values()) == [[[markup, *GREEN]]]
 
 
 @contextmanager
@@ -299,7 +300,7 @@ def test_nothing_is_lost_to_a_second_tab_or_a_killed_server(tmp_path, page):
         user.press("ArrowRight")
         user.sees("#saved", "Not saved")
 
-    with command(data, url.rsplit(":")[-1]) as (server, _):
+    with command(data, str(httpx.URL(url).port)) as (server, _):
         assert user.saved(data)["0"] == [["green", *GREEN], ["red", 6, 90, 26, 110]]
         server.send_signal(signal.SIGINT)
         assert "teamdetr data convert" in server.communicate(timeout=60)[1]

@@ -10,11 +10,13 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from teamdetr.detection.core.model_info import ModelInfo
-from teamdetr.detection.data.dataset import new_sample
+from teamdetr.detection.data.dataset import Dataset, new_sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.writers import write_dataset
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.labelling.review import worker
+from teamdetr.detection.labelling.review.finding import Filter, find
+from teamdetr.detection.labelling.review.session import Edit, Review
 
 SIZE = 200, 120
 COLOURS = {"red": (255, 0, 0), "green": (0, 255, 0)}
@@ -49,7 +51,7 @@ def edit_coco(data, change):
 
 def labels_of(data):
     """As training sees them: {image's stem: sorted [label, x1, y1, x2, y2]}, in whole pixels."""
-    dataset = read_dataset(data)
+    dataset = data if isinstance(data, Dataset) else read_dataset(data)
     return {
         sample.path.stem: sorted(
             [dataset.classes[label], *map(round, box)]
@@ -58,6 +60,22 @@ def labels_of(data):
         for samples in dataset.splits.values()
         for sample in samples
     }
+
+
+def opened(data):
+    """A review, and its images' ids by name."""
+    review = Review(data)
+    review.folder.mkdir(exist_ok=True)
+    return review, [item.id for item in find(review, Filter(order="name"))]
+
+
+def box(label, corners=RED, **fields):
+    return {"label": label, "box": corners, **fields}
+
+
+def save(review, image, **edit):
+    review.save({image: Edit(**edit)})
+    return review.view(image)
 
 
 class Finder:

@@ -15,33 +15,26 @@ from pycocotools import mask as coco_mask
 from teamdetr import InputError
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.labelling.review.background import Background
+from teamdetr.detection.labelling.review.finding import Filter, find
 from teamdetr.detection.labelling.review.pictures import picture
 from teamdetr.detection.labelling.review.session import Edit, Review
-from teamdetr.detection.labelling.review.suggestions import without_doubles
-from teamdetr.detection.labelling.review.worker import accepted_samples, suggest, work
+from teamdetr.detection.labelling.review.worker import accepted_dataset, suggest, work
 from tests.detection.labelling import reviewing
 from tests.detection.labelling.reviewing import (
     GREEN,
     RED,
     SIZE,
     Finder,
+    box,
     edit_coco,
     labelled,
     labels_of,
+    opened,
     paint,
+    save,
 )
 
 BOTH = [["green", *GREEN], ["red", *RED]]
-
-
-def opened(data):
-    review = Review(data)
-    review.folder.mkdir(exist_ok=True)
-    return review, [place["id"] for place in review.queue(order="name")]
-
-
-def box(label, corners=RED, **fields):
-    return {"label": label, "box": corners, **fields}
 
 
 def silent(**news):
@@ -61,8 +54,8 @@ def test_corrections_are_read_with_the_dataset_and_its_files_stay_as_they_were(t
     before = {file: file.read_bytes() for file in data.rglob("*") if file.is_file()}
     review, ids = opened(data)
 
-    review.save(ids[0], Edit(objects={"f0": box("blue", [1, 2, 30, 40]), "f1": None}, accepted=True))
-    review.name_class(" lime\n", was="green")
+    save(review, ids[0], objects={"f0": box("blue", [1, 2, 30, 40]), "f1": None}, accepted=True)
+    review.change_class("green", " lime\n")
 
     others = {stem: [["lime", *GREEN], ["red", *RED]] for stem in "123"}
     assert labels_of(data) == {"0": [["blue", 1, 2, 30, 40]], **others}
@@ -81,22 +74,22 @@ def test_corrections_are_read_with_the_dataset_and_its_files_stay_as_they_were(t
 def test_bare_images_become_a_dataset_that_can_be_moved(tmp_path):
     paint(tmp_path / "photos" / "monday")
     review, ids = opened(tmp_path / "photos")
-    review.save(ids[0], Edit(objects={"a": box("red")}, accepted=True))
-    review.save(ids[1], Edit(accepted=True))  # it shows nothing, which is worth learning too
+    save(review, ids[0], objects={"a": box("red")}, accepted=True)
+    save(review, ids[1], accepted=True)  # it shows nothing, which is worth learning too
 
     moved = shutil.move(tmp_path / "photos", tmp_path / "moved")
     assert labels_of(moved) == {"0": [["red", *RED]], "1": []}
-    assert [place["accepted"] for place in opened(moved)[0].queue()] == [False, False, True, True]
+    assert [item.path.stem for item in find(opened(moved)[0])] == ["2", "3", "0", "1"]
 
 
 def test_edits_from_two_tabs_add_up_and_may_come_twice(tmp_path):
     data = labelled(tmp_path)
     review, ids = opened(data)
     first = Edit(objects={"a": box("red", [1, 1, 9, 9])}, renames=0)
-    review.save(ids[0], first)
-    review.name_class("pink", was="red")
-    review.save(ids[0], Edit(objects={"f1": None, "b": box("red", [5, 5, 7, 7])}, renames=0))
-    review.save(ids[0], first)
+    review.save({ids[0]: first})
+    review.change_class("red", "pink")
+    save(review, ids[0], objects={"f1": None, "b": box("red", [5, 5, 7, 7])}, renames=0)
+    review.save({ids[0]: first})
 
     assert labels_of(data)["0"] == [["pink", 1, 1, 9, 9], ["pink", 5, 5, 7, 7], ["pink", *RED]]
     assert review.classes == ["pink", "green"]
@@ -105,26 +98,26 @@ def test_edits_from_two_tabs_add_up_and_may_come_twice(tmp_path):
 def test_a_class_can_take_a_name_that_was_given_up_or_be_joined_to_another(tmp_path):
     data = labelled(tmp_path)
     review, _ = opened(data)
-    review.name_class("x", was="red")
-    review.name_class("red", was="green")
+    review.change_class("red", "x")
+    review.change_class("green", "red")
     assert labels_of(data)["0"] == [["red", *GREEN], ["x", *RED]]
-    review.name_class("red", was="x")
+    review.change_class("x", "red", joins=True)
     assert read_dataset(data).classes == ("red",)
 
 
 def test_a_line_cut_short_at_any_byte_loses_only_the_edit_that_was_never_confirmed(tmp_path):
     data = labelled(tmp_path, count=2)
     review, ids = opened(data)
-    review.save(ids[0], Edit(accepted=True))
-    kept = review.corrections.file.stat().st_size
-    review.save(ids[1], Edit(accepted=True))
-    whole = review.corrections.file.read_bytes()
+    save(review, ids[0], accepted=True)
+    kept = review.overlay.journal.file.stat().st_size
+    save(review, ids[1], accepted=True)
+    whole = review.overlay.journal.file.read_bytes()
 
     for size in [kept + 1, kept + 40, len(whole) - 2]:
-        review.corrections.file.write_bytes(whole[:size])
+        review.overlay.journal.file.write_bytes(whole[:size])
         again, _ = opened(data)
         assert again.status()["accepted"] == 1
-        again.save(ids[1], Edit(objects={"f0": None}))
+        save(again, ids[1], objects={"f0": None})
         assert labels_of(data) == {"0": BOTH, "1": BOTH[:1]}
 
 
@@ -134,7 +127,7 @@ def test_a_line_cut_short_at_any_byte_loses_only_the_edit_that_was_never_confirm
         ("<<<<<<< HEAD", "line 2"),
         ('{"file": "0.png", "size": [200, 120], "objects": [{"label": "red"}]}', "line 2"),
         ('{"file": "0.png", "size": [200, 120], "objects": [], "rejected": 3}', "line 2"),
-        ('{"format_version": 2}', "Upgrade"),
+        ('{"format_version": 3}', "Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_journal_is_refused(tmp_path, line, message):
@@ -154,12 +147,13 @@ def test_a_file_of_one_unreadable_line_is_not_taken_for_a_crash_and_replaced(tmp
 def test_a_journal_of_version_1_is_read_and_its_unknown_fields_survive_a_save(tmp_path):
     paint(tmp_path)
     shutil.copy(Path(__file__).parents[1] / "fixtures" / "review-v1.jsonl", tmp_path / "review.jsonl")
-    assert labels_of(tmp_path) == {"0": [["lime", *GREEN], ["red", *RED]], "1": [["red", *RED]]}
+    assert labels_of(tmp_path) == {"0": [["lime", *GREEN], ["red", *RED]]}
 
     review, ids = opened(tmp_path)
+    assert review.view(ids[1])["suggestions"] == {"s1": box("red", score=0.8)}
     view = review.view(ids[0])
-    review.save(ids[0], Edit(objects={"a": view["objects"]["a"] | {"box": [0, 0, 80, 60]}}))
-    last = json.loads(review.corrections.file.read_text().splitlines()[-1])
+    save(review, ids[0], objects={"a": view["objects"]["a"] | {"box": [0, 0, 80, 60]}})
+    last = json.loads(review.overlay.journal.file.read_text().splitlines()[-1])
     assert (last["objects"][0]["note"], last["objects"][0]["segmentation"]) == (
         "kept",
         [[0, 0, 80, 0, 0, 60]],
@@ -183,8 +177,8 @@ def test_a_journal_of_version_1_is_read_and_its_unknown_fields_survive_a_save(tm
 def test_a_bad_edit_is_refused_whole(tmp_path, row):
     review, ids = opened(labelled(tmp_path, count=1))
     with pytest.raises(InputError):
-        review.save(ids[0], Edit(objects={"good": box("new"), "bad": row}, accepted=True))
-    assert not review.corrections.file.exists()
+        save(review, ids[0], objects={"good": box("new"), "bad": row}, accepted=True)
+    assert not review.overlay.journal.file.exists()
 
 
 def test_only_one_process_edits_at_a_time(tmp_path):
@@ -206,7 +200,7 @@ def test_crowds_stay_crowds_and_masks_follow_their_boxes_without_wear(tmp_path):
     edit_coco(data, change)
     for corners in ([20, 20, 27, 25], [30, 25, 110, 85]):
         review, (image,) = opened(data)
-        review.save(image, Edit(objects={"f0": review.view(image)["objects"]["f0"] | {"box": corners}}))
+        save(review, image, objects={"f0": review.view(image)["objects"]["f0"] | {"box": corners}})
 
     (sample,) = read_dataset(data).splits["train"]
     assert (sample.objects.masks[0] == np.roll(oval, (5, 10), (0, 1))).all()
@@ -217,16 +211,16 @@ def test_a_models_labels_are_suggestions_and_stay_in_training_until_the_image_is
     data = labelled(tmp_path)
     edit_coco(data, scored)
     review, ids = opened(data)
-    assert [place["id"] for place in review.queue()] == [ids[0], ids[2], ids[1], ids[3]]
+    assert [item.id for item in find(review)] == [ids[0], ids[2], ids[1], ids[3]]
     view = review.view(ids[1])
     assert (view["objects"], [row["score"] for row in view["suggestions"].values()]) == ({}, [0.5, 0.4])
 
-    view = review.save(ids[1], Edit(objects={"f0": box("red", [21, 20, 100, 80])}))
+    view = save(review, ids[1], objects={"f0": box("red", [21, 20, 100, 80])})
     assert list(view["suggestions"]) == ["f1"]
     assert labels_of(data)["1"] == [["green", *GREEN], ["red", 21, 20, 100, 80]]
     assert all(sample.is_model_labelled for sample in read_dataset(data).splits["train"])
 
-    review.save(ids[1], Edit(accepted=True))
+    save(review, ids[1], accepted=True)
     assert labels_of(data)["1"] == [["red", 21, 20, 100, 80]]
     assert [s.is_model_labelled for s in read_dataset(data).splits["train"]] == [True, False, True, True]
 
@@ -234,25 +228,23 @@ def test_a_models_labels_are_suggestions_and_stay_in_training_until_the_image_is
 def test_training_learns_from_accepted_images_and_suggests_only_what_is_still_open(tmp_path):
     paths = paint(tmp_path)
     review, ids = opened(tmp_path)
-    review.save(ids[0], Edit(objects={"a": box("red"), "b": box("green", GREEN)}, accepted=True))
-    review.save(
-        ids[1], Edit(objects={"a": box("red", [22, 20, 100, 80])}, rejected={"b": box("green", GREEN)})
-    )
+    save(review, ids[0], objects={"a": box("red"), "b": box("green", GREEN)}, accepted=True)
+    save(review, ids[1], objects={"a": box("red", [22, 20, 100, 80])}, rejected={"b": box("green", GREEN)})
     paths[3].write_text("damaged")
-    journal = review.corrections.file.read_bytes()
+    journal = review.overlay.journal.file.read_bytes()
 
     run = review.folder / "run"
     work({"data": tmp_path, "run": run, "minutes": 1, "with_labelled": False}, silent, reviewing.train)
 
     assert list(json.loads((run / "given.json").read_text()).values()) == [BOTH]
-    assert review.corrections.file.read_bytes() == journal
+    assert review.overlay.journal.file.read_bytes() == journal
     assert [len(review.view(image)["suggestions"]) for image in ids[:3]] == [0, 0, 2]
-    review.name_class("lime", was="green")
+    review.change_class("green", "lime")
     assert list(review.view(ids[2])["suggestions"].values()) == [
         box("red", score=0.8),
         box("lime", GREEN, score=0.3),
     ]
-    assert len(review.queue(label="red")) == 3
+    assert len(find(review, Filter(label="red"))) == 3
 
 
 def test_images_that_came_labelled_are_learnt_only_on_request_and_gain_no_models_box_unasked(tmp_path):
@@ -260,11 +252,11 @@ def test_images_that_came_labelled_are_learnt_only_on_request_and_gain_no_models
     edit_coco(data, lambda document: document["annotations"].pop(0))
     review, ids = opened(data)
     with pytest.raises(InputError, match="Accept some images"):
-        accepted_samples(review)
-    assert len(accepted_samples(review, with_labelled=True)["train"]) == 4
+        accepted_dataset(review)
+    assert len(accepted_dataset(review, with_labelled=True).splits["train"]) == 4
 
     suggest(review, Finder(), 0, silent)
-    view = review.save(ids[0], Edit(objects={"f0": box("green", [131, 40, 160, 100])}))
+    view = save(review, ids[0], objects={"f0": box("green", [131, 40, 160, 100])})
     assert list(view["suggestions"].values()) == [box("red", score=0.8)]
     assert labels_of(data)["0"] == [["green", 131, 40, 160, 100]]
 
@@ -281,25 +273,37 @@ def test_a_new_suggestion_keeps_the_outline_of_the_one_it_replaces(tmp_path):
 
 def test_a_model_that_knows_none_of_the_classes_is_refused(tmp_path):
     review, _ = opened(labelled(tmp_path))
-    review.name_class("cat", was="red")
-    review.name_class("dog", was="green")
+    review.change_class("red", "cat")
+    review.change_class("green", "dog")
     with pytest.raises(InputError, match="finds red, green, and the dataset has cat, dog"):
         suggest(review, Finder(), 2, silent)
 
 
-def test_one_box_is_suggested_under_its_best_class_only():
-    rows = [box("red"), box("green", [20, 20, 100, 81]), box("green", GREEN)]
-    assert without_doubles(rows) == [rows[0], rows[2]]
+def test_suggestions_that_the_slider_hides_are_not_saved(tmp_path):
+    data = labelled(tmp_path)
+    edit_coco(data, scored)
+    review, ids = opened(data)
+    view = save(review, ids[1], objects={"a": box("red", [1, 1, 9, 9])}, threshold=0.45)
+    assert labels_of(data)["1"] == [["red", 1, 1, 9, 9], ["red", *RED]]
+    assert len(view["suggestions"]) == 2
+
+
+def test_the_train_button_keeps_the_splits_of_bare_folders_and_never_learns_from_test(tmp_path):
+    for split in ("train", "valid", "test"):
+        paint(tmp_path / split, 1)
+    review, ids = opened(tmp_path)
+    review.save(dict.fromkeys(ids, Edit(objects={"a": box("red")}, accepted=True)))
+    splits = accepted_dataset(review).splits
+    assert {name: [s.path.parent.name for s in splits[name]] for name in splits} == {
+        "train": ["train"],
+        "val": ["valid"],
+    }
+    assert list(read_dataset(tmp_path).splits) == ["train", "val", "test"]
 
 
 def test_the_queue_spreads_over_the_folder(tmp_path):
     paint(tmp_path, 8)
-    assert {place["file"] for place in opened(tmp_path)[0].queue()[:4]} == {
-        "0.png",
-        "2.png",
-        "4.png",
-        "6.png",
-    }
+    assert {item.path.stem for item in find(opened(tmp_path)[0])[:4]} == set("0246")
 
 
 def test_pictures_are_upright_and_cut_where_asked(tmp_path):
@@ -330,15 +334,19 @@ def test_a_background_process_that_dies_is_reported(tmp_path):
     assert "review.log" in background.status()["message"]
 
 
-def test_the_background_process_ends_when_the_server_does(tmp_path):
+def test_the_background_process_waits_on_no_input_and_ends_when_the_server_does(tmp_path):
+    """On Windows, a thread that is blocked on standard input deadlocks the import of SciPy."""
     review, _ = opened(labelled(tmp_path))
     request = {"data": str(review.data), "run": str(tmp_path / "run"), "with_labelled": True}
     with subprocess.Popen(
         reviewing.WORKER, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as process:
-        print(json.dumps(request | {"minutes": reviewing.FOREVER}), file=process.stdin, flush=True)
-        assert json.loads(process.stdout.readline()) == {"stage": "training", "images": 4}
-        process.stdin.close()
+        json.dump(request | {"minutes": reviewing.FOREVER}, process.stdin)
+        process.stdin.close()  # so nothing can be blocked on it, and its end must not end the work
+        reports = map(json.loads, process.stdout)
+        assert next(filter(None, reports)) == {"stage": "training", "images": 4}
+        assert next(reports) == {}
+        process.stdout.close()
         assert process.wait(30) == 1
 
 
@@ -348,17 +356,17 @@ def test_a_real_model_is_trained_and_can_be_given_to_a_later_review(tmp_path):
 
     review, ids = opened(scenes(tmp_path / "scenes"))
     for image in ids[4:]:
-        review.save(image, Edit(accepted=True))
+        save(review, image, accepted=True)
     background = Background(review, "cpu", [f"{key}={value}" for key, value in NANO.items()])
     background.train(0.3)
     wait_for(background, "finished")
     status = background.status()
-    assert 0 <= status["AP"] <= 1 and (status["images"], status["total"]) == (12, 4)
-    assert len(review.suggestions.summaries()) == 4
+    assert 0 <= status["AP"] <= 1 and (status["images"], status["total"]) == (12, 16)
+    assert len(review.suggestions.sketches()) == 16
 
-    review.save(ids[4], Edit(accepted=False))
+    (review.folder / "suggestions.sqlite").unlink()
     background.suggest(status["model"])
     wait_for(background, "finished")
-    assert len(review.suggestions.summaries()) == 5
+    assert len(review.suggestions.sketches()) == 16
     with pytest.raises(InputError, match="scenes"):
         background.suggest(tmp_path / "scenes")

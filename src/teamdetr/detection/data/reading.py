@@ -4,24 +4,19 @@ import gc
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from teamdetr.console import count_of
-from teamdetr.detection.data.annotations import (
-    Entry,
-    RawDataset,
-    annotation_of_record,
-    number_classes,
-)
+from teamdetr.detection.data.annotations import RawDataset
+from teamdetr.detection.data.cache import unpacked
 from teamdetr.detection.data.cleaning import clean_split
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.formats import BARE, read_raw
-from teamdetr.detection.data.image_checks import check_image, check_images
-from teamdetr.detection.data.journal.corrections import CORRECTIONS_FILE, Corrections, read_corrections
-from teamdetr.detection.data.paths import SPLITS, relative_name
+from teamdetr.detection.data.image_checks import check_images
+from teamdetr.detection.data.journal.overlay import Overlay
+from teamdetr.detection.data.paths import SPLITS, split_of
 from teamdetr.detection.data.split_checks import check_splits
 from teamdetr.errors import InputError
 
@@ -47,8 +42,12 @@ def read_dataset(path: str | PathLike[str], *, corrected: bool = True) -> Datase
     saved in ``review`` takes the place of the label files.
     """
     given = Path(path)
-    raw = read_raw(given, allow_bare=corrected and os.path.exists(given.expanduser() / CORRECTIONS_FILE))  # noqa: PTH110
-    corrected_images = _correct(raw, read_corrections(raw.root)) if corrected else 0
+    raw, corrected_images = _read_corrected(given) if corrected else (read_raw(given), 0)
+    return checked_dataset(raw, given, corrected_images)
+
+
+def checked_dataset(raw: RawDataset, given: Path, corrected_images: int = 0) -> Dataset:
+    """Open the images and clean the labels. Errors call the data ``given``."""
     splits, checked = _usable_splits(raw, given)
     classes = tuple(raw.classes)
     shared, doubts = check_splits(splits, classes, checked, raw.root)
@@ -68,42 +67,44 @@ def read_dataset(path: str | PathLike[str], *, corrected: bool = True) -> Datase
     )
 
 
-def read_entry(raw: RawDataset, entry: Entry) -> Sample:
-    """One image of ``read_raw``'s result, checked by itself. An ``InputError`` says why it is unusable."""
-    alone = replace(raw, splits={"train": [entry]}, warnings=[])
-    path = entry.image.path
-    if not (samples := clean_split(alone, "train", {path: check_image(path)} if path else {})):
-        raise InputError(alone.warnings[0])
-    return samples[0]
-
-
-def _correct(raw: RawDataset, corrections: Corrections) -> int:
-    """Lay the corrections over the annotations. Returns the number of images that have any."""
-    name_of, corrected = corrections.name_of, 0
-    for entry in raw.entries if corrections.lines else ():
-        if corrections.renames:
-            entry.boxes = [box._replace(label=name_of(box.label)) for box in entry.boxes]
-            entry.category_ids = {name_of(name): own for name, own in (entry.category_ids or {}).items()}
-        if correction := entry.image.path and corrections.images.get(
-            relative_name(entry.image.path, raw.root)
-        ):
-            corrected += 1
-            entry.boxes = list(map(annotation_of_record, correction.objects))
-            entry.source, entry.recorded_size, entry.is_normalised = corrections.file, correction.size, False
-            entry.is_accepted = correction.is_accepted
-            has_scores = any("score" in found for found in correction.objects)
-            entry.is_model_labelled = (entry.is_model_labelled or has_scores) and not entry.is_accepted
-    used = [found["label"] for correction in corrections.images.values() for found in correction.objects]
-    known = [(name_of(name), own) for name, own in raw.classes.items()]
-    raw.classes = number_classes([*known, *((name, "") for name in corrections.added + used)])
+def read_for_review(given: Path) -> RawDataset:
+    """As ``read_raw``; a folder of images needs no label files, and keeps its train, val and test folders."""
+    raw = read_raw(given, allow_bare=True)
     if raw.format == BARE:
-        labelled = [entry for entry in raw.entries if entry.boxes or entry.is_accepted]
-        if not labelled:
-            raise InputError(f"{raw.root}: no image is labelled yet. Go on with: teamdetr review {raw.root}")
-        if rest := len(raw.entries) - len(labelled):
+        entries = raw.entries
+        raw.splits = {}
+        for entry in entries:
+            raw.splits.setdefault(split_of(entry.source, raw.root) or "train", []).append(entry)
+    return raw
+
+
+def _read_corrected(given: Path) -> tuple[RawDataset, int]:
+    """And the number of images that have corrections."""
+    try:
+        files = read_raw(given)
+    except InputError:
+        if not (overlay := _reviewed_images(given.expanduser())):
+            raise
+    else:
+        overlay = Overlay(files)
+    raw = overlay.corrected()
+    if raw.format == BARE:
+        if not raw.entries:
+            cause = "".join(f" {warning}" for warning in raw.warnings)
+            raise InputError(f"{given}: no image is accepted yet.{cause} Go on with: teamdetr review {given}")
+        if rest := len(overlay.entries) - len(raw.entries) - sum(map(overlay.is_unfinished, overlay.placed)):
             raw.warnings.append(f"Left out {count_of(rest, 'image')} that `review` has no labels for yet.")
-        raw.splits = {"train": labelled}
-    return corrected
+    return raw, sum(entry.image.path in overlay.placed for entry in raw.entries)
+
+
+def _reviewed_images(path: Path) -> Overlay | None:
+    """If this is a folder or zip file of images whose only labels are those of `review`."""
+    try:
+        raw = read_for_review(unpacked(path) if path.suffix.lower() == ".zip" and path.is_file() else path)
+    except InputError:
+        return None
+    overlay = Overlay(raw)
+    return overlay if overlay.revision else None
 
 
 def _usable_splits(raw: RawDataset, given: Path) -> tuple[dict[str, list[Sample]], Mapping[Path, Any]]:

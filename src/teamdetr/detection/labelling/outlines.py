@@ -122,7 +122,7 @@ def outlined(
         outliner = Outliner(device)
         for sample in with_estimate(remaining, "Outlining", len(remaining), len(samples)):
             boxes = sample.objects.boxes_xyxy[_bare_rows(sample)]
-            journal[keys[sample]] = outliner.outline(load_image(sample.path), boxes).rles()
+            journal[keys[sample]] = outliner.outline(load_image(sample.source), boxes).rles()
 
     def completed(sample: Sample) -> Sample:
         new = map(Mask.from_rle, journal[keys[sample]])

@@ -1,26 +1,26 @@
 """The routes that the page uses. Images are asked for by id, so no request names a path."""
 
 import json
-import os
 import shlex
-import sys
-import threading
-import webbrowser
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from fastapi import Body, FastAPI, Response
+from fastapi import Body, Depends, FastAPI, Response
 
 from teamdetr.console import count_of, log
+from teamdetr.detection.data.annotations import class_name
+from teamdetr.detection.labelling.review.audit import Audit
 from teamdetr.detection.labelling.review.background import Background
+from teamdetr.detection.labelling.review.finding import Filter, find
 from teamdetr.detection.labelling.review.pictures import LONGEST_SIDE, Outlining, picture
 from teamdetr.detection.labelling.review.session import Edit, Review
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
 from teamdetr.web.application import new_app
 from teamdetr.web.hosting import listen, run, url_of
+from teamdetr.web.review.access import opening, token_for
 
 _MAX_BODY = 32 * 2**20
 _USUAL_PORT = 8765
@@ -31,30 +31,26 @@ def _json(value: Any) -> Response:
     return Response(json.dumps(value), media_type="application/json")
 
 
-def _has_desktop() -> bool:
-    """Without one, a text browser would take over the terminal."""
-    return sys.platform != "linux" or bool({"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys())
+def create_app(session: Review, background: Background, outlining: Outlining, token: str) -> FastAPI:
+    static = Path(__file__).with_name("static")
+    app = new_app("teamdetr review", static, max_body=_MAX_BODY, path_token=token, openapi_url=None)
+    audit = Audit(session)
 
-
-def create_app(session: Review, background: Background, outlining: Outlining) -> FastAPI:
-    app = new_app("teamdetr review", Path(__file__).with_name("static"), max_body=_MAX_BODY, openapi_url=None)
+    def waiting() -> list[Any]:
+        return [place for place in audit.places() if not place["finding"]["settled"]]
 
     @app.get("/api/status")
     def status() -> Response:
-        return _json(session.status() | {"suggested": background.reports, "job": background.status()})
+        job = {"suggested": background.reports, "job": background.status()}
+        return _json(session.status() | job | {"findings": len(waiting())})
 
     @app.get("/api/queue")
-    def queue(
-        show: Literal["all", "waiting", "accepted"] = "all",
-        order: Literal["queue", "name"] = "queue",
-        search: str = "",
-        label: str | None = None,
-    ) -> Response:
-        return _json(session.queue(show, order, search, label))
+    def queue(wanted: Annotated[Filter, Depends()]) -> Response:
+        return _json(list(map(session.place, find(session, wanted))))
 
     @app.get("/api/findings")
     def findings() -> Response:
-        return _json(session.findings())
+        return _json(waiting())
 
     @app.get("/api/images/{image}")
     def view(image: str) -> Response:
@@ -62,7 +58,8 @@ def create_app(session: Review, background: Background, outlining: Outlining) ->
 
     @app.patch("/api/images/{image}")
     def save(image: str, edit: Edit) -> Response:
-        return _json(session.save(image, edit))
+        session.save({image: edit})
+        return _json(session.view(image))
 
     @app.get("/api/images/{image}/original")
     def original(image: str) -> Response:
@@ -81,7 +78,8 @@ def create_app(session: Review, background: Background, outlining: Outlining) ->
 
     @app.post("/api/classes")
     def name_class(name: Annotated[str, Body()], was: Annotated[str | None, Body()] = None) -> Response:
-        return _json({"name": session.name_class(name, was)})
+        session.change_class(was, name, joins=True)
+        return _json({"name": class_name(name)})
 
     @app.post("/api/training")
     def train(minutes: Annotated[float, Body()], with_labelled: Annotated[bool, Body()] = False) -> Response:
@@ -125,16 +123,17 @@ def review(
         stack.callback(background.stop)
         if model is not None:
             background.suggest(model)
-        url = url_of(listener)
+        token = token_for(session.root)
+        url = f"{url_of(listener)}/{token}/"
         print(url, flush=True)
         log.info(
             f"Reviewing {count_of(len(session.items), 'image')}. Every edit is saved at once; Ctrl-C ends."
         )
-        if browser and _has_desktop():
-            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
-        run(create_app(session, background, Outlining(device)), listener)
-    if session.corrections.lines:
+        if browser:
+            stack.enter_context(opening(url, session.folder))
+        run(create_app(session, background, Outlining(device), token), listener)
+    if session.overlay.revision:
         log.info(
-            f"The corrections are in {session.corrections.file}, and every teamdetr command sees them. For "
-            f"other tools: teamdetr data convert {shlex.quote(str(data))} --format coco --out FOLDER"
+            f"Corrections are in {session.overlay.journal.file}, and every teamdetr command sees them. "
+            f"For other tools: teamdetr data convert {shlex.quote(str(data))} --format coco --out FOLDER"
         )

@@ -1,18 +1,13 @@
-"""What ``teamdetr review`` saves: a journal of corrections, which is laid over a dataset's own label files.
+"""The file that ``teamdetr review`` saves to. It has a JSON object on each line, and only ever grows.
 
-The journal has a JSON object on each line, and only ever grows:
-
-    {"format_version": 1}
-    {"class": "dog"}                     a new class
-    {"class": "hound", "was": "dog"}     a renamed one; two classes that get one name are joined
-    {"file": "images/a.jpg", "size": [640, 480], "accepted": true, "objects": [...]}
-
-The last line about an image holds all of its objects. Each has a "label" and a "box" (x1, y1, x2, y2 in
-upright pixels), and may have COCO's "segmentation" and "iscrowd". One with a "score" is still a model's.
+docs/review.md describes the lines. This module reads and appends them; ``overlay`` says what they mean for a
+dataset.
 """
 
+import codecs
 import json
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,88 +18,205 @@ from teamdetr.files import read_text, write_text
 from teamdetr.stored import Format
 
 CORRECTIONS_FILE = "review.jsonl"
-_FORMAT = Format("a review's corrections", {})
+_CUT_SHORT = " <cut short>"  # ends what a crash left of a line, so that nothing has to be deleted
 
 Json = dict[str, Any]
 
 
-@dataclass(frozen=True, kw_only=True)
+def _from_version_1(line: Json) -> Json:
+    """Version 1 knew a picture by its path alone, and called an object's key "id", which is now a track's."""
+    if "file" not in line:
+        return line
+    for part in ("objects", "rejected"):
+        for row in line[part] if isinstance(line.get(part), list) else ():
+            if isinstance(row, dict) and "id" in row:
+                row["key"] = row.pop("id")
+    return {"picture": line["file"], **line}
+
+
+_FORMAT = Format("a review's corrections", {}, [_from_version_1])
+_HEADER = json.dumps(_FORMAT.stamp({}))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Correction:
-    size: tuple[int, int]  # the upright width and height
-    is_accepted: bool
+    """All that was decided about one picture, at one time."""
+
+    journal: "Journal"
+    line: int
+    time: float = 0
+    picture: str  # the same on every line about this picture, wherever it is moved
+    file: str  # where it was, from the journal's folder
+    size: list[int]  # the upright width and height
+    digest: str = ""  # of the file's bytes; version 1 has none
+    stamp: str = ""  # while the file's is the same, so is its digest
+    thumbnail: str = ""
+    group: str = ""
+    listed_as: str = ""  # in the label files, if they have another name for it
+    looked_for: list[str] = field(default_factory=list)  # its ``unlabelled_classes`` when it was accepted
+    accepted: bool = False
     objects: list[Json]
-    rejected: list[Json]  # deleted objects and suggestions, which are not to be suggested again
-    settled: list[str]  # the audit's findings that were dealt with
+    rejected: list[Json] = field(default_factory=list)  # deleted, and so not to be suggested again
+    settled: list[str] = field(default_factory=list)  # the audit's findings that were dealt with
+    base: list[Json] | None = None  # the objects that the label files gave it then
+    base_hash: str = ""  # of those labels as they were written
+    earlier: "Correction | None" = None  # its last correction before the latest change of classes
+
+    @property
+    def path(self) -> Path:
+        return Path(os.path.normpath(self.journal.file.parent / self.file))
 
 
-@dataclass
-class Corrections:
-    file: Path
-    images: dict[str, Correction] = field(default_factory=dict)  # by the image's path below the root
-    added: list[str] = field(default_factory=list)  # classes that the label files lack
-    renames: list[tuple[str, str]] = field(default_factory=list)
-    lines: int = 0
-    _is_whole: bool = False  # the file ends with a line feed
+@dataclass(kw_only=True, eq=False)
+class ClassChange:
+    """A class is added (``was`` is None), deleted (``now`` is None), or renamed."""
 
-    def name_of(self, name: str, since: int = 0) -> str:
-        """Today's name of a class in the label files, or of one that was named after ``since`` renames."""
-        for was, now in self.renames[since:]:
-            name = now if name == was else name
-        return name
+    journal: "Journal"
+    line: int
+    time: float
+    key: str
+    was: str | None
+    now: str | None
+    joins: bool = False  # ``now`` was a class already
+    scope: frozenset[str] | None = None  # marks of the pictures that had the class then; None for all
+    is_undone: bool = False
 
-    def append(self, records: Sequence[Json]) -> None:
-        """The records are on the disk when this returns. Only one process may append at a time."""
-        if not self._is_whole:
-            self._mend()
-        self._is_whole = False
+
+_FIELDS = {
+    **dict.fromkeys(
+        ("picture", "file", "digest", "stamp", "thumbnail", "group", "listed_as", "base_hash"), str
+    ),
+    **dict.fromkeys(("size", "objects", "rejected", "settled", "base", "looked_for"), list),
+    "time": int | float,
+    "accepted": bool,
+}
+
+
+class Journal:
+    """The corrections in ``folder``; none, if nothing there has been reviewed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.file = folder / CORRECTIONS_FILE
+        self._read()
+
+    def refresh(self) -> bool:
+        """Read the file again if another program, such as a sync, has changed it. Returns whether one has."""
+        if has_changed := self._status() != self._seen:
+            self._read()
+        return has_changed
+
+    def append(self, lines: Sequence[Json]) -> None:
+        """They are on the disk when this returns."""
+        self.refresh()
+        lines = [{**line, "time": round(time.time(), 3)} for line in lines]
+        header = [] if self._version == _FORMAT.version else [_HEADER]
+        texts = [*header, *map(json.dumps, lines)]
+        data = (self._unended + "".join(text + "\n" for text in texts)).encode()
         try:
+            if self._is_utf16:
+                write_text(self.file, read_text(self.file))
             with self.file.open("ab") as file:
-                file.write("".join(json.dumps(record) + "\n" for record in records).encode())
+                file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:
             raise TeamDetrError(f"{self.file}: cannot be written ({error.strerror}).") from error
-        self._is_whole = True
-        for record in records:
-            self._replay(record)
+        status = self._status()
+        if self._unended or not (status and self._seen) or status[0] != self._seen[0] + len(data):
+            self._read()
+            return
+        self._seen = status
+        for text in texts:
+            self._replay(json.loads(text))
 
-    def _mend(self) -> None:
-        """Begin the file, or cut off what a crash or a full disk left of a line."""
-        if self.lines:
-            whole = read_text(self.file).split("\n")[: self.lines]
+    def _status(self) -> tuple[int, int] | None:
+        if not self.file.is_file():
+            return None
+        status = self.file.stat()
+        return status.st_size, status.st_mtime_ns
+
+    def _read(self) -> None:
+        self.pictures: dict[str, Correction] = {}
+        self.changes: dict[str, ClassChange] = {}
+        self.steps: set[str] = set()  # the keys of the page's actions that are saved whole
+        self.lines = 0
+        self._version = 0
+        self._last_change = 0  # its line
+        self._unended = ""  # what must be written before another line can begin
+        self._is_utf16 = False
+        self._seen: tuple[int, int] | None = (-1, -1)  # so that a damaged file is tried again
+        if status := self._status():
+            texts = read_text(self.file).split("\n")
+            with self.file.open("rb") as file:
+                self._is_utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+            for text in texts[:-1]:
+                self._parse(text, is_ended=True)
+            if texts[-1]:
+                self._unended = "\n"
+                self._parse(texts[-1], is_ended=False)
+        self._seen = status
+
+    def _parse(self, text: str, *, is_ended: bool) -> None:
+        try:
+            line = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            is_first = not self.lines and not _HEADER.startswith(text)
+            if not (is_ended or is_first):  # by a crash, so it was never reported as saved
+                self._unended = _CUT_SHORT + "\n"
+            elif text.strip() and not text.rstrip().endswith(_CUT_SHORT):
+                raise self._damaged() from error
+            self.lines += 1
         else:
-            whole, self.lines = [json.dumps(_FORMAT.stamp({}))], 1
-        write_text(self.file, "".join(line + "\n" for line in whole))
+            self._replay(line)
 
-    def _replay(self, record: Any) -> None:
-        match record:
-            case {"format_version": _}:
-                _FORMAT.read(record, self.file)
-            case {"class": str(now), "was": str(was)}:
-                self.renames.append((was, now))
-                self.added = [now if name == was else name for name in self.added]
-                for found in (
-                    found for image in self.images.values() for found in image.objects + image.rejected
-                ):
-                    found["label"] = now if found["label"] == was else found["label"]
-            case {"class": str(name)}:
-                self.added.append(name)
-            case {"file": str(name), "size": [int(width), int(height)], "objects": list(objects)} if (
-                isinstance(rejected := record.get("rejected", []), list)
-                and isinstance(settled := record.get("settled", []), list)
-                and all(map(_is_object, objects + rejected))
-                and abs(width) + abs(height) < 2**32
-            ):
-                self.images[name] = Correction(
-                    size=(width, height),
-                    is_accepted=record.get("accepted") is True,
-                    objects=objects,
-                    rejected=rejected,
-                    settled=list(map(str, settled)),
-                )
+    def _replay(self, line: Any) -> None:
+        if not isinstance(line, dict):
+            raise self._damaged()
+        # A line is judged by itself, since a sync may bring those of an older release after ours.
+        version = line.get("format_version", 2 if "time" in line else 1)
+        fields = _FORMAT.read({**line, "format_version": version}, self.file)
+        if "format_version" in line:
+            self._version = version
+        elif "file" in fields:
+            self._add_correction({name: fields[name] for name in _FIELDS if name in fields})
+        elif fields.keys() != {"step", "time"}:
+            self._add_change(fields)
+        if "step" in fields:
+            self.steps.add(str(fields["step"]))
+        self.lines += 1
+
+    def _add_correction(self, fields: Json) -> None:
+        if not all(isinstance(value, _FIELDS[name]) for name, value in fields.items()):  # type: ignore[arg-type]
+            raise self._damaged()
+        rows = [row for part in ("objects", "rejected", "base") for row in fields.get(part, ())]
+        match fields:
+            case {"size": [int(width), int(height)], "objects": _} if abs(width) + abs(height) < 2**32:
+                if not all(map(_is_object, rows)):
+                    raise self._damaged()
             case _:
                 raise self._damaged()
-        self.lines += 1
+        earlier = self.pictures.pop(fields.setdefault("picture", fields["file"]), None)
+        if earlier and earlier.line > self._last_change:
+            earlier = earlier.earlier
+        self.pictures[fields["picture"]] = Correction(
+            journal=self, line=self.lines, earlier=earlier, **fields
+        )
+
+    def _add_change(self, fields: Json) -> None:
+        key = str(fields.get("key", f"line {self.lines}"))
+        match {"was": None, "time": 0, **fields}:
+            case {"class": str() | None as now, "was": str() | None as was, "time": int() | float() as when}:
+                joins = fields.get("joins") is True
+                change = ClassChange(
+                    journal=self, line=self.lines, time=when, key=key, was=was, now=now, joins=joins
+                )
+                self.changes.setdefault(key, change)
+                self._last_change = self.lines
+            case _ if key not in self.changes:
+                raise self._damaged()
+        if isinstance(scope := fields.get("in"), list):
+            self.changes[key].scope = frozenset(map(str, scope))
+        self.changes[key].is_undone = fields.get("undone") is True
 
     def _damaged(self) -> InputError:
         return InputError(
@@ -112,28 +224,12 @@ class Corrections:
         )
 
 
-def read_corrections(root: Path) -> Corrections:
-    """The corrections of the dataset in ``root``; none, if it has not been reviewed."""
-    corrections = Corrections(root / CORRECTIONS_FILE)
-    if not corrections.file.is_file():
-        return corrections
-    lines = read_text(corrections.file).split("\n")
-    for number, line in enumerate(lines, 1):
-        try:
-            record = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            if 1 < number == len(lines):  # cut short by a crash, so it was never reported as saved
-                break
-            if line.strip():
-                raise corrections._damaged() from error
-            corrections.lines += 1
-        else:
-            corrections._replay(record)
-    return corrections
+def read_corrections(folder: Path) -> Journal:
+    return Journal(folder)
 
 
-def _is_object(found: Any) -> bool:
-    match found:
+def _is_object(row: Any) -> bool:
+    match row:
         case {"label": str(), "box": [_, _, _, _] as box}:
             return all(isinstance(value, int | float) for value in box)
     return False

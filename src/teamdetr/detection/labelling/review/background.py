@@ -99,7 +99,9 @@ class Background:
 
     def _watch(self, process: "subprocess.Popen[str]", log_file: str) -> None:
         with suppress(OSError), process:
-            print(json.dumps(self._common | self._request), file=process.stdin, flush=True)
+            assert process.stdin
+            with process.stdin:
+                json.dump(self._common | self._request, process.stdin)
             for line in process.stdout or ():
                 with suppress(ValueError):  # a library's own printing, or a line that a kill cut short
                     self._hear(json.loads(line))
@@ -107,7 +109,7 @@ class Background:
             self._hear({"stage": "failed", "message": f"The model's process ended early. See {log_file}."})
 
     def _hear(self, news: Json) -> None:
-        if self._state["stage"] not in _BUSY:
+        if not news or self._state["stage"] not in _BUSY:
             return
         if "stage" in news:
             self._stage_began = time.monotonic()

@@ -4,19 +4,28 @@ import io
 import math
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from teamdetr.detection.data.journal.corrections import Json
-from teamdetr.detection.labelling.review.objects import check_box, segmentation_of
+from teamdetr.detection.data.journal.objects import segmentation_of
+from teamdetr.detection.data.journal.pictures import stamp_of
+from teamdetr.detection.labelling.review.objects import check_box
 from teamdetr.errors import InputError
 from teamdetr.imaging.images import load_image
 
 LONGEST_SIDE = 8192  # pixels; browsers struggle with more
+_KEPT_SIDE = 2048  # a larger decoded image is not kept for the next request
+_LARGE = 16_000_000  # pixels
+_ONE_AT_A_TIME = ThreadPoolExecutor(1, "large images")
+
+T = TypeVar("T")
 
 
 def picture(path: Path, side: int = LONGEST_SIDE, window: tuple[float, ...] = (0, 0, 1, 1)) -> bytes:
@@ -27,19 +36,35 @@ def picture(path: Path, side: int = LONGEST_SIDE, window: tuple[float, ...] = (0
     x1, y1, x2, y2 = window
     if not (0 <= x1 < x2 <= 1 and 0 <= y1 < y2 <= 1 and 0 < side <= LONGEST_SIDE):
         raise InputError(f"A picture is a part of the image, with at most {LONGEST_SIDE} pixels a side.")
-    needed = min(side / max(x2 - x1, y2 - y1), LONGEST_SIDE)
-    image = _decoded(path, path.stat().st_mtime_ns if path.exists() else 0, 2 ** math.ceil(math.log2(needed)))
-    low, high = np.reshape(window, (2, 2)) * image.size
-    part = image.crop((*np.floor(low).tolist(), *np.ceil(high).tolist()))
-    part.thumbnail((side, side))
-    with io.BytesIO() as file:
-        part.save(file, "JPEG", quality=93, subsampling=0)
-        return file.getvalue()
+    needed = 2 ** math.ceil(math.log2(min(side / max(x2 - x1, y2 - y1), LONGEST_SIDE)))
+
+    def encoded() -> bytes:
+        decode = _decoded if needed <= _KEPT_SIDE else _decoded.__wrapped__
+        image = decode(path, stamp_of(path), needed)
+        low, high = np.reshape(window, (2, 2)) * image.size
+        part = image.crop((*np.floor(low).tolist(), *np.ceil(high).tolist()))
+        part.thumbnail((side, side))
+        with io.BytesIO() as file:
+            part.save(file, "JPEG", quality=93, subsampling=0)
+            return file.getvalue()
+
+    return in_bounded_memory(path, encoded)
+
+
+def in_bounded_memory(path: Path, decode: Callable[[], T]) -> T:
+    """Large images are decoded one at a time by one thread, so each reuses the last one's memory."""
+    is_small = False
+    # ``decode`` says what is wrong with a file whose header cannot be read.
+    with suppress(Exception), Image.open(path, formats=("JPEG", "PNG", "BMP", "WEBP", "TIFF")) as header:
+        is_small = header.width * header.height <= _LARGE
+    return decode() if is_small else _ONE_AT_A_TIME.submit(decode).result()
 
 
 @lru_cache(4)  # the crops of one image are asked for together
-def _decoded(path: Path, modified: int, at_least: int) -> Image.Image:
-    return load_image(path, at_least=(at_least, at_least))
+def _decoded(path: Path, stamp: str, side: int) -> Image.Image:
+    """With at least ``side`` pixels on its shorter side, if it has them, and under twice as many."""
+    image = load_image(path, at_least=(side, side))
+    return image.reduce(factor) if (factor := min(image.size) // side) > 1 else image
 
 
 def _open_sam(device: str) -> Any:

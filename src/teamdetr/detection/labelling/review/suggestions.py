@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -12,27 +12,25 @@ from typing import NamedTuple
 import numpy as np
 
 from teamdetr.detection.data.journal.corrections import Json
-from teamdetr.detection.labelling.review.objects import overlaps
+from teamdetr.detection.data.journal.objects import overlaps
+from teamdetr.detection.data.journal.overlay import Size
+from teamdetr.detection.data.journal.pictures import digest_of, stamp_of
+from teamdetr.detection.labelling.review.objects import from_journal
 from teamdetr.errors import TeamDetrError
 
 _SAME_OBJECT = 0.6  # the IoU from which two boxes of one class are taken for one object
 _SAME_BOX = 0.85  # and two boxes of any classes
 _TABLE = (
-    "CREATE TABLE IF NOT EXISTS suggestions_2"  # a new format gets a new table, and starts empty
-    " (image BLOB PRIMARY KEY, labels TEXT, renames INTEGER, threshold REAL, objects TEXT)"
+    "CREATE TABLE IF NOT EXISTS suggestions_3"  # a new format gets a new table, and starts empty
+    " (image BLOB PRIMARY KEY, digest TEXT, stamp TEXT, suggested TEXT, sketch TEXT)"
 )
 
 
 class Suggested(NamedTuple):
     objects: dict[str, Json]
     threshold: float  # the model's own
-    renames: int  # how many the journal held when the model's classes were named
-
-
-def without_doubles(ranked: list[Json]) -> list[Json]:
-    """A DETR may give one box several classes. Only the best is worth a person's time."""
-    iou, _ = overlaps(ranked, ranked)
-    return [row for rank, row in enumerate(ranked) if not (iou[rank, :rank] > _SAME_BOX).any()]
+    renames: int  # how many changes of classes the journal held when the model's were named
+    size: Size
 
 
 def unanswered(
@@ -59,30 +57,41 @@ def lend_masks(labels: list[Json], suggestions: list[Json]) -> None:
 class Suggestions:
     """In SQLite, so that the page can read them while the background process is still writing.
 
-    An image is named by its path below the dataset's root.
+    An image is named by its path below ``root``. What was found in another picture of that name is not given.
     """
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, root: Path) -> None:
         self._file = file
+        self._root = root
 
-    def put(self, image: str, rows: list[Json], threshold: float, renames: int) -> None:
-        labels = json.dumps(sorted({row["label"] for row in rows if row["score"] >= threshold}))
-        objects = {f"s{zlib.crc32(json.dumps(row).encode()):x}": row for row in rows}
+    def put(self, image: str, rows: list[Json], threshold: float, renames: int, size: Size) -> None:
+        objects = from_journal({f"s{zlib.crc32(json.dumps(row).encode()):x}": row for row in rows})
+        sketch = {
+            key: {name: row[name] for name in ("label", "box", "score")} for key, row in objects.items()
+        }
+        texts = [json.dumps(Suggested(part, threshold, renames, size)) for part in (objects, sketch)]
+        path = self._root / image
         with self._connected() as database:
-            values = os.fsencode(image), labels, renames, threshold, json.dumps(objects)
-            database.execute("REPLACE INTO suggestions_2 VALUES (?, ?, ?, ?, ?)", values)
+            values = os.fsencode(image), digest_of(path), stamp_of(path), *texts
+            database.execute("REPLACE INTO suggestions_3 VALUES (?, ?, ?, ?, ?)", values)
 
     def get(self, image: str) -> Suggested | None:
         with self._connected() as database:
-            query = "SELECT objects, threshold, renames FROM suggestions_2 WHERE image = ?"
-            row = database.execute(query, (os.fsencode(image),)).fetchone()
-        return row and Suggested(json.loads(row[0]), *row[1:])
+            query = "SELECT image, digest, stamp, suggested FROM suggestions_3 WHERE image = ?"
+            return self._current(database.execute(query, (os.fsencode(image),))).get(image)
 
-    def summaries(self) -> dict[str, tuple[list[str], int]]:
-        """Of each image: the classes that pass the threshold, and ``Suggested.renames``."""
+    def sketches(self) -> dict[str, Suggested]:
+        """Those of every image, without masks."""
         with self._connected() as database:
-            rows = database.execute("SELECT image, labels, renames FROM suggestions_2").fetchall()
-        return {os.fsdecode(image): (json.loads(labels), renames) for image, labels, renames in rows}
+            return self._current(database.execute("SELECT image, digest, stamp, sketch FROM suggestions_3"))
+
+    def _current(self, rows: Iterable[tuple[bytes, str, str, str]]) -> dict[str, Suggested]:
+        found = {}
+        for image, digest, stamp, text in rows:
+            path = self._root / os.fsdecode(image)
+            if stamp == stamp_of(path) or digest == digest_of(path):
+                found[os.fsdecode(image)] = Suggested(*json.loads(text))
+        return found
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:

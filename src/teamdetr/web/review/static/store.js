@@ -111,7 +111,7 @@ export function commit(edits) {
     const inverse = Object.fromEntries(MAPS.map((name) => [name, Object.fromEntries(before(name))]));
     if ("accepted" in edit) inverse.accepted = image.accepted;
     // `renames` tells the server which class names the edit speaks in.
-    forwards.push({ id, edit: { ...edit, renames: state.status.renames } });
+    forwards.push({ id, edit: { ...edit, renames: state.status.renames, threshold: state.threshold } });
     backwards.push({ id, edit: { ...inverse, renames: image.renames } });
   }
   remember({ undo: () => save(backwards), redo: () => save(forwards) });

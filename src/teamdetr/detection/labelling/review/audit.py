@@ -1,0 +1,79 @@
+"""The audit's findings as the page walks through them."""
+
+from teamdetr.console import log
+from teamdetr.detection.data.journal.corrections import Json
+from teamdetr.detection.data.journal.objects import overlaps
+from teamdetr.detection.labelling.findings import FINDINGS_FILE, read_findings
+from teamdetr.detection.labelling.review.session import Review
+from teamdetr.errors import InputError
+
+_SAME_FINDING = 0.7  # the IoU from which two findings of one kind are one, as a later audit may move its box
+
+
+class Audit:
+    """The last audit's findings, read again whenever there is a new one."""
+
+    def __init__(self, review: Review) -> None:
+        self._review = review
+        self._findings: list[Json] = []
+        self._places: list[Json] = []
+        self._version = -1  # of the review, when the places were made
+        self.stamp = ""  # of the file
+
+    def places(self) -> list[Json]:
+        """Each finding with its image, the most certain first."""
+        review = self._review
+        file = review.root / FINDINGS_FILE
+        with review.lock:
+            stamp = str(file.stat().st_mtime_ns) if file.is_file() else ""
+            if stamp != self.stamp:
+                self.stamp = stamp
+                self._version = -1
+                self._findings = []
+                try:
+                    self._findings = read_findings(review.root)
+                except InputError as error:
+                    log.warning(str(error))
+            if self._version != review.version:
+                self._version = review.version
+                self._places = self._placed()
+            return self._places
+
+    def _placed(self) -> list[Json]:
+        review = self._review
+        by_name = {item.name: item for item in review.items.values()}
+        places = []
+        for finding in self._findings:
+            if not (item := by_name.get(finding["file"])):
+                continue
+            fix = finding["fix"]
+            label = self._name_of(finding["label"])
+            fix = fix and fix | {"label": self._name_of(fix["label"])}
+            if label is None or (fix and fix["label"] is None):
+                continue
+            correction = review.overlay.placed.get(item.path)
+            earlier = _settled_as(finding, correction.settled) if correction else None
+            key = earlier or " ".join([finding["kind"], *(f"{value:.0f}" for value in finding["box"])])
+            shown = finding | {"label": label, "fix": fix, "key": key, "settled": earlier is not None}
+            places.append(review.place(item) | {"finding": shown})
+        return places
+
+    def _name_of(self, name: str) -> str | None:
+        """The audit may have run before a rename, or after it."""
+        return name if name in self._review.classes else self._review.overlay.name_of(name)
+
+
+def _settled_as(finding: Json, keys: list[str]) -> str | None:
+    for key in map(str, keys):
+        kind, *corners = key.split(" ")
+        if (
+            kind != finding["kind"]
+            or len(corners) != 4
+            or not all(part.lstrip("-").isdecimal() for part in corners)
+        ):
+            continue
+        box = list(map(int, corners))
+        is_near = all(abs(a - b) <= 2 for a, b in zip(box, finding["box"], strict=True))
+        if is_near or overlaps([finding], [{"label": "", "box": box}])[0].item() >= _SAME_FINDING:
+            return key
+    return None
