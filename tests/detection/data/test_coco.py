@@ -180,9 +180,24 @@ def test_masks_of_any_kind_are_passed_over(tmp_path, indent):
     assert (contents(dataset), dataset.warnings) == (expected({"train": photos}), ())
 
 
-def test_an_image_that_is_listed_twice_is_reported(tmp_path):
-    photos = [Photo("a.jpg", [(name, 1, 2, 30, 20)]) for name in ("fig", "pear")]
-    assert warned(read_dataset(write(tmp_path / "x.json", tmp_path, photos)), "a.jpg", "2 times")
+def test_an_image_that_is_listed_twice_has_the_objects_of_both(tmp_path):
+    fig, pear = ("fig", 1, 2, 30, 20), ("pear", 5, 5, 9, 9)
+    photos = [Photo("a.jpg", [fig]), Photo("a.jpg", [fig, pear])]
+    dataset = read_dataset(write(tmp_path / "x.json", tmp_path, photos))
+    (sample,) = dataset.splits["train"]
+    assert contents(dataset) == {"train": {"a.jpg": [fig, pear]}} and len(sample.truth.labels) == 2
+
+
+def test_files_and_folders_with_unusual_names_give_the_splits(tmp_path):
+    data = orchard()
+    for name, photos in zip(("train", "holdout"), data.values(), strict=True):
+        write(tmp_path / "two" / f"{name}.json", tmp_path / "two", photos)
+        for photo in photos:
+            photo.save(tmp_path / "one" / name)
+    put(tmp_path / "one/all.json", json.dumps(coco_document(data["train"] + data["val"])))
+    assert (
+        contents(read_dataset(tmp_path / "one")) == contents(read_dataset(tmp_path / "two")) == expected(data)
+    )
 
 
 def test_limits(tmp_path, monkeypatch):

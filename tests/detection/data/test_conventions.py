@@ -1,11 +1,14 @@
 """Labels that could be given the wrong image, class, meaning or split. None of that happens in silence."""
 
+import json
 import math
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from teamdetr.detection.data.cleaning import leave_out_unlabelled
+from teamdetr.detection.data.formats import read_raw
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import with_validation
 from teamdetr.detection.data.summary import describe
@@ -16,6 +19,7 @@ from tests.detection.data.builders import (
     FORMATS,
     Photo,
     build,
+    coco_document,
     contents,
     expected,
     label_file,
@@ -94,12 +98,15 @@ def test_batches_that_reuse_names_keep_their_own_images_and_borrow_none(tmp_path
 
 
 @pytest.mark.parametrize("file", ["classes.txt", "labels/train/classes.txt", "labels/obj.names"])
-def test_a_list_of_classes_that_disagrees_is_reported(tmp_path, file):
+def test_a_list_of_classes_that_disagrees_on_the_order_is_refused(tmp_path, file):
     data = build(tmp_path, "yolo")
     put(tmp_path / file, NAMES)
     assert read_silently(tmp_path) == expected(data)
+    put(tmp_path / file, "pear\npomme\nfig\n")
+    assert warned(read_dataset(tmp_path), file, "class 1 'pomme'", "'apple'")
     put(tmp_path / file, "pear\nfig\napple\n")
-    assert warned(read_dataset(tmp_path), file, "class 1 'fig'", "'apple'")
+    with pytest.raises(InputError, match=r"class 1 'fig'.*'apple'"):
+        read_dataset(tmp_path)
 
 
 @pytest.mark.parametrize("counted", [CLASSES, ("pear", "", "apple", "fig")])
@@ -146,29 +153,84 @@ AS_READ = {
 }
 
 
+def read_written(root, format, boxes, meant, scale=(1, 1), **splits):
+    """The boxes, written in that convention and multiplied by ``scale``, as they are then read."""
+    numbers = np.array([AS_WRITTEN[meant](*box) for box in boxes]) * (scale * 2)
+    photo = Photo("a.jpg", [("fig", *AS_READ[format](*row)) for row in numbers.tolist()], size=(400, 300))
+    build(root, format, {"train": [photo], **splits})
+    dataset = read_dataset(root)
+    np.testing.assert_allclose(dataset.splits["train"][0].objects.boxes_xyxy, boxes, atol=1e-3)
+    np.testing.assert_allclose(dataset.splits["train"][0].truth.areas, 80 * 60, rtol=1e-4)
+    return dataset
+
+
+def scattered(count=60):
+    corners = np.random.default_rng(0).uniform(0, (320, 240), (count, 2))
+    return np.hstack([corners, corners + np.array([80, 60])]).tolist()
+
+
 @pytest.mark.parametrize("meant", AS_WRITTEN)
 @pytest.mark.parametrize("format", FORMATS)
-def test_boxes_in_another_convention_are_named(tmp_path, format, meant):
-    corners = np.random.default_rng(0).uniform(0, (320, 240), (60, 2))
-    boxes = np.hstack([corners, corners + np.array([80, 60])]).tolist()
-    written = [("fig", *AS_READ[format](*AS_WRITTEN[meant](*box))) for box in boxes]
-    build(tmp_path, format, {"train": [Photo("a.jpg", written, size=(400, 300))]})
-    dataset = read_dataset(tmp_path)
+def test_boxes_in_another_convention_are_read_as_meant(tmp_path, format, meant):
+    dataset = read_written(tmp_path, format, scattered(), meant)
     is_right = (format, meant) in (("voc", "corners"), ("coco", "top left"), ("yolo", "centre"))
     assert not dataset.warnings if is_right else f"given as {meant}" in dataset.warnings[0]
 
 
+@pytest.mark.parametrize("meant", AS_WRITTEN)
+@pytest.mark.parametrize(("whole", "word"), [(1, "shares"), (100, "percentages")])
 @pytest.mark.parametrize("format", ["coco", "voc"])
-def test_shares_and_percentages_are_not_taken_for_pixels(tmp_path, format):
-    def photo(scale):
-        boxes = [("fig", n * scale, scale, (n + 1) * scale, 9 * scale) for n in range(9)]
-        return {"train": [Photo("a.jpg", boxes, size=(400, 300))]}
+def test_shares_and_percentages_are_read_as_meant(tmp_path, format, whole, word, meant):
+    assert warned(read_written(tmp_path, format, scattered(), meant, (whole / 400, whole / 300)), word)
 
-    build(tmp_path, format, photo(0.1))
-    with pytest.raises(InputError, match="from 0 to 1"):
+
+def test_each_split_has_a_convention_of_its_own(tmp_path):
+    val = [Photo("b.jpg", [("fig", 300, 200, 320, 230)], size=(400, 300))]
+    dataset = read_written(tmp_path, "coco", scattered(), "corners", val=val)
+    assert contents(dataset)["val"] == expected({"val": val})["val"]
+
+
+def test_polygons_tell_the_convention_of_a_few_boxes(tmp_path):
+    photo = Photo("a.jpg", [("fig", 20, 20, 30, 28)])
+    photo.save(tmp_path)
+    document = coco_document([photo])
+    document["annotations"][0]["segmentation"] = [[15, 16, 25, 16, 20, 24]]
+    dataset = read_dataset(put(tmp_path / "x.json", json.dumps(document)))
+    assert contents(dataset) == {"train": {"a.jpg": [("fig", 15, 16, 25, 24)]}}
+
+
+@pytest.mark.parametrize(
+    ("boxes", "message"),
+    [
+        ([(300 + n, 100, 450, 200) for n in range(4)], "seem to be given as centre"),
+        ([(10 * n, 10, 10 * n + 10, 90) for n in range(9)], "may be percentages"),
+    ],
+)
+def test_boxes_that_only_may_follow_another_convention_are_refused(tmp_path, boxes, message):
+    build(tmp_path, "coco", {"train": [Photo("a.jpg", [("fig", *box) for box in boxes], size=(400, 300))]})
+    with pytest.raises(InputError, match=message):
         read_dataset(tmp_path)
-    build(tmp_path, format, photo(10))
-    assert warned(read_dataset(tmp_path), "percentages")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_boxes_that_cross_every_border_are_only_clipped(tmp_path, format):
+    boxes = np.add(scattered(200), np.tile(np.random.default_rng(1).uniform(-50, 50, (200, 2)), 2))
+    build(
+        tmp_path, format, {"train": [Photo("a.jpg", [("fig", *b) for b in boxes.tolist()], size=(400, 300))]}
+    )
+    found = read_dataset(tmp_path).splits["train"][0].objects.boxes_xyxy
+    np.testing.assert_allclose(found, boxes.clip(0, (400, 300) * 2), atol=1e-3)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_one_pixel_in_the_corner_is_a_box_and_a_slip_of_the_mouse_is_no_share(tmp_path, format):
+    data = orchard()
+    data["train"][0].boxes = [("fig", 0, 0, 1, 1)]
+    data["train"][1].boxes = [] if format == "yolo" else [("fig", 0, 0, 0.5, 0.5)]
+    data["train"] += [Photo(f"{n}.jpg", [("fig", 5, 5, 9, 9)]) for n in range(2)]
+    build(tmp_path, format, data)
+    data["train"][1].boxes = []
+    assert contents(read_dataset(tmp_path)) == expected(data)
 
 
 @per_image_formats
@@ -207,12 +269,43 @@ def test_images_that_darknet_validates_on_are_not_trained_on(tmp_path, files):
     assert read_silently(tmp_path) == expected(data)
 
 
+def in_folders(root, format, *names):
+    photos = orchard()["train"]
+    for name, photo in zip(names, photos, strict=False):
+        pairs([photo], root / name, root / name, format)
+    put(root / "classes.txt", NAMES)
+    return {split: [s.path.parent.name for s in part] for split, part in read_dataset(root).splits.items()}
+
+
 @per_image_formats
-def test_a_folder_of_another_name_does_not_join_the_training_split_unremarked(tmp_path, format):
-    for name, photos in zip(("train", "holdout"), orchard().values(), strict=True):
-        pairs(photos, tmp_path / name, tmp_path / name, format)
+@pytest.mark.parametrize(
+    "names",
+    [("train", "holdout"), ("VOC_train", "VOC_Val2"), ("photos", "myValidationSet"), ("train", "dev")],
+)
+def test_a_validation_folder_with_an_unusual_name_is_not_trained_on(tmp_path, format, names):
+    assert in_folders(tmp_path, format, *names) == {"train": [names[0]], "val": [names[1]]}
+
+
+@per_image_formats
+def test_folders_that_hint_at_no_split(tmp_path, format):
+    assert in_folders(tmp_path / "1", format, "flasks", "test_tubes") == {"train": ["flasks", "test_tubes"]}
+    found = in_folders(tmp_path / "2", format, "extra", "train", "val")
+    assert (sorted(found["train"]), found["val"]) == (["extra", "train"], ["val"])
+    with pytest.raises(InputError, match="whether night, beside the training folder"):
+        in_folders(tmp_path / "3", format, "train", "night")
+
+
+@per_image_formats
+def test_the_rest_of_a_half_labelled_folder_is_not_background(tmp_path, format):
+    photos = orchard()["train"]
+    pairs(photos, tmp_path, tmp_path, format)
     put(tmp_path / "classes.txt", NAMES)
-    assert warned(read_dataset(tmp_path), "holdout", "trained on")
+    for number in range(10):
+        Photo(f"{number}.jpg").save(tmp_path)
+    raw = read_raw(tmp_path)
+    assert len(raw.entries) == 13
+    leave_out_unlabelled(raw)
+    assert [entry.image.path.name for entry in raw.entries] == [photo.name for photo in photos]
 
 
 def test_labelled_images_in_no_split_are_reported(tmp_path):

@@ -3,6 +3,8 @@
 import base64
 import io
 import json
+import tracemalloc
+import zlib
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
 from teamdetr.detection.core.masks import Mask
-from teamdetr.detection.data.outlines import joined, to_polygons
+from teamdetr.detection.data.outlines import joined, parse_mask, to_one_polygon, to_polygons
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.summary import describe
 from teamdetr.detection.data.synthetic import SceneConfig, draw_scene, generate_dataset
@@ -75,6 +77,8 @@ def test_a_mask_without_a_box_gives_the_box(tmp_path, mask):
         ({"size": [40, 60], "counts": "o" * 50}, "no sound polygon or RLE"),
         ({"size": [80, 120], "counts": [5, 5]}, "another size"),
         ([[0, 0, 1e12, 0, 5, 5]], "another size"),
+        ([[0, 0, 59, 39] * 20_000], "outline is longer"),
+        ({"size": [40, 60], "counts": rle_of(drawn([TRIANGLE]))["counts"][:9]}, "no sound polygon or RLE"),
         ([[1, 1, 2, 2, 3, 3]], "without a pixel"),
         ([[45, 5, 58, 5, 50, 30]], "at odds with the box"),
         ([], "only a box"),
@@ -87,6 +91,90 @@ def test_a_bad_mask_is_reported_by_the_check_and_never_costs_its_box(tmp_path, m
     report = describe(dataset)
     (warning,) = report["warnings"]
     assert "a.png" in warning and fault in warning and report["splits"]["train"]["masks"] == 1
+
+
+def test_whoever_uses_an_unreadable_mask_is_told_once(tmp_path, messages):
+    (sample,) = read_dataset(coco_with(tmp_path, [[TRIANGLE], [[1, 2, 3]]])).splits["train"]
+    assert sample.regions.masks.items[1] is None and sample.truth.masks.items[1] is None
+    assert messages.text.count("a.png: dropped a mask") == 1
+
+
+def runs_in(pixels):
+    return np.diff([0, *np.flatnonzero(np.diff(pixels.T.ravel(), prepend=False)), pixels.size]).tolist()
+
+
+@pytest.mark.parametrize(
+    "spelt",
+    [
+        lambda runs, text: [float(run) for run in runs],
+        lambda runs, text: [str(run) for run in runs],
+        lambda runs, text: runs[:-1],
+        lambda runs, text: " ".join(map(str, runs)),
+        lambda runs, text: str(runs),
+        lambda runs, text: f"{text[:20]}\r\n{text[20:]}\n",
+        lambda runs, text: str(text.encode()),
+        lambda runs, text: base64.encodebytes(text.encode()).decode(),
+        lambda runs, text: base64.b64encode(zlib.compress(text.encode())).decode(),
+    ],
+)
+def test_ways_to_write_the_runs_of_an_rle(spelt):
+    pixels = drawn([TRIANGLE])
+    rle = {"size": [40.0, "60"], "counts": spelt(runs_in(pixels), rle_of(pixels)["counts"])}
+    assert parse_mask(rle, 60, 40).rle(60, 40) == rle_of(pixels)
+
+
+@pytest.mark.parametrize(
+    ("fields", "parent", "objects"),
+    [({}, "", 1), ({"attributes": {"occluded": False}}, "", 2), ({}, "common-objects", 2)],
+)
+def test_only_a_real_crowd_is_one(tmp_path, fields, parent, objects):
+    file = coco_with(tmp_path, [[TRIANGLE], rle_of(drawn([TRIANGLE]))], iscrowd=1, **fields)
+    document = json.loads(file.read_text())
+    document["categories"][2]["supercategory"] = parent
+    assert len(read_dataset(put(file, json.dumps(document))).splits["train"][0].objects) == objects
+
+
+def test_masks_that_share_a_box_are_repeats_only_if_they_are_equal(tmp_path):
+    other = [10, 30, 40, 30, 25, 5]
+    file = coco_with(tmp_path, [[], [TRIANGLE], [other], rle_of(drawn([TRIANGLE]))])
+    document = json.loads(file.read_text())
+    for annotation in document["annotations"]:
+        annotation["bbox"] = [10, 5, 30, 25]
+    (sample,) = read_dataset(put(file, json.dumps(document))).splits["train"]
+    assert (np.asarray(sample.objects.masks) == [drawn([TRIANGLE]), drawn([other])]).all()
+
+
+def test_overlapping_parts_are_one_polygon_without_a_hole():
+    bars = [[5, 15, 55, 15, 55, 25, 5, 25], [25, 2, 35, 2, 35, 38, 25, 38]]
+    assert (drawn([to_one_polygon(Mask.from_polygons(bars), 60, 40).ravel().tolist()]) == drawn(bars)).all()
+
+
+def test_many_holes_are_joined_by_short_bridges():
+    pixels = np.ones((121, 121), bool)
+    pixels[1::2, 1::2] = False
+    (polygon,) = to_polygons(Mask.from_rle(rle_of(pixels)), 121, 121)
+    assert (drawn([polygon.ravel().tolist()], 121, 121) == pixels).all()
+    assert np.abs(np.diff(polygon, axis=0)).sum() < 20 * 60**2
+
+
+@given(
+    arrays(bool, (9, 11), elements=st.booleans(), fill=st.nothing()), st.integers(-3, 9), st.integers(-3, 7)
+)
+def test_any_part_of_an_rle_has_the_pixels_of_the_whole(pixels, x, y):
+    part = Mask.from_rle(rle_of(pixels)).render((x, y, x + 5, y + 4), (5, 4))
+    assert (part == np.pad(pixels, 5)[y + 5 : y + 9, x + 5 : x + 10]).all()
+
+
+def test_a_mask_costs_what_is_seen_of_it_and_not_its_image():
+    side = 12_000
+    small = Mask.from_rle({"size": [side, side], "counts": [side * 50 + 7, 3, side * (side - 50) - 10]})
+    large = Mask.from_polygons([[0, 0, 4000, 0, 0, 4000]])
+    tracemalloc.start()
+    assert small.render((50, 6, 51, 11), (1, 5)).ravel().tolist() == [False, True, True, True, False]
+    assert large.render((9, 9, 9.02, 9.02), (40, 40)).all()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**21
 
 
 def test_data_without_masks_has_none(tmp_path):

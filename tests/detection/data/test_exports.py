@@ -174,4 +174,7 @@ def test_labels_in_a_second_format_are_not_passed_over_in_silence(tmp_path):
     photos = orchard()["train"]
     EXPORTS["labelimg_voc"](tmp_path, {"train": photos[:2]})
     EXPORTS["labelimg_yolo"](tmp_path, {"train": photos[2:]})
-    assert warned(read_dataset(tmp_path), "another format", "classes.txt")
+    dataset = read_dataset(tmp_path)
+    assert contents(dataset) == expected({"train": photos}) and len(dataset.warnings) == 1
+    EXPORTS["labelimg_voc"](tmp_path, {"train": photos})
+    assert warned(read_dataset(tmp_path), "another format are unused", "classes.txt")

@@ -1,17 +1,19 @@
-"""LabelMe, DOTA, NDJSON, zipped datasets, and the corrections that `review` saves."""
+"""LabelMe, DOTA, NDJSON and zipped datasets."""
 
 import json
 import os
 import shutil
 import time
+import tracemalloc
 import zipfile
+import zlib
 
+import inflate64
 import numpy as np
 import pytest
 
 from teamdetr.detection.data import cache
-from teamdetr.detection.data.reading import read_dataset, read_entry, read_raw
-from teamdetr.detection.data.summary import short_summary
+from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.tiles import cut_samples
 from teamdetr.errors import InputError
 from tests.detection.data.builders import (
@@ -27,6 +29,8 @@ from tests.detection.data.builders import (
     yolo_text,
 )
 from tests.detection.data.exports import dota_text, labelme_text
+
+DEFLATE64 = 9
 
 
 def lines(*records):
@@ -140,58 +144,25 @@ def test_tiles_that_have_long_been_unused_are_pruned(tmp_path, own_cache, monkey
     assert used.exists() and [(own_cache / "tiles" / name).exists() for name in ages] == [False, False, True]
 
 
-def correction(file, *objects, accepted=True):
-    return {"file": file, "size": [60, 40], "accepted": accepted, "objects": list(objects)}
+@pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA, DEFLATE64])
+def test_other_methods_are_unpacked_and_held_to_the_size_that_they_declare(tmp_path, own_cache, method):
+    def packed(name, content, declared):
+        if method == DEFLATE64:
+            deflater = inflate64.Deflater()
+            stream = deflater.deflate(content) + deflater.flush()
+        with zipfile.ZipFile(tmp_path / name, "w") as archive:
+            archive.writestr("a.txt", *((stream,) if method == DEFLATE64 else (content, method)))
+            (member,) = archive.infolist()
+            member.compress_type, member.file_size, member.CRC = method, declared, zlib.crc32(content)
+        return tmp_path / name
 
-
-@pytest.mark.parametrize("format", FORMATS)
-def test_corrections_take_the_place_of_the_label_files(tmp_path, format):
-    data = build(tmp_path, format)
-    file = read_dataset(tmp_path).splits["val"][1].path.relative_to(tmp_path).as_posix()
-    plum = {"label": "plum", "box": [2, 4, 12, 24], "segmentation": [[2, 4, 12, 4, 12, 24, 2, 24]]}
-    journal = [
-        {"class": "plum"},
-        correction(file, plum),
-        {"class": "pear", "was": "apple"},
-        correction("gone"),
-    ]
-    put(tmp_path / "review.jsonl", lines({"format_version": 1}, *journal))
-    assert contents(read_dataset(tmp_path, corrected=False)) == expected(data)
-
-    dataset = read_dataset(tmp_path)
-    assert sorted(dataset.classes) == ["fig", "pear", "plum"]
-    assert contents(dataset)["val"] == {"d.jpg": [("pear", 4, 4, 24, 34)], "e.jpg": [("plum", 2, 4, 12, 24)]}
-    assert dataset.splits["val"][1].objects.masks.areas.tolist() == [200]
-    assert short_summary(dataset).endswith("corrects 1 image. 1 image accepted, 0 still model-labelled.")
-
-
-def test_a_correction_of_an_impossible_size_is_refused(tmp_path):
-    Photo("a.jpg").save(tmp_path)
-    put(
-        tmp_path / "review.jsonl", lines({"format_version": 1}, correction("a.jpg") | {"size": [10**400, 20]})
-    )
-    with pytest.raises(InputError, match="line 2"):
-        read_dataset(tmp_path)
-
-
-def test_bare_images_are_a_dataset_once_some_are_labelled(tmp_path):
-    for name in ("a.jpg", "b.jpg", "c.jpg", "d.jpg"):
-        Photo(name).save(tmp_path)
-    with pytest.raises(InputError, match=r"teamdetr label .* teamdetr review "):
-        read_dataset(tmp_path)
-    raw = read_raw(tmp_path, allow_bare=True)
-    assert [read_entry(raw, entry).path.name for entry in raw.entries] == ["a.jpg", "b.jpg", "c.jpg", "d.jpg"]
-
-    fig = {"label": "fig", "box": [2, 4, 12, 24]}
-    journal = [
-        correction("a.jpg", fig),
-        correction("b.jpg"),
-        correction("c.jpg", fig | {"score": 0.7}, accepted=False),
-    ]
-    put(tmp_path / "review.jsonl", lines({"format_version": 1}, *journal))
-    dataset = read_dataset(tmp_path)
-    assert [len(sample.objects) for sample in dataset.splits["train"]] == [1, 0, 1] and warned(
-        dataset, "1 image"
-    )
-    assert dataset.splits["train"][2].objects.scores.tolist() == [np.float32(0.7)]
-    assert "2 images accepted, 1 still model-labelled" in short_summary(dataset)
+    text = np.random.default_rng(0).bytes(40_000) * 2
+    assert (cache.unpacked(packed("sound.zip", text, len(text))) / "a.txt").read_bytes() == text
+    zeros = bytes(2**23)
+    bomb = packed("bomb.zip", zeros, 10)
+    tracemalloc.start()
+    with pytest.raises(InputError, match="not a whole zip"):
+        cache.unpacked(bomb)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert method != zipfile.ZIP_BZIP2 or peak < len(zeros) / 2  # the others cannot expand as far

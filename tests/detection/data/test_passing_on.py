@@ -16,10 +16,11 @@ from teamdetr.errors import InputError
 from tests.detection.data.builders import FORMATS, Photo, build, coco_document, orchard, put
 
 
-def written(root, format, samples, classes):
-    entries = [entry_of(sample, sample.path.name, classes) for sample in samples]
-    for sample in samples:
-        put(root / ROWS[format].images.format(split="train") / sample.path.name, sample.path.read_bytes())
+def written(root, format, samples, classes, names=None):
+    names = names or [sample.path.name for sample in samples]
+    entries = [entry_of(sample, name, classes) for sample, name in zip(samples, names, strict=True)]
+    for entry in entries:
+        put(root / ROWS[format].images.format(split="train") / entry.image.written, entry.source.read_bytes())
     numbers = {name: number for number, name in enumerate(classes)}
     write_raw(RawDataset(root=root, classes=numbers, splits={"train": entries}, warnings=[], format=format))
     return root
@@ -86,6 +87,19 @@ def test_results_for_a_dataset_fit_its_coco_copy(tmp_path, format):
     }
     ids = {each["name"]: each["id"] for each in document["categories"]}
     assert ids == samples[0].truth.category_ids and min(ids.values()) > 0
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_images_in_folders_may_share_a_name(tmp_path, format):
+    build(tmp_path / "source", "coco")
+    dataset = read_dataset(tmp_path / "source")
+    samples = [replace(sample, group=sample.path.name) for sample in dataset.splits["train"]]
+    root = written(tmp_path / "out", format, samples, dataset.classes, ["1.jpg", "cam1/1.jpg", "cam2/1.png"])
+
+    def facts(samples):
+        return {sample.digest: (sample.group, len(sample.objects)) for sample in samples}
+
+    assert facts(read_dataset(root).splits["train"]) == facts(samples)
 
 
 def test_a_name_that_xml_cannot_hold_gives_valid_voc(tmp_path):

@@ -12,6 +12,7 @@ from PIL import Image
 Rle = dict[str, Any]  # COCO's compressed form: {"size": [height, width], "counts": str}
 Corners = tuple[float, float, float, float]  # x1, y1, x2, y2
 
+MAX_OUTLINE = 2_000_000  # pixels of length; filling a polygon takes memory and time in proportion to it
 _SMALL_GRID = 64  # up to this side, two matrix products resample faster than Pillow does
 
 
@@ -33,6 +34,12 @@ class Mask:
     def from_rle(cls, rle: Rle) -> "Mask":
         """From COCO's RLE, compressed or not."""
         return cls(_compressed(rle))
+
+    @classmethod
+    def from_patch(cls, pixels: NDArray[np.bool_], left: float = 0, top: float = 0) -> "Mask":
+        """From the pixels of a part of the image, which are kept as RLE."""
+        rle = coco_mask.encode(np.asfortranarray(pixels, np.uint8))
+        return cls(_compressed(rle), offset=(float(left), float(top)))
 
     @classmethod
     def from_array(cls, values: NDArray[Any], box: Sequence[float] | None = None) -> "Mask":
@@ -100,7 +107,10 @@ class Mask:
             inside = seen._resample(width, height)
         else:
             placed = [polygon * seen.scale + seen.offset for polygon in seen.source]
-            inside = np.array(coco_mask.decode(_fill(placed, width, height)), np.bool_)
+            if outline_length(placed) > MAX_OUTLINE:  # the box is a tiny part of the polygon
+                inside = seen._filled()._resample(width, height)
+            else:
+                inside = np.array(coco_mask.decode(_fill(placed, width, height)), np.bool_)
         if seen.window:
             x1, y1, x2, y2 = np.ceil(np.subtract(seen.window, 0.5)).clip(0, 2**31).astype(int)
             inside[:y1] = inside[y2:] = inside[:, :x1] = inside[:, x2:] = False
@@ -116,6 +126,9 @@ class Mask:
         """In an image of this size. Polygons give exactly the pixels that pycocotools gives."""
         if (polygons := self.polygons) is not None:
             return _compressed(_fill(polygons, width, height))
+        is_unmoved = self.scale == (1, 1) and self.offset == (0, 0) and self.window is None
+        if is_unmoved and isinstance(self.source, dict) and self.source["size"] == [height, width]:
+            return dict(self.source)
         left, top, pixels = self.crop(width, height)
         columns, rows = np.diff(pixels.T, prepend=False, append=False).nonzero()
         # A run that ends a column and one that begins the next are one run.
@@ -124,10 +137,33 @@ class Mask:
         counts = np.diff(changes, prepend=0, append=width * height).tolist()
         return _compressed({"size": [height, width], "counts": counts})
 
+    def _filled(self) -> "Mask":
+        """The same polygons as RLE, at the size in which they were given."""
+        polygons: Any = self.source
+        points = np.concatenate(polygons)
+        corner = np.floor(points.min(axis=0))
+        width, height = (points.max(axis=0) - corner + 1).astype(int).tolist()
+        rle = _compressed(_fill([polygon - corner for polygon in polygons], width, height))
+        return replace(self, source=rle, offset=tuple((corner * self.scale + self.offset).tolist()))
+
+    def _decoded(self, width: int, height: int) -> "Mask":
+        """The same RLE as levels, but only where it has pixels that show in an image of this size."""
+        rle: Any = self.source
+        shown = np.sort((np.array([(0, 0), (width, height)]) - self.offset) / self.scale, axis=0)
+        own = np.reshape(coco_mask.toBbox(rle), (2, 2)).cumsum(axis=0)
+        size = np.array(rle["size"][::-1])
+        # A pixel more on each side, for interpolation.
+        low = np.floor(np.maximum(shown[0], own[0]) - 1).clip(0, size - 1).astype(int)
+        high = np.ceil(np.minimum(shown[1], own[1]) + 1).clip(low + 1, size).astype(int)
+        levels = decode_window(runs_of(rle["counts"]), size[1], (*low, *high)) * np.uint8(255)
+        return replace(self, source=levels, offset=tuple((low * self.scale + self.offset).tolist()))
+
     def _resample(self, width: int, height: int) -> NDArray[np.bool_]:
-        source: Any = self.source
-        levels = 255 * coco_mask.decode(source) if isinstance(source, dict) else source
-        (x_scale, y_scale), (x, y) = self.scale, self.offset
+        if isinstance(self.source, dict):
+            return self._decoded(width, height)._resample(width, height)
+        levels: Any = self.source
+        x_scale, y_scale = self.scale
+        x, y = self.offset
         if max(levels.shape) <= _SMALL_GRID:
             rows, columns = levels.shape
             return _stretch(rows, height, y_scale, y) @ levels @ _stretch(columns, width, x_scale, x).T >= 128
@@ -197,6 +233,39 @@ class Masks:
     def clipped(self, window: ArrayLike) -> "Masks":
         box = np.ravel(window).tolist()
         return replace(self, items=tuple(mask and mask.clipped(box) for mask in self.items))
+
+
+def outline_length(polygons: Sequence[NDArray[np.float64]]) -> float:
+    """The steps, each to one of a pixel's eight neighbours, that it takes to go round them all."""
+    return float(sum(np.abs(np.diff(p, axis=0, append=p[:1])).max(axis=1).sum() for p in polygons))
+
+
+def runs_of(counts: str) -> NDArray[np.int64]:
+    """The lengths in a compressed RLE. A number is five bits to a letter, the lowest first."""
+    letters = np.frombuffer(counts.encode("ascii"), np.uint8).astype(np.int64) - 48
+    lasts = np.flatnonzero(letters & 32 == 0)
+    if not len(lasts):
+        return np.zeros(0, np.int64)
+    lengths = np.diff(lasts, prepend=-1)
+    firsts = lasts - lengths + 1
+    places = np.arange(lasts[-1] + 1) - np.repeat(firsts, lengths)
+    runs = np.add.reduceat((letters[: len(places)] & 31) << 5 * places, firsts)
+    runs -= (letters[lasts] >> 4 & 1) << 5 * lengths  # the highest bit is the sign
+    # From the fourth on, each is the difference from the run before the last.
+    runs[1::2] = runs[1::2].cumsum()
+    runs[2::2] = runs[2::2].cumsum()
+    return runs
+
+
+def decode_window(runs: NDArray[np.int64], height: int, window: Sequence[int]) -> NDArray[np.bool_]:
+    """The part (x1, y1, x2, y2) of an image whose runs go down its columns and begin with zeros."""
+    x1, y1, x2, y2 = window
+    columns, rows = np.divmod(runs.cumsum(), height)
+    in_own_column = (rows.clip(y1, y2) - y1) * ((x1 <= columns) & (columns < x2))
+    ends = (columns.clip(x1, x2) - x1) * (y2 - y1) + in_own_column
+    values = np.append(np.arange(len(runs)) % 2 == 1, False)
+    pixels = np.repeat(values, np.diff(ends, prepend=0, append=(x2 - x1) * (y2 - y1)))
+    return pixels.reshape(x2 - x1, y2 - y1).T
 
 
 def _box(points: NDArray[Any]) -> Corners:

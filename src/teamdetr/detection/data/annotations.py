@@ -20,6 +20,7 @@ MAX_LABEL_BYTES = 16 * 2**20  # the YOLO or VOC labels of one image, or a file o
 MAX_XML_DEPTH = 64
 NOTES_FILE = "teamdetr.json"  # what a written dataset's format has no place for, such as scores
 
+_FEW_BACKGROUNDS = 9
 _NO_COLUMNS: Mapping[str, Any] = MappingProxyType({})
 _COCO_KEYS = ("id", "image_id", "category_id", "bbox", "area", "iscrowd", "score")
 
@@ -73,6 +74,8 @@ class Entry:
     recorded_size: tuple[float, float] = (math.nan, math.nan)
     category_ids: Mapping[str, int | str] | None = None
     is_normalised: bool = False  # boxes and polygons are shares of the image's width and height
+    lacks_label_file: bool = False  # in a format that has one for each image
+    awaits_labels: bool = False  # nobody has looked at it yet, so it is no background
     is_model_labelled: bool = False
     is_accepted: bool = False
     group: str = ""  # this and the next two are as in ``Sample``
@@ -84,6 +87,7 @@ class Entry:
         self.boxes = boxes
         self.recorded_size = size
         self.is_normalised = False
+        self.lacks_label_file = self.awaits_labels = False
 
 
 @dataclass(kw_only=True)
@@ -93,7 +97,8 @@ class RawDataset:
     splits: dict[str, list[Entry]]
     warnings: list[str]
     format: str = ""  # its key in FORMATS
-    box_format: str = "xywh"  # how the files give a box: "xywh", "cxcywh" or "xyxy"
+    box_format: str = ""  # "xywh", "cxcywh" or "xyxy", if converters are known to confuse it with the others
+    reread_as: str = ""  # in words, how boxes were read if that is not as the format says
     labelled_by: str = ""
     is_scored_as_given: bool = False  # evaluation uses the boxes as written, not as cleaned
 
@@ -112,6 +117,14 @@ class Found(NamedTuple):
 
 def unlabelled(image: Path) -> Entry:
     return Entry(image=Match(image.name, image), source=image)
+
+
+def mark_unfinished(without_labels: Sequence[Entry], labelled: int) -> bool:
+    """Whether so many images lack labels that the work must be unfinished. If so, they are marked."""
+    is_unfinished = len(without_labels) > max(labelled, _FEW_BACKGROUNDS)
+    for entry in without_labels:
+        entry.awaits_labels = is_unfinished
+    return is_unfinished
 
 
 def info_of(raw: RawDataset) -> dict[str, Any]:
@@ -143,7 +156,7 @@ def read_marks(entry: Entry, marks: Mapping[str, Any]) -> None:
 def column_keys() -> dict[str, str]:
     """The key of each column in a COCO annotation. One that COCO has another use for is not stored."""
     keys = {name: column.key for name, column in COLUMNS.items() if column.key not in _COCO_KEYS}
-    return keys | {"masks": "segmentation"}
+    return keys | {"masks": "segmentation", "ids": "track_id"}
 
 
 def columns_of_record(record: Mapping[str, Any], keys: Mapping[str, str]) -> Mapping[str, Any]:
@@ -176,7 +189,12 @@ def _each_value(name: str, values: Any) -> Sequence[Any]:
         return list(values.items)
     column = COLUMNS[name]
     each = column.to_json(values)[column.key]
-    return [float(f"{value:.7g}") if isinstance(value, float) else value for value in each]
+    return [_shortest(value) if isinstance(value, float) else value for value in each]
+
+
+def _shortest(value: float) -> float:
+    """Without the digits that single precision adds."""
+    return int(value) if value.is_integer() else float(f"{value:.7g}")
 
 
 def annotation_of_record(record: Mapping[str, Any]) -> Annotation:
@@ -190,7 +208,7 @@ def annotation_of_record(record: Mapping[str, Any]) -> Annotation:
         height=y2 - y1,
         is_crowd=to_flag(record.get("iscrowd")),
         score=to_number(record.get("score")),
-        columns=columns_of_record(record, column_keys()),
+        columns=columns_of_record(record, column_keys() | {"ids": "id"}),
     )
 
 

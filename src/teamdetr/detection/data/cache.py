@@ -1,11 +1,15 @@
 """The cache folder, and what is unpacked into it. All of it can be made again."""
 
+import bz2
+import copy
 import errno
 import hashlib
 import os
 import shutil
 import time
 import zipfile
+import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,6 +26,7 @@ MAX_ARCHIVE_BYTES = 100 * 2**30  # unpacked
 MAX_EXPANSION = 100  # times the archive's own size, beyond the first 256 MiB
 
 _ENCRYPTED, _NAMED_IN_UTF8 = 0x1, 0x800  # flags of a zip file's member
+_DEFLATE64 = 9  # a compression method, which Windows uses above 2 GB
 _FAULTS_OF_THE_DISK = (errno.ENOSPC, errno.EACCES, errno.EROFS, errno.EIO)
 _DAY = 24 * 3600
 _KEPT_BYTES = 10 * 2**30  # of each kind
@@ -80,11 +85,12 @@ def _unpack(archive: Path, folder: Path) -> None:
                 path = partial.joinpath(*parts)
                 (path if member.is_dir() else path.parent).mkdir(parents=True, exist_ok=True)
                 if not member.is_dir():
-                    with opened.open(member) as source, path.open("wb") as target:
-                        shutil.copyfileobj(source, target)
+                    _extract(opened, member, path)
         partial.rename(folder)
     except InputError as error:
         raise InputError(f"{archive}: {error} If you trust it, unpack it yourself.") from error
+    except NotImplementedError as error:
+        raise InputError(f"{archive}: is packed in a way that cannot be read. Unpack it yourself.") from error
     except Exception as error:  # zipfile and its decompressors raise errors of many kinds on damaged files
         if isinstance(error, OSError) and error.errno in _FAULTS_OF_THE_DISK:
             raise
@@ -93,8 +99,44 @@ def _unpack(archive: Path, folder: Path) -> None:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+def _extract(opened: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> None:
+    """It stops as soon as a member holds more than it declares, since the limits are checked on that."""
+    size = checksum = 0
+    with path.open("wb") as target:
+        for chunk in _chunks(opened, member):
+            size += len(chunk)
+            if size > member.file_size:
+                break
+            checksum = zlib.crc32(chunk, checksum)
+            target.write(chunk)
+    if (size, checksum) != (member.file_size, member.CRC):
+        raise zipfile.BadZipFile(f"{member.filename} is not what it declares")
+
+
+def _chunks(opened: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
+    """Each of some tens of megabytes at most. By itself, zipfile bounds only what Deflate gives."""
+    method = member.compress_type
+    if method not in (zipfile.ZIP_BZIP2, _DEFLATE64):
+        step = 2**12 if method == zipfile.ZIP_LZMA else 2**20
+        with opened.open(member) as source:
+            yield from iter(lambda: source.read(step), b"")
+        return
+    packed = copy.copy(member)  # as if it were stored
+    packed.compress_type = zipfile.ZIP_STORED
+    packed.file_size = member.compress_size
+    del packed.CRC
+    with opened.open(packed) as source:
+        if method == _DEFLATE64:
+            from inflate64 import Inflater
+
+            yield from map(Inflater().inflate, iter(lambda: source.read(2**10), b""))
+        else:
+            with bz2.open(source) as stream:
+                yield from iter(lambda: stream.read(2**20), b"")
+
+
 def _members(opened: zipfile.ZipFile, size: int, room: int) -> list[tuple[zipfile.ZipInfo, list[str]]]:
-    """Each with the parts of its path. zipfile never gives more bytes than a member declares."""
+    """Each with the parts of its path."""
     members = opened.infolist()
     if len(members) > MAX_ARCHIVE_FILES:
         raise InputError(f"holds {len(members):,} files; the limit is {MAX_ARCHIVE_FILES:,}.")

@@ -3,21 +3,21 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from teamdetr.console import count_of
+from teamdetr.console import count_of, some_of
 from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.core.instances import Instances
 from teamdetr.detection.core.masks import Masks
-from teamdetr.detection.data.annotations import Annotation, Entry, RawDataset
+from teamdetr.detection.data.annotations import Annotation, Entry, RawDataset, to_number
 from teamdetr.detection.data.dataset import Sample, Truth
 from teamdetr.detection.data.image_checks import ImageFacts
-from teamdetr.detection.data.outlines import LazyMasks
+from teamdetr.detection.data.outlines import LazyMasks, UnusableMaskError, parse_mask
 from teamdetr.detection.data.paths import Match, shared_depth
 from teamdetr.errors import InputError
 from teamdetr.imaging.images import SIDEWAYS
@@ -25,12 +25,6 @@ from teamdetr.imaging.images import SIDEWAYS
 # Rounding and counting from 1 put many boxes this far over the border; they are clipped without remark.
 _SLACK_PIXELS = 1.0
 _THINNEST = 0.01  # pixels; a thinner box would be empty in single precision
-_BOXES_SAMPLED = 2000  # of a split, to tell how they are given
-_BOX_FORMATS = {
-    "xyxy": "corners (x1, y1, x2, y2)",
-    "xywh": "top left and size (x, y, width, height)",
-    "cxcywh": "centre and size (cx, cy, width, height)",
-}
 
 
 def _turned(box: Annotation, orientation: int, width: float, height: float) -> Annotation:
@@ -73,12 +67,38 @@ def _release_distant_images(guessed: list[tuple[Entry, Path]]) -> None:
                 entry.image = Match(entry.image.written)
 
 
+def join_repeated_images(raw: RawDataset) -> None:
+    """An image that a split lists twice gets the objects of both, which would else be background in one."""
+    for entries in raw.splits.values():
+        firsts: dict[object, Entry] = {}
+        for entry in entries:
+            frame = entry.is_normalised, *(side if side > 0 else 0 for side in entry.recorded_size)
+            first = firsts.setdefault((entry.image.path or id(entry), frame), entry)
+            if first is not entry:
+                known = {(box.label, box.xywh) for box in first.boxes}
+                first.boxes = first.boxes + [box for box in entry.boxes if (box.label, box.xywh) not in known]
+                first.awaits_labels &= entry.awaits_labels
+                raw.warnings.append(f"{entry.image.path}: is listed more than once. Its objects are joined.")
+        entries[:] = firsts.values()
+
+
+def leave_out_unlabelled(raw: RawDataset) -> None:
+    """The images that await labels. `review` still shows them."""
+    if waiting := [entry.image.written for entry in raw.entries if entry.awaits_labels]:
+        raw.warnings.append(
+            f"Left out {count_of(len(waiting), 'image')} with no labels yet: {some_of(waiting, 3)}. To use "
+            "one that shows no object as background, accept it in `review`."
+        )
+        kept = {split: [e for e in entries if not e.awaits_labels] for split, entries in raw.splits.items()}
+        raw.splits = {split: entries for split, entries in kept.items() if entries}
+
+
 def clean_split(raw: RawDataset, split: str, checked: Mapping[Path, ImageFacts | InputError]) -> list[Sample]:
     """The split's usable images. What is wrong with the others is added to the raw dataset's warnings."""
     class_index = {name: index for index, name in enumerate(raw.classes)}
     category_ids = {name: index + 1 for name, index in class_index.items()}  # as the COCO writer has them
+    reported: set[Path] = set()
     samples: list[Sample] = []
-    sized: list[tuple[Any, ...]] = []  # some boxes, each with its image's size
     for entry in raw.splits[split]:
         image = entry.image
         if image.path is None:
@@ -86,49 +106,47 @@ def clean_split(raw: RawDataset, split: str, checked: Mapping[Path, ImageFacts |
         elif isinstance(facts := checked[image.path], InputError):
             raw.warnings.append(f"{facts} It is left out.")
         elif turned_by := _frame_of_boxes(entry, facts, raw.warnings):
-            written = _in_upright_pixels(entry, facts, turned_by)
-            sound, faults = _clean_boxes(written, facts.width, facts.height)
+            size = facts.width, facts.height
+            no_masks = LazyMasks(
+                written=(),
+                size=size if turned_by == 1 else size[::-1],
+                is_normalised=entry.is_normalised,
+                turned_by=turned_by,
+                image=image.path,
+                reported=reported,
+            )
+            written = _in_upright_pixels(entry, size, turned_by)
+            sound, faults = _clean_boxes(written, size, no_masks)
             if faults:
-                source = image.path if raw.is_scored_as_given else entry.source
-                raw.warnings.append(f"{source}: {in_words(faults, 'box')}.")
-            if len(sized) < _BOXES_SAMPLED:
-                sized += [
-                    (*box.xywh, box.area, facts.width, facts.height) for box in written if box.is_numbers
-                ]
+                is_own_file = entry.source.stem == image.path.stem
+                raw.warnings.append(
+                    f"{entry.source if is_own_file else image.path}: {in_words(faults, 'box')}."
+                )
             scored = [box for box in written if box.is_numbers] if raw.is_scored_as_given else sound
             objects = [box for box in sound if not box.is_crowd]
-            samples.append(
-                Sample(
-                    path=image.path,
-                    image_id=len(samples) + 1 if entry.image_id is None else entry.image_id,
-                    objects=_instances(
-                        objects, class_index, facts, _columns(objects, entry, facts, turned_by)
-                    ),
-                    truth=Truth(
-                        boxes_xywh=np.array([box.xywh for box in scored], np.float64).reshape(-1, 4),
-                        labels=np.array([class_index[box.label] for box in scored], np.int64),
-                        areas=np.array(list(map(_area, scored)), np.float64),
-                        is_crowd=np.array([box.is_crowd for box in scored], np.bool_),
-                        category_ids=entry.category_ids or category_ids,
-                        turned_by=turned_by,
-                        columns=_columns(scored, entry, facts, turned_by),
-                    ),
-                    digest=facts.digest,
-                    is_model_labelled=entry.is_model_labelled,
-                    is_accepted=entry.is_accepted,
-                    group=entry.group,
-                    unlabelled_classes=entry.unlabelled_classes.intersection(raw.classes),
-                )
+            truth = Truth(
+                boxes_xywh=np.array([box.xywh for box in scored], np.float64).reshape(-1, 4),
+                labels=np.array([class_index[box.label] for box in scored], np.int64),
+                areas=np.array(list(map(_area, scored)), np.float64),
+                is_crowd=np.array([box.is_crowd for box in scored], np.bool_),
+                category_ids=entry.category_ids or category_ids,
+                turned_by=turned_by,
+                columns=_columns(scored, entry, size, no_masks),
             )
-    for path, count in Counter(sample.path for sample in samples).items():
-        if count > 1:
-            raw.warnings.append(f"{path}: is listed {count} times in the {split} split, each with its boxes.")
-    if meant := sized and _other_box_format(np.array(sized), raw.box_format):
-        raw.warnings.insert(
-            0,
-            f"The boxes of the {split} split seem to be given as {meant}, but this format takes them for "
-            f"{_BOX_FORMATS[raw.box_format]}. If so, every box is wrong: mend the converter that wrote them.",
-        )
+            sample = Sample(
+                path=image.path,
+                image_id=len(samples) + 1 if entry.image_id is None else entry.image_id,
+                objects=_instances(objects, class_index, facts, _columns(objects, entry, size, no_masks)),
+                truth=truth,
+                digest=facts.digest,
+                thumbnail=facts.thumbnail,
+                time=facts.time,
+                is_model_labelled=entry.is_model_labelled,
+                is_accepted=entry.is_accepted,
+                group=entry.group,
+                unlabelled_classes=entry.unlabelled_classes.intersection(raw.classes),
+            )
+            samples.append(sample)
     return samples
 
 
@@ -137,30 +155,28 @@ def in_words(faults: Iterable[str], noun: str) -> str:
     return "; ".join(fault.format(count_of(number, noun)) for fault, number in Counter(faults).items())
 
 
-def _drawn_size(facts: ImageFacts, turned_by: int) -> tuple[int, int]:
-    return (facts.width, facts.height) if turned_by == 1 else (facts.height, facts.width)
-
-
-def _in_upright_pixels(entry: Entry, facts: ImageFacts, turned_by: int) -> list[Annotation]:
+def _in_upright_pixels(entry: Entry, size: tuple[int, int], turned_by: int) -> list[Annotation]:
     boxes = entry.boxes
     if entry.is_normalised:
-        width, height = _drawn_size(facts, turned_by)
+        width, height = size if turned_by == 1 else size[::-1]
         boxes = [
             replace(b, x=b.x * width, y=b.y * height, width=b.width * width, height=b.height * height)
             for b in boxes
         ]
-    return boxes if turned_by == 1 else [_turned(box, turned_by, facts.width, facts.height) for box in boxes]
+    return boxes if turned_by == 1 else [_turned(box, turned_by, *size) for box in boxes]
 
 
-def _columns(boxes: list[Annotation], entry: Entry, facts: ImageFacts, turned_by: int) -> dict[str, Any]:
-    size = facts.width, facts.height
+def _columns(
+    boxes: list[Annotation], entry: Entry, size: tuple[int, int], no_masks: LazyMasks
+) -> dict[str, Any]:
     columns = {}
     for name in dict.fromkeys(name for box in boxes for name in box.columns):
         written = tuple(box.columns.get(name) for box in boxes)
         if name == "masks":
-            items = LazyMasks(written, _drawn_size(facts, turned_by), entry.is_normalised, turned_by)
-            columns[name] = Masks(items, *size)
+            columns[name] = Masks(replace(no_masks, written=written), *size)
             continue
+        if name == "ids":  # other tools name their tracks with text too
+            written = tuple(map(to_number, written))
         try:
             values = COLUMNS[name].collect(written, size)
         except (ValueError, TypeError, OverflowError) as error:
@@ -190,31 +206,6 @@ def _area(box: Annotation) -> float:
     return box.area if math.isfinite(box.area) else box.width * box.height
 
 
-@np.errstate(all="ignore")
-def _other_box_format(rows: NDArray[np.float64], own: str) -> str | None:
-    """What the numbers show the boxes to be, if not ``own``. A row is x, y, w, h, area, image size."""
-    corner, extent, area, image = rows[:, :2], rows[:, 2:4], rows[:, 4], rows[:, 5:]
-    first = corner + extent / 2 if own == "cxcywh" else corner
-    second = corner + extent if own == "xyxy" else extent
-    readings = {
-        "xyxy": (first, second),
-        "xywh": (first, first + second),
-        "cxcywh": (first - second / 2, first + second / 2),
-    }
-    misfits, agreeing = {}, {}
-    for name, (low, high) in readings.items():
-        fits = (low < high) & (low >= -2 * _SLACK_PIXELS) & (high <= image + 2 * _SLACK_PIXELS)
-        misfits[name] = 1 - fits.all(axis=1).mean()
-        agreeing[name] = np.isclose((high - low).prod(axis=1), area, rtol=0.01).mean()
-    many_misfit = misfits[own] > max(0.05, 2.5 / len(rows))
-    for name in readings:
-        if misfits[name] <= 0.01 and (many_misfit or (agreeing[name] > 0.9 and agreeing[own] < 0.5)):
-            return _BOX_FORMATS[name]
-    if own != "cxcywh" and len(rows) >= 8 and 2 < (corner + extent).max() <= 101 and image.min() > 200:
-        return "percentages of the image, not pixels"
-    return None
-
-
 def _frame_of_boxes(entry: Entry, facts: ImageFacts, warnings: list[str]) -> int | None:
     """The orientation that turns the boxes upright; None if they were drawn on an image of another size."""
     width, height = entry.recorded_size
@@ -238,29 +229,48 @@ def _frame_of_boxes(entry: Entry, facts: ImageFacts, warnings: list[str]) -> int
     return None
 
 
-def _clean_boxes(boxes: list[Annotation], width: int, height: int) -> tuple[list[Annotation], list[str]]:
+def _clean_boxes(
+    boxes: list[Annotation], size: tuple[int, int], no_masks: LazyMasks
+) -> tuple[list[Annotation], list[str]]:
     """The sound boxes, and what was done to each of the faulty ones."""
-    sound, faults, seen = [], [], set()
-    for box in boxes:
+    width, height = size
+    alike = defaultdict(list)  # the positions of the boxes that have one class and place
+    faults = []
+    for position, box in enumerate(boxes):
         x1, y1, x2, y2 = box.xyxy
-        identity = (box.label, x1, y1, x2, y2, box.is_crowd)
-        is_inside = x1 >= 0 and y1 >= 0 and x2 <= width and y2 <= height
         if not math.isfinite(x2 + y2):
             faults.append("dropped {} with values that are missing or not numbers")
-        elif box.width <= 1 and 0 < max(box.xywh) <= 1 and max(width, height) > 8:
-            faults.append("dropped {} with values from 0 to 1, as if normalised, where pixels are needed")
         elif box.width < _THINNEST or box.height < _THINNEST:
             faults.append("dropped {} of zero or negative size")
-        elif not is_inside and min(x2, y2, width - x1, height - y1) < _THINNEST:
+        elif max(box.xywh) <= 1 and min(box.width, box.height) < 0.99 and not no_masks.is_normalised:
+            faults.append("dropped {} with values from 0 to 1, as if normalised, where pixels are needed")
+        elif min(x2, y2, width - x1, height - y1) < _THINNEST:
             faults.append("dropped {} outside the image")
-        elif identity in seen:
-            faults.append("dropped {} repeated exactly")
         else:
-            seen.add(identity)
-            if not is_inside:
-                if max(-x1, -y1, x2 - width, y2 - height) > _SLACK_PIXELS:
-                    faults.append("clipped {} at the border")
-                x1, y1 = max(x1, 0), max(y1, 0)
-                box = replace(box, x=x1, y=y1, width=min(x2, width) - x1, height=min(y2, height) - y1)
-            sound.append(box)
+            alike[box.label, box.xywh, box.is_crowd].append(position)
+    kept = []
+    for positions in alike.values():
+        distinct = positions if len(positions) == 1 else _with_distinct_masks(boxes, positions, no_masks)
+        faults += ["dropped {} repeated exactly"] * (len(positions) - len(distinct))
+        kept += distinct
+    sound = []
+    for box in (boxes[position] for position in sorted(kept)):
+        x1, y1, x2, y2 = box.xyxy
+        if (overhang := max(-x1, -y1, x2 - width, y2 - height)) > 0:
+            if overhang > _SLACK_PIXELS:
+                faults.append("clipped {} at the border")
+            x1, y1 = max(x1, 0), max(y1, 0)
+            box = replace(box, x=x1, y=y1, width=min(x2, width) - x1, height=min(y2, height) - y1)
+        sound.append(box)
     return sound, faults
+
+
+def _with_distinct_masks(boxes: list[Annotation], positions: list[int], no_masks: LazyMasks) -> list[int]:
+    """Objects that share a box are different ones if their masks differ. A bare box repeats any of them."""
+    firsts: dict[str, int] = {}
+    for position in positions:
+        if (written := boxes[position].mask) is not None:
+            with suppress(UnusableMaskError):
+                mask = parse_mask(written, *no_masks.size, no_masks.is_normalised)
+                firsts.setdefault(mask.rle(*no_masks.size)["counts"], position)
+    return list(firsts.values()) or positions[:1]

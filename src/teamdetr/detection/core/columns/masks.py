@@ -47,6 +47,9 @@ class MaskColumn(Column):
         rles = values.rles()
         return {self.key: rles, "area": [int(coco_mask.area(rle)) for rle in rles]}
 
+    def from_json(self, each: Sequence[Any], size: Sequence[int]) -> Masks:
+        return self.collect([rle and Mask.from_rle(rle) for rle in each], size)
+
     def to_table(self, values: Masks) -> Mapping[str, Any]:
         return {"area": values.areas}
 

@@ -6,13 +6,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from teamdetr.console import count_of, some_of
-from teamdetr.detection.data.annotations import NOTES_FILE, Found, RawDataset, unlabelled
+from teamdetr.detection.data.annotations import (
+    NOTES_FILE,
+    Found,
+    RawDataset,
+    mark_unfinished,
+    number_classes,
+    unlabelled,
+)
 from teamdetr.detection.data.cache import unpacked
-from teamdetr.detection.data.cleaning import release_borrowed_images
+from teamdetr.detection.data.cleaning import join_repeated_images, release_borrowed_images
+from teamdetr.detection.data.conventions import read_as_meant
 from teamdetr.detection.data.formats import coco, dota, labelme, ndjson, voc, yolo
 from teamdetr.detection.data.formats.notes import read_notes, write_notes
 from teamdetr.detection.data.paths import Tree, absolute, opening_of, relative_name, split_of_folders
 from teamdetr.errors import InputError
+from teamdetr.publishing import finish_publishing
 
 
 class DatasetFormat(NamedTuple):
@@ -50,16 +59,35 @@ _EMPTY = b"\xef\xbb\xbf\xff\xfe \t\r\n[]{}"  # all that a file without content h
 def read_raw(given: Path, *, allow_bare: bool = False) -> RawDataset:
     """The annotations at a path, with no image opened. If ``allow_bare``, a folder of images needs none."""
     try:
-        raw = _read_path(absolute(given.expanduser()), given, allow_bare)
+        path = absolute(given.expanduser())
+        for folder in (path,) if path.is_dir() else path.parents[:2]:
+            finish_publishing(folder)
+        raw = _read_path(path, given, allow_bare)
     except OSError as error:
         raise InputError(f"{error.filename or given}: cannot be read ({error.strerror}).") from error
     release_borrowed_images(raw)
     if (raw.root / NOTES_FILE).is_file():
         read_notes(raw)
+    _settle_images_without_files(raw)
+    read_as_meant(raw)
+    join_repeated_images(raw)
     for entry in raw.entries:
         has_scores = any(box.score < 1 for box in entry.boxes)
         entry.is_model_labelled = (entry.is_model_labelled or has_scores) and not entry.is_accepted
     return raw
+
+
+def _settle_images_without_files(raw: RawDataset) -> None:
+    """A few show no objects, and so do those that a split's list names. Many are not labelled yet."""
+    entries = raw.entries
+    bare = [entry for entry in entries if entry.lacks_label_file and entry.image.path]
+    mark_unfinished([entry for entry in bare if entry.source == entry.image.path], len(entries) - len(bare))
+    names = [entry.image.written for entry in bare if not entry.awaits_labels]
+    if names and raw.format != "yolo":  # in which that is the usual way to say so
+        raw.warnings.append(
+            f"No label file for {count_of(len(names), 'image')}, taken to show no objects: {some_of(names)}. "
+            "Remove any that are simply not labelled yet."
+        )
 
 
 def write_raw(raw: RawDataset) -> None:
@@ -96,10 +124,38 @@ def _read_folder(tree: Tree, given: Path, allow_bare: bool) -> RawDataset:
         return RawDataset(root=tree.root, classes={}, splits={"train": entries}, warnings=[], format=BARE)
     name = max(claims, key=lambda name: claims[name].rank)
     raw = replace(claims.pop(name).read(), format=name)
-    if unused := [relative_name(found.file, tree.root) for found in claims.values() if found.rank]:
+    unused = [
+        relative_name(found.file, tree.root)
+        for found in claims.values()
+        if found.rank and not _fill_gaps(raw, found)
+    ]
+    if unused:
         title = FORMATS[name].title
         raw.warnings.append(f"Read as {title}; labels in another format are unused: {some_of(unused)}.")
     return raw
+
+
+def _fill_gaps(raw: RawDataset, other: Found) -> bool:
+    """Give the images without a label file those of another format: labelImg changes format at a click."""
+    gaps = {entry.source: entry for entry in raw.entries if entry.source == entry.image.path}
+    try:
+        offered = other.read().entries if gaps else []
+    except InputError:
+        return False
+    taken = [(gaps[e.image.path], e) for e in offered if e.image.path and e.image.path in gaps and e.boxes]
+    for gap, entry in taken:
+        gap.set_boxes(entry.boxes, entry.recorded_size)
+        gap.source = entry.source
+        gap.is_normalised = entry.is_normalised
+    if taken:
+        names = dict.fromkeys(box.label for _, entry in taken for box in entry.boxes if box.label)
+        raw.classes = number_classes([*raw.classes.items(), *((name, "") for name in names)])
+        raw.box_format = ""
+        files = [relative_name(entry.source, raw.root) for _, entry in taken]
+        raw.warnings.append(
+            f"Images with labels only in another format are given those: {some_of(files, 3)}."
+        )
+    return bool(taken)
 
 
 def _what_is_wanting(tree: Tree, given: Path) -> str:

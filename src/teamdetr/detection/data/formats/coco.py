@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from teamdetr.console import count_of, some_of
-from teamdetr.detection.core.masks import Masks
+from teamdetr.detection.core.masks import MAX_OUTLINE, Masks, outline_length
 from teamdetr.detection.data.annotations import (
     MAX_COCO_BYTES,
     Annotation,
@@ -30,8 +30,9 @@ from teamdetr.detection.data.annotations import (
     to_flag,
     to_number,
 )
+from teamdetr.detection.data.formats.folder_splits import hinted_split, split_by_folders
 from teamdetr.detection.data.formats.labelme import is_labelme
-from teamdetr.detection.data.outlines import parse_mask, to_polygons
+from teamdetr.detection.data.outlines import UnusableMaskError, bounds_of, to_polygons
 from teamdetr.detection.data.paths import (
     SPLIT_WORDS,
     SPLITS,
@@ -52,7 +53,6 @@ _OTHER_TASKS = ("captions_", "image_info_", "panoptic_")
 _SECOND_CHOICE = ("person_keypoints_", "stuff_")
 _OPENING = re.compile(rb'[^\[{]*\{.*?"(images|annotations)"\s*:\s*\[', re.DOTALL)
 _POLYGONS = re.compile(r'"segmentation": ?(\[[][0-9., ]*\])')
-_ANY_SIDE = 2**20  # pixels; polygons fit an image whose size is not known yet
 
 
 class _Annotation(NamedTuple):
@@ -62,6 +62,7 @@ class _Annotation(NamedTuple):
     area: Any
     iscrowd: Any
     rotation: Any
+    is_from_cvat: bool
     score: Any
     columns: Mapping[str, Any]
 
@@ -78,6 +79,7 @@ class _Document:
     categories: dict[int | str, _Category]  # by ascending id
     used: set[tuple[int | str, str]]  # the id and name of each category that has objects
     labelled_by: str
+    is_own: bool  # written here, so its boxes follow COCO's convention
     category_ids: dict[str, int | str]  # shared by the entries; filled once the classes are known
 
 
@@ -102,10 +104,17 @@ def _read_folder(tree: Tree, files: Sequence[Path]) -> RawDataset:
     by_split: dict[str | None, list[Path]] = defaultdict(list)
     for file in files:
         by_split[split_in_name(file) or split_of(file, tree.root)].append(file)
-    if "train" not in by_split and None in by_split:
-        by_split["train"] = by_split.pop(None)
+    for file in list(by_split.get(None, ())) if len(files) > 1 else ():
+        split = hinted_split(relative_name(file, tree.root), has_train="train" in by_split)
+        if split and split not in by_split:
+            by_split[split] = [file]
+    taken = {file for split in SPLITS for file in by_split.get(split, ())}
+    if "train" not in by_split and (rest := [file for file in files if file not in taken]):
+        by_split["train"] = rest
     chosen = {split: _plainest(by_split[split], tree.root) for split in SPLITS if split in by_split}
     raw = _read(tree, chosen)
+    if not taken:  # one file for all, whose images may lie in a folder for each split
+        raw.splits = split_by_folders(raw.entries, tree.root, raw.warnings) or raw.splits
     if unused := [relative_name(file, tree.root) for file in files if file not in chosen.values()]:
         raw.warnings.append(f"{some_of(unused)}: not used. To use such a file, pass it as the dataset.")
     used = (entry.image.path for entries in raw.splits.values() for entry in entries)
@@ -157,11 +166,18 @@ def _read(tree: Tree, files: dict[str, Path]) -> RawDataset:
             if (key, category.name) in used or not children[category.name] - {key}:
                 named_ids.append((category.name, key))
                 document.category_ids.setdefault(category.name, category.own_id)
+    splits = {split: document.entries for split, document in documents.items()}
+    boxes = [box for entries in splits.values() for entry in entries for box in entry.boxes]
+    if all(box.is_crowd and _has_rle(box) for box in boxes):  # other tools do as CVAT does
+        for box in boxes:
+            box.is_crowd = False
+    is_own = all(document.is_own for document in documents.values())
     return RawDataset(
         root=tree.root,
         classes=number_classes(named_ids),
-        splits={split: document.entries for split, document in documents.items()},
+        splits=splits,
         warnings=warnings,
+        box_format="" if is_own else "xywh",
         is_scored_as_given=True,
         labelled_by=max(document.labelled_by for document in documents.values()),
     )
@@ -171,14 +187,15 @@ def _compact(keys: Mapping[str, str], record: dict[str, Any]) -> Any:
     """Called on each JSON object as it is parsed. It keeps only the fields in use, to save memory."""
     if "bbox" in record or ("image_id" in record and "file_name" not in record):
         get = record.get
-        rotation = attributes.get("rotation") if isinstance(attributes := get("attributes"), dict) else None
+        attributes = given if isinstance(given := get("attributes"), dict) else {}
         return _Annotation(
             image_id=get("image_id"),
             category_id=get("category_id"),
             bbox=get("bbox"),
             area=get("area"),
             iscrowd=get("iscrowd"),
-            rotation=rotation,
+            rotation=attributes.get("rotation"),
+            is_from_cvat="occluded" in attributes and not to_flag(attributes.get("is_crowd")),
             score=get("score"),
             columns=columns_of_record(record, keys),
         )
@@ -256,8 +273,15 @@ def _image_homes(file: Path, split: str | None, root: Path) -> list[Path]:
 
 def _read_document(file: Path, root: Path, finder: Finder, warnings: list[str]) -> _Document:
     fields = _parse(file)
-    labelled_by = info.get("labelled_by") if isinstance(info := fields.get("info"), dict) else None
-    document = _Document([], _read_categories(file, fields["categories"]), set(), str(labelled_by or ""), {})
+    info = given if isinstance(given := fields.get("info"), dict) else {}
+    document = _Document(
+        entries=[],
+        categories=_read_categories(file, fields["categories"]),
+        used=set(),
+        labelled_by=str(info.get("labelled_by") or ""),
+        is_own=info.get("generator") == "teamdetr",
+        category_ids={},
+    )
     split = split_in_name(file) or split_of(file, root)
     homes = _image_homes(file, split, root)
     entries: dict[int | str | None, Entry] = {}
@@ -291,7 +315,12 @@ def _read_document(file: Path, root: Path, finder: Finder, warnings: list[str]) 
         name = document.categories[category_key].name
         document.used.add((category_key, name))
         if entry := entries.get(_id_key(annotation.image_id)):
-            entry.boxes.append(_to_box(annotation, name))
+            box = _to_box(annotation, name)
+            # CVAT and supervision set iscrowd on whatever they write as RLE.
+            is_from_supervision = document.categories[category_key].parent == "common-objects"
+            if (annotation.is_from_cvat or is_from_supervision) and _has_rle(box):
+                box.is_crowd = False
+            entry.boxes.append(box)
         else:
             orphans.append(reprlib.repr(annotation.image_id))
     if orphans:
@@ -301,6 +330,10 @@ def _read_document(file: Path, root: Path, finder: Finder, warnings: list[str]) 
         )
     document.entries = list(entries.values())
     return document
+
+
+def _has_rle(box: Annotation) -> bool:
+    return isinstance(box.mask, dict)
 
 
 def _to_box(annotation: _Annotation, name: str) -> Annotation:
@@ -326,9 +359,8 @@ def _to_box(annotation: _Annotation, name: str) -> Annotation:
 def _around(mask: Any) -> list[float] | None:
     """The bbox of an annotation that has only a mask."""
     try:
-        height, width = mask["size"] if isinstance(mask, dict) else (_ANY_SIDE, _ANY_SIDE)
-        x1, y1, x2, y2 = parse_mask(mask, width, height).bounds
-    except (ValueError, TypeError, LookupError):
+        x1, y1, x2, y2 = bounds_of(mask)
+    except UnusableMaskError:
         return None
     return [x1, y1, x2 - x1, y2 - y1]
 
@@ -343,7 +375,7 @@ def write(raw: RawDataset) -> None:
                 ids = {"image_id": image_id, "category_id": category_ids[box.label]}
                 annotations.append(ids | annotation_fields(box, entry))
         document = {
-            "info": info_of(raw),
+            "info": info_of(raw) | {"generator": "teamdetr"},
             "licenses": [],
             "images": images,
             "annotations": [{"id": number, **fields} for number, fields in enumerate(annotations, 1)],
@@ -388,10 +420,10 @@ def annotation_fields(box: Annotation, entry: Entry) -> dict[str, Any]:
     }
     if box.mask and (pixels := int(Masks((box.mask,), width, height).areas[0])):
         fields["area"] = pixels
-        if box.is_crowd:
+        polygons = [] if box.is_crowd else to_polygons(box.mask, width, height)
+        if box.is_crowd or outline_length(polygons) > MAX_OUTLINE:
             fields["segmentation"] = box.mask.rle(width, height)
         else:
-            polygons = to_polygons(box.mask, width, height)
             fields["segmentation"] = [polygon.round(3).ravel().tolist() for polygon in polygons]
     if not math.isnan(box.score):
         fields["score"] = box.score

@@ -2,13 +2,20 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from teamdetr.console import count_of, some_of
-from teamdetr.detection.data.annotations import MAX_LIST_BYTES, Annotation, Entry, RawDataset, to_number
+from teamdetr.detection.data.annotations import (
+    MAX_LIST_BYTES,
+    Annotation,
+    Entry,
+    RawDataset,
+    to_number,
+)
+from teamdetr.detection.data.formats.folder_splits import split_by_folders
 from teamdetr.detection.data.paths import (
     SPLIT_WORDS,
     Finder,
@@ -95,16 +102,6 @@ def read_lists(lists: Mapping[str, Sequence[Path]]) -> dict[str, Lines]:
     return listed
 
 
-def unnamed_folders(splits: Mapping[str, Iterable[Entry]], root: Path) -> list[str]:
-    """A warning of the folders that join the training split, beside its own, for want of a split's name."""
-    homes = {(e.source.parent, e.image.path.parent) for e in splits.get("train", ()) if e.image.path}
-    unnamed = {home[1] for home in homes if not any(split_of(folder / "_", root) for folder in home)}
-    if not unnamed or len(unnamed) == len({images for _, images in homes}):
-        return []
-    names = some_of(sorted(relative_name(folder, root) for folder in unnamed))
-    return [f"{names}: trained on, since no split is called that. To hold images out, name the folder val."]
-
-
 class Labels(NamedTuple):
     """What a label file holds."""
 
@@ -122,7 +119,6 @@ class LabelFiles:
     ) -> None:
         self.tree, self.files, self.parse, self.noun = tree, files, parse, noun
         self.warnings: list[str] = []
-        self.unlabelled: list[str] = []
         self.opened: set[Path] = set()
         self.unreadable: set[Path] = set()
         # The VOC challenge keeps masks under the names of their images.
@@ -144,17 +140,10 @@ class LabelFiles:
         return self._result({"train": [self._to_entry(file, labels)]})
 
     def _result(self, splits: dict[str, list[Entry]]) -> RawDataset:
-        if self.unlabelled:
-            self.warnings.append(
-                f"No {self.noun} for {count_of(len(self.unlabelled), 'image')}, taken to show no objects: "
-                f"{some_of(self.unlabelled)}. Remove any that are simply not labelled yet."
-            )
         names = {box.label for entries in splits.values() for entry in entries for box in entry.boxes} - {""}
         ordered = sorted(names, key=lambda name: (name.casefold(), name))
         classes = {name: number for number, name in enumerate(ordered, 1)}
-        return RawDataset(
-            root=self.tree.root, classes=classes, splits=splits, warnings=self.warnings, box_format="xyxy"
-        )
+        return RawDataset(root=self.tree.root, classes=classes, splits=splits, warnings=self.warnings)
 
     def _read_listed(self, listed: dict[str, Lines]) -> dict[str, list[Entry]]:
         splits = {}
@@ -188,28 +177,28 @@ class LabelFiles:
         if labels.rivals:
             self.warnings.append(f"{list_file}: the {self.noun} of {stem} {labels.failure}. It is left out.")
             return None
-        return self._background(self.image_by_stem.find(stem, self.image_homes, split), list_file)
+        image = self.image_by_stem.find(stem, self.image_homes, split)
+        return Entry(image=image, source=list_file, lacks_label_file=True)
 
     def _read_by_folders(self) -> dict[str, list[Entry]]:
         root = self.tree.root
-        splits: dict[str, list[Entry]] = {}
-        claimed = set()
-        split_by_folder: dict[Path, str] = {}
+        entries, spoilt = [], []
         for file in self.files:
-            entry = self._read_labelled(file)
-            image = (entry.image if entry else self._image_named_like(file)).path
-            if entry or (image and file in self.unreadable):
-                split = split_of(file, root) or (image and split_of(image, root)) or "train"
-                splits.setdefault(split, []).extend([entry] if entry else [])
-                if image:
-                    claimed.add(image)
-                    split_by_folder.setdefault(image.parent, split)
+            if entry := self._read_labelled(file):
+                entries.append(entry)
+            elif file in self.unreadable and (image := self._image_named_like(file)).path:
+                spoilt.append(Entry(image=image, source=file))
+        claimed = {entry.image.path for entry in entries + spoilt}
+        splits = split_by_folders(entries + spoilt, root, self.warnings)
         if folder := unlabelled_split_folder(self.images, claimed, splits, root):
             raise InputError(f"{folder}: holds the images of a split, but no {self.noun} for any. Add them.")
-        self.warnings += unnamed_folders(splits, root)
+        split_by_folder: dict[Path, str] = {}
+        for split, members in splits.items():
+            split_by_folder = {e.image.path.parent: split for e in members if e.image.path} | split_by_folder
+            members[:] = [entry for entry in members if entry.source not in self.unreadable]
         for image in self.images:
             if image not in claimed and image.parent in split_by_folder:
-                entry = self._background(Match(image.name, image), image)
+                entry = Entry(image=Match(image.name, image), source=image, lacks_label_file=True)
                 splits[split_by_folder[image.parent]].append(entry)
         return splits
 
@@ -240,11 +229,6 @@ class LabelFiles:
             boxes=labels.boxes,
             recorded_size=(to_number(labels.width), to_number(labels.height)),
         )
-
-    def _background(self, image: Match, source: Path) -> Entry:
-        if image.path:
-            self.unlabelled.append(image.path.name)
-        return Entry(image=image, source=source)
 
     def _homes(self, file: Path) -> Sequence[Path]:
         beside = [file.parent.parent / name for name in ("JPEGImages", "images")]

@@ -111,5 +111,5 @@ def _joined(parts: list[Annotation]) -> Annotation:
 
 
 def _from_picture(encoded: Any, box: Annotation) -> Mask:
-    pixels = np.asarray(load_image(base64.b64decode(encoded), decoding=0)).max(axis=2) > 0
+    pixels = np.asarray(load_image(base64.b64decode(encoded))).max(axis=2) > 0
     return Mask.from_array(pixels, (box.x, box.y, box.x + box.width, box.y + box.height))

@@ -52,6 +52,7 @@ def read_notes(raw: RawDataset) -> None:
     match NOTES.read(read_json(file, MAX_LIST_BYTES), file):
         case {"info": dict(info), "images": dict(images)}:
             raw.labelled_by = str(info.get("labelled_by", ""))
+            raw.box_format = ""
         case _:
             raise InputError(f"{file}: is damaged. Delete it to go on without the scores that it held.")
     paths = [entry.image.path for entry in raw.entries if entry.image.path]
@@ -68,17 +69,23 @@ def _by_picture(paths: Sequence[Path], by_name: Mapping[str, Notes]) -> dict[Pat
     """Notes follow their picture when it is renamed. One that was saved again is known by its name."""
     by_digest = {notes["digest"]: name for name, notes in by_name.items() if type(notes.get("digest")) is str}
     sizes = Counter(str(notes.get("bytes")) for notes in by_name.values())
+    own_names = {path: _longest_tail(path, by_name) for path in paths}
     names = {}
     for path in paths if by_digest else ():
-        own = by_name.get(path.name, {})
+        own = by_name.get(own_names[path], {})
         with suppress(OSError):
             size = str(path.stat().st_size)
             if str(own.get("bytes")) == size and sizes[size] == 1:  # most files need not be read
-                names[path] = path.name
+                names[path] = own_names[path]
             elif sizes[size] or sizes["None"]:
                 digest = hashlib.sha256(path.read_bytes()).hexdigest()[:32]
                 if digest in by_digest:
-                    names[path] = path.name if own.get("digest") == digest else by_digest[digest]
+                    names[path] = own_names[path] if own.get("digest") == digest else by_digest[digest]
     unclaimed = by_name.keys() - names.values()
-    by_name_alone = {path: path.name for path in paths if path.name in unclaimed}
+    by_name_alone = {path: name for path, name in own_names.items() if name in unclaimed}
     return {path: by_name[name] for path, name in (by_name_alone | names).items()}
+
+
+def _longest_tail(path: Path, names: Container[str]) -> str:
+    tails = ("/".join(path.parts[start:]) for start in range(1, len(path.parts)))
+    return next((tail for tail in tails if tail in names), "")

@@ -42,14 +42,15 @@ def _is_voc_file(file: Path) -> bool:
 
 def find(tree: Tree) -> Found | None:
     file = next(filter(_is_voc_file, tree.with_suffix(".xml")), None)
-    return Found(file, lambda: _reader(tree).read_folder()) if file else None
+    return Found(file, lambda: replace(_reader(tree).read_folder(), box_format="xyxy")) if file else None
 
 
 def read_file(file: Path) -> RawDataset | None:
     if file.suffix.lower() != ".xml":
         return None
     folder = file.parent
-    return _reader(Tree(folder.parent if folder.name.lower() == "annotations" else folder)).read_file(file)
+    tree = Tree(folder.parent if folder.name.lower() == "annotations" else folder)
+    return replace(_reader(tree).read_file(file), box_format="xyxy")
 
 
 def _reader(tree: Tree) -> LabelFiles:
@@ -145,8 +146,10 @@ def write(raw: RawDataset) -> None:
     folder.mkdir()
     for split, entries in raw.splits.items():
         for entry in entries:
-            (folder / entry.image.written).with_suffix(".xml").write_bytes(label_xml(entry))
-        stems = "".join(f"{Path(entry.image.written).stem}\n" for entry in entries)
+            file = (folder / entry.image.written).with_suffix(".xml")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(label_xml(entry))
+        stems = "".join(f"{Path(entry.image.written).with_suffix('').as_posix()}\n" for entry in entries)
         write_text(raw.root / "ImageSets" / "Main" / f"{split}.txt", stems)
 
 

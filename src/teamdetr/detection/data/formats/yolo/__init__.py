@@ -11,7 +11,7 @@ from teamdetr.detection.data.formats.dota import label_folders
 from teamdetr.detection.data.formats.yolo.config import find_names_file, find_yaml, is_names_file
 from teamdetr.detection.data.formats.yolo.labels import is_label_file, label_names
 from teamdetr.detection.data.formats.yolo.splits import read_yolo
-from teamdetr.detection.data.outlines import joined, to_polygons
+from teamdetr.detection.data.outlines import to_one_polygon
 from teamdetr.detection.data.paths import SPLITS, Tree, fold
 from teamdetr.files import write_text
 from teamdetr.yaml_files import format_yaml
@@ -49,8 +49,9 @@ def write(raw: RawDataset) -> None:
         folder = raw.root / "labels" / split
         folder.mkdir(parents=True)
         for entry in entries:
-            text = label_text(entry, raw.classes, has_masks)
-            (folder / entry.image.written).with_suffix(".txt").write_text(text, encoding="utf-8")
+            file = (folder / entry.image.written).with_suffix(".txt")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(label_text(entry, raw.classes, has_masks), encoding="utf-8")
     first = min(raw.splits, key=SPLITS.index, default="train")
     folders = {"train": first, "val": first} | {split: split for split in raw.splits}
     config = {key: f"images/{split}" for key, split in folders.items()}
@@ -71,5 +72,5 @@ def _points(box: Annotation, entry: Entry, as_polygon: bool) -> NDArray[np.float
     corner, size = np.reshape(box.xywh, (2, 2))
     if not as_polygon:
         return np.stack([corner + size / 2, size])
-    polygons = box.mask and to_polygons(box.mask, *map(int, entry.recorded_size))
-    return joined(polygons) if polygons else corner + size * [(0, 0), (1, 0), (1, 1), (0, 1)]
+    polygon = box.mask and to_one_polygon(box.mask, *map(int, entry.recorded_size))
+    return corner + size * [(0, 0), (1, 0), (1, 1), (0, 1)] if polygon is None else polygon

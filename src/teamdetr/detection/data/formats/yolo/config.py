@@ -109,23 +109,29 @@ def _read_names_file(file: Path, warnings: list[str]) -> YoloConfig:
     if not by_line:
         raise InputError(f"{file}: is empty. List the class names in it, one on each line.")
     names = dict(enumerate(by_line.values()))
+    noted = {}
     with suppress(ValueError, LookupError, TypeError, AttributeError, OverflowError):
         categories = read_json(file.with_name("notes.json"), MAX_LABEL_BYTES)["categories"]
         noted = {int(category["id"]): class_name(category["name"]) for category in categories}
-        if list(noted.values()) == list(names.values()):
-            return YoloConfig(file=file, names=dict(sorted(noted.items())))
-        warnings += disagreement(YoloConfig(file=file, names=names), file.with_name("notes.json"), noted)
+    if list(noted.values()) == list(names.values()):
+        return YoloConfig(file=file, names=dict(sorted(noted.items())))
+    warnings += disagreement(YoloConfig(file=file, names=names), file.with_name("notes.json"), noted)
     return YoloConfig(file=file, names=names, names_by_line=None if by_line == names else by_line)
 
 
 def disagreement(config: YoloConfig, other_file: Path, names: Mapping[int, str]) -> list[str]:
-    """A warning, if another list of the classes gives an index another name."""
-    for index, name in names.items():
-        if fold(config.names.get(index, name)) != fold(name):
-            return [
-                f"{other_file}: calls class {index} '{name}', but {config.file.name}, which is used, calls "
-                f"it '{config.names[index]}'. If the labels were made with this list, correct the other."
-            ]
+    """A warning, if another list has other words for the classes. If it has another order, a refusal."""
+    known = set(map(fold, config.names.values()))
+    others = [index for index, name in names.items() if fold(config.names.get(index, name)) != fold(name)]
+    moved = [index for index in others if fold(names[index]) in known]
+    for index in moved or others:
+        clash = f"{other_file}: calls class {index} '{names[index]}', but {config.file.name}"
+        if moved:
+            raise InputError(
+                f"{clash} calls it '{config.names[index]}'. Keep the list that the labels were made with, "
+                "and delete or correct the other."
+            )
+        return [f"{clash}, which is used, calls it '{config.names[index]}'."]
     return []
 
 

@@ -91,7 +91,7 @@ def to_boxes(file: Path, rows: Rows, config: YoloConfig, warnings: list[str]) ->
     """As shares of the image."""
     if not config.has_keypoints and any(len(row) == 6 for row in rows.values()):
         warnings.append(
-            f"{file}: has a sixth column. If those are confidences, the boxes may be unreviewed predictions."
+            f"{file}: has a sixth column. If those are confidences, the image counts as model-labelled."
         )
     return [to_box(row, f"{file}, line {line}", config) for line, row in rows.items()]
 
@@ -107,6 +107,8 @@ def to_box(row: Sequence[float], place: str, config: YoloConfig) -> Annotation:
         )
     # A polygon or a rotated box stands for the box around it.
     box = from_centre(name, *values) if len(values) == 4 else around_points(name, values).with_mask(values)
+    if len(row) == 6 and 0 < row[5] < 1 and not config.has_keypoints:
+        box.score = row[5]
     is_centre_a_share = 0 < box.x + box.width / 2 < 1 and 0 < box.y + box.height / 2 < 1
     if box.width >= 2 and box.height >= 2 and not is_centre_a_share:
         raise InputError(

@@ -14,12 +14,12 @@ from teamdetr.detection.data.annotations import (
     number_classes,
     unlabelled,
 )
+from teamdetr.detection.data.formats.folder_splits import split_by_folders
 from teamdetr.detection.data.formats.label_files import (
     Lines,
     find_lists,
     read_lines,
     read_lists,
-    unnamed_folders,
 )
 from teamdetr.detection.data.formats.yolo.config import (
     YoloConfig,
@@ -128,7 +128,12 @@ class _Reader:
         for image in self.tree.images:
             images[held_out.get(image) or split_of(image, root) or "train"].append(image)
         splits = {split: self._read_labelled_folders(split, paths) for split, paths in images.items()}
-        self.warnings += unnamed_folders(splits, root)
+        if not held_out:
+            splits = split_by_folders(
+                [e for entries in splits.values() for e in entries], root, self.warnings
+            )
+        for entry in (entry for entries in splits.values() for entry in entries):
+            entry.lacks_label_file = not entry.is_normalised
         lists = {file for files in (found | named).values() for file in files}
         for file in self.pairs.without_images([root], [root, *self.tree.folders]):
             if file not in lists:
@@ -274,8 +279,11 @@ class _Reader:
         is_chosen = has_own and near[0].parent == self.config.file.parent
         config = self.read_config(near[0]) if has_own and not is_chosen else self.config
         for file in near:
-            with suppress(InputError):
-                self.warnings += disagreement(config, file, read_config(file, []).names)
+            try:
+                names = read_config(file, []).names
+            except InputError:
+                continue
+            self.warnings += disagreement(config, file, names)
         return config
 
 
