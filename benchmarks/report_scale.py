@@ -4,7 +4,7 @@
 
 The model is team-nano at 256 pixels with random weights and a threshold of 0, so every image has 100
 detections, nearly all wrong: the most work that a report can have. Each row comes from a fresh process
-that has imported torch and the detector, as one that has just trained has.
+that has imported torch and the detector.
 """
 
 import argparse
@@ -32,7 +32,9 @@ SCENES = SceneConfig(size=(256, 256))
 class Work:
     def __init__(self, run: Path, data: Path) -> None:
         log.setLevel(logging.ERROR)
-        self.run, self.data, self.dataset = run, data, read_dataset(data)
+        self.run = run
+        self.data = data
+        read_dataset(data)  # so that its checks are cached
         self.start = time.perf_counter()
 
     def evaluate(self) -> str:
@@ -41,11 +43,6 @@ class Work:
 
     def full(self) -> str:
         return self._cost(Detector.load(self.run, "cpu").report(self.data, self.run / "report"))
-
-    def quick(self) -> str:
-        from teamdetr.detection.report import write_quick_report
-
-        return self._cost(write_quick_report(self.run, self.dataset))
 
     def _cost(self, page: Path | None) -> str:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -74,7 +71,7 @@ def main() -> None:
         write_run(run := Path(scratch, "run"))
         for count in (fewer, 10 * fewer):
             data = generate_dataset(Path(scratch, str(count)), SCENES, train=1, val=count)
-            for method, name in (("evaluate", "`eval`"), ("full", "`report`"), ("quick", "quick report")):
+            for method, name in (("evaluate", "`eval`"), ("full", "`report`")):
                 with Isolated(Work, run, data) as work:
                     print(f"| {count:,} | {name} | {work.call(method)} |", flush=True)
 

@@ -13,9 +13,23 @@ from teamdetr.console import log
 Model = Annotated[
     str, Argument(metavar="MODEL", help="A run folder, model folder, exported model, checkpoint or hub name.")
 ]
+ModelOrResults = Annotated[
+    str,
+    Argument(
+        metavar="MODEL",
+        help="A run folder, model folder, exported model, checkpoint, hub name or COCO results file.",
+    ),
+]
+Against = Annotated[
+    str | None,
+    Option(metavar="MODEL", help="Compare with a second model: the difference in mAP, with a 95% interval."),
+]
 DATA_HELP = "A COCO, YOLO or VOC dataset: its folder, or its annotation or YAML file."
 Data = Annotated[Path, Argument(metavar="DATA", help=DATA_HELP)]
-Split = Annotated[str | None, Option(help="val (the default), test or train.")]
+Split = Annotated[
+    str | None,
+    Option(help="val (the default), test or train. Only train includes images that were trained on."),
+]
 Tile = Annotated[
     int | None,
     Option(
@@ -23,13 +37,14 @@ Tile = Annotated[
     ),
 ]
 Threshold = Annotated[
-    float | None, Option(metavar="T", help="The least score, from 0 to 1. Default: the model's own.")
+    float | None,
+    Option(metavar="T", help="The least confidence score, from 0 to 1. Default: the model's own."),
 ]
 Iou = Annotated[
     float | None,
     Option(
         metavar="X",
-        help="Drop doubles that overlap by more than this; 1 for never. Default: the model's own.",
+        help="NMS drops duplicates whose IoU is above this; 1 turns it off. Default: the model's own.",
     ),
 ]
 
@@ -39,8 +54,9 @@ def register(app: typer.Typer) -> None:
 
 
 def evaluate(
-    model: Model,
+    model: ModelOrResults,
     data: Data,
+    against: Against = None,
     split: Split = None,
     as_json: AsJson = False,
     save_predictions: Annotated[Path | None, Option(metavar="FILE", help="Write COCO results here.")] = None,
@@ -56,15 +72,25 @@ def evaluate(
     tile: Tile = None,
     device: Device = "auto",
 ) -> None:
-    """Score a detector with COCO's metrics, and its precision and recall."""
+    """Score a detector against the ground truth: mAP, precision and recall."""
     from teamdetr.detection.detector import Detector
-    from teamdetr.detection.evaluation.scoring import score_table
+    from teamdetr.detection.evaluation.scoring import evaluate_model
+    from teamdetr.detection.evaluation.tables import score_table
     from teamdetr.detection.storage.runs import config_file_of
 
     detector = Detector.load(model, device)
     config_file = config_file_of(model) if save_threshold else None
-    scores = detector.evaluate(
-        data, split, threshold=threshold, iou=iou, tile=tile, save_predictions=save_predictions, csv=csv
+    scores = evaluate_model(
+        detector,
+        data,
+        split,
+        against=against,
+        threshold=threshold,
+        iou=iou,
+        tile=tile,
+        save_predictions=save_predictions,
+        csv=csv,
+        device=device,
     )
     if config_file:
         detector.save_threshold(scores["best_threshold"] if threshold is None else threshold, iou=iou)

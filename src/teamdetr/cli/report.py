@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from teamdetr.cli.detection import Data, Iou, Model, Split, Threshold
+from teamdetr.cli.detection import Against, Data, Iou, ModelOrResults, Split, Threshold
 from teamdetr.cli.task_options import Device, print_line
 
 
@@ -15,10 +15,10 @@ def register(app: typer.Typer) -> None:
 
 
 def report(
-    model: Model,
+    model: ModelOrResults,
     data: Data,
     out: Annotated[Path, Option(metavar="DIR", help="For the page. An earlier report there is replaced.")],
-    against: Annotated[str | None, Option(metavar="MODEL", help="Put a second model beside it.")] = None,
+    against: Against = None,
     split: Split = None,
     threshold: Threshold = None,
     iou: Iou = None,

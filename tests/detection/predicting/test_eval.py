@@ -9,8 +9,6 @@ from pycocotools.cocoeval import COCOeval
 
 from teamdetr import Detector
 from teamdetr.detection.data.dataset import new_sample
-from teamdetr.detection.data.reading import read_dataset
-from teamdetr.detection.data.splits import save_split, with_validation
 from teamdetr.detection.data.writers import write_dataset
 from teamdetr.detection.storage.runs import run_folder_of
 from tests.detection.predicting.stand_ins import COLOURS, ColourFinder, assert_refused, noise, painted
@@ -74,6 +72,9 @@ def test_the_scores_are_those_of_pycocotools_on_the_saved_predictions(
     per_class = oracle.eval["precision"][:, :, :, 0, -1].mean(axis=(0, 1))
     assert scores["per_class"] == pytest.approx(dict(zip(IDS, per_class, strict=True)), abs=1e-6)
 
+    of_the_file = json.loads(run_cli("eval", saved, annotations, "--json")[1])
+    assert [of_the_file[key] for key in (*KEYS, "threshold")] == [scores[key] for key in (*KEYS, "threshold")]
+
 
 def test_python_gives_the_commands_scores_and_changes_no_file(run_cli, model, annotations):
     before = {file: file.read_bytes() for file in model.iterdir()}
@@ -101,6 +102,8 @@ def test_the_table_gives_points(run_cli, finder, tmp_path):
         "      100.0      100.0      100.0      100.0  green",
         "      100.0      100.0      100.0      100.0  red",
         "        0.0          -        0.0        0.0  猫",
+        "Every image of the data has an object, so it is not known how often the model fires on pictures of "
+        "nothing. Add some background images with no labels, about one in ten, and train again.",
     ]
 
 
@@ -165,19 +168,8 @@ def test_what_cannot_be_done_is_refused_before_the_model_runs(
     run_cli, finder, tmp_path, monkeypatch, flags, cause
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delattr(ColourFinder, "detect")
+    monkeypatch.setattr(ColourFinder, "detect", None)
     assert_refused(run_cli("eval", "any", coloured_dataset(tmp_path / "data"), *flags), cause)
-
-
-def test_a_runs_own_validation_images_are_scored(run_cli, finder, tmp_path):
-    data, run = coloured_dataset(tmp_path / "data", count=10, split="train"), tmp_path / "run"
-    (run / "model").mkdir(parents=True)
-    for name in ("config.yaml", "model/config.json", "model.onnx"):
-        (run / name).touch()
-    save_split(with_validation(read_dataset(data), seed=0), run)
-    for name in ("", "model", "model/config.json", "model.onnx"):
-        assert "val split: 2 images" in run_cli("eval", run / name, data)[2]
-    assert "train split: 10 images" in run_cli("eval", "elsewhere", data)[2]
 
 
 def test_a_stray_config_file_does_not_make_a_run(tmp_path):

@@ -5,9 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from teamdetr.detection.data.dataset import new_sample
+from teamdetr.detection.core.model_info import ModelInfo
+from teamdetr.detection.data.dataset import dataset_of, new_sample
+from teamdetr.detection.evaluation.scoring import Candidates
+from teamdetr.detection.evaluation.selection import Selection
 from teamdetr.detection.inference.detections import Detections
-from teamdetr.detection.report.numbers.records import QueryLog
+from teamdetr.detection.report.numbers.analysis import analyse
+from teamdetr.detection.report.numbers.records import Observations, QueryLog
 
 CLASSES = ("cat", "dog")
 
@@ -28,6 +32,19 @@ def found_of(*rows):
         width=100,
         height=100,
     )
+
+
+def selection_of(samples, classes=CLASSES):
+    dataset = dataset_of({"val": samples}, classes, "my data")
+    return Selection(dataset=dataset, split="val", samples=dataset.splits["val"])
+
+
+def analysis_of(*pairs, classes=CLASSES, threshold=0.5, history=None, **seen):
+    """Pairs are a sample and what was found in it."""
+    selection = selection_of([sample for sample, _ in pairs], classes)
+    seen = Observations(samples=selection.samples, found=[Candidates(f, f) for _, f in pairs], **seen)
+    info = ModelInfo(name="any", classes=(), category_ids=(), threshold=threshold)
+    return analyse(seen, selection, info, "first", history)
 
 
 def one_of_each_error(path=Path("image.png")):
@@ -64,7 +81,6 @@ def three_queries():
         confidence=np.array([[0.9, 0.1, 0.8], [0.7, 0.1, 0.6], [0.2, 0.1, 0.5]]),
         box_teams=np.array([[0, 0, 1], [0, 0, 1], [1, 0, 1]]),
         teams=np.array([0, 0, 1]),
-        sources=[np.array([], np.int32)] * 3,
         anchors=np.array([(0.1, 0.5, 0.1, 0.1), (0.2, 0.1, 0.1, 0.1), (0.9, 0.4, 0.5, 0.5)]),
         cuts=(0.2,),
     )

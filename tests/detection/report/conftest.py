@@ -60,7 +60,7 @@ def make_model(tmp_path_factory, names):
             model = tiny_model(name, len(slots), **dict(overrides))
             preprocessing = Preprocessing(short_side=64, **preprocessing)
         info = ModelInfo(name=name, classes=slots, category_ids=(None, *range(len(classes))))
-        info = replace(info, masks=dict(overrides).get("masks", False))
+        info = replace(info, columns=("masks",) if dict(overrides).get("masks") else ())
         save_model(folder, shaken(model), replace(info, preprocessing=preprocessing, threshold=threshold))
         return folder
 

@@ -7,7 +7,9 @@ from teamdetr.detection.data.dataset import new_sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.detector import Detector
 from teamdetr.detection.evaluation.metrics import evaluate
-from teamdetr.detection.report.collect import Subject, observe
+from teamdetr.detection.evaluation.selection import Subject
+from teamdetr.detection.report.collect import glimpse, observe
+from tests.detection.report.cases import selection_of
 from tests.detection.tiny import FAMILIES
 
 
@@ -21,13 +23,14 @@ def family(request, make_model, samples, names):
     """A model's name and predictor, and the first image as it is predicted and as it is observed."""
     predictor = Subject.open(make_model(request.param), "cpu").predictor
     predicted = Detector(predictor).predict(samples[0].path)
-    return request.param, predictor, predicted, observe(predictor, samples[:1], names)
+    return request.param, predictor, predicted, observe(predictor, selection_of(samples[:1], names))
 
 
 def test_every_family_is_seen_as_it_predicts(family):
     name, _, predicted, seen = family
 
-    found, log, sources = seen.detections[0], seen.queries, seen.queries.sources[0]
+    found, log = seen.found[0].shown, seen.queries
+    sources = found.ids
     assert found.labels.tolist() == predicted.labels.tolist()
     assert found.clipped().boxes_xyxy == pytest.approx(predicted.boxes_xyxy, abs=1e-3)
     of_sources = to_xyxy(torch.from_numpy(log.boxes[0, sources])).clamp(0, 1).numpy() * [96, 64, 96, 64]
@@ -39,11 +42,11 @@ def test_every_family_is_seen_as_it_predicts(family):
 
 def test_a_trace_ends_in_the_detection_that_found_the_object(family, samples, names):
     name, predictor, predicted, seen = family
-    best, box = predicted[0], seen.detections[0].boxes_xyxy[0]
+    best, box = predicted[0], seen.found[0].shown.boxes_xyxy[0]
     taller = (*box[:3], box[3] + (box[3] - box[1]) / 4)
     sample = new_sample(samples[0].path, (96, 64), [taller], [names.index(best.labels[0])])
 
-    (trace,) = observe(predictor, [sample], names).traces
+    (trace,) = observe(predictor, selection_of([sample], names)).traces
 
     assert (trace.annotation, trace.label) == (0, best.labels[0])
     assert trace.scores[-1] == pytest.approx(best.scores[0], abs=1e-5)
@@ -56,37 +59,37 @@ def test_a_trace_ends_in_the_detection_that_found_the_object(family, samples, na
 def test_teams_in_pixels_go_by_the_size_at_which_the_model_sees(make_model, samples, names):
     folder = make_model("team-dab-detr-r50", overrides=(("team.scale", "absolute"), ("team.cuts", (16, 32))))
 
-    log = observe(Subject.open(folder, "cpu").predictor, samples, names).queries
+    log = observe(Subject.open(folder, "cpu").predictor, selection_of(samples, names)).queries
 
     pixels = np.sqrt(log.boxes[..., 2] * 96 * log.boxes[..., 3] * 64)
     assert log.box_teams.tolist() == np.digitize(pixels, [16, 32]).tolist()
     assert log.box_teams.max() == 2
 
 
-def test_doubles_are_suppressed_as_predict_suppresses_them(make_model, samples, names):
+def test_duplicates_are_suppressed_as_predict_suppresses_them(make_model, samples, names):
     predictor = Subject.open(make_model("team-nano"), "cpu").predictor
     every, fewer = (Detector(predictor).predict(samples[0].path, iou=iou) for iou in (1, 0.1))
 
-    seen = observe(predictor, samples[:1], names, iou=0.1)
+    seen = observe(predictor, selection_of(samples[:1], names), iou=0.1)
 
     assert len(fewer) < len(every)
-    assert seen.detections[0].boxes_xyxy == pytest.approx(fewer.boxes_xyxy, abs=1e-3)
-    of_sources = to_xyxy(torch.from_numpy(seen.queries.boxes[0, seen.queries.sources[0]])).clamp(0, 1).numpy()
+    assert seen.found[0].shown.boxes_xyxy == pytest.approx(fewer.boxes_xyxy, abs=1e-3)
+    of_sources = to_xyxy(torch.from_numpy(seen.queries.boxes[0, seen.found[0].shown.ids])).clamp(0, 1).numpy()
     assert of_sources == pytest.approx(fewer.box_shares, abs=1e-4)
 
 
 def test_out_of_time_it_stops_after_one_image(make_model, samples, names):
-    seen = observe(Subject.open(make_model("team-nano"), "cpu").predictor, samples, names, seconds=0)
+    seen = glimpse(Subject.open(make_model("team-nano"), "cpu").predictor, selection_of(samples, names), 0)
 
-    assert len(seen.samples) == len(seen.detections) == len(seen.queries.boxes) == 1
+    assert len(seen.samples) == len(seen.found) == len(seen.queries.boxes) == 1
 
 
 def test_a_tiled_model_is_scored_on_whole_images_and_watched_on_tiles(make_model, samples, names, data):
     folder = make_model("team-nano", tile=64)
 
-    seen = observe(Subject.open(folder, "cpu").predictor, samples, names)
+    seen = observe(Subject.open(folder, "cpu").predictor, selection_of(samples, names))
 
     evaluated = Detector.load(folder, "cpu").evaluate(data)
-    assert evaluate(seen.samples, seen.detections, names).items() <= evaluated.items()
+    assert evaluate(seen.samples, [found.ranked for found in seen.found], names).items() <= evaluated.items()
     assert len(seen.inside.queries.boxes) > len(samples)
     assert max(sample.width for sample in seen.inside.samples) == 64

@@ -8,14 +8,16 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from teamdetr.detection.report.numbers import mistakes, roles
-from teamdetr.detection.report.numbers.analysis import analyse, choose_traces
-from teamdetr.detection.report.numbers.records import Observations, Trace, load_history
-from tests.detection.report.cases import CLASSES, found_of, one_of_each_error, sample_of, three_queries
-
-
-def analysis_of(*pairs, **seen):
-    samples = [replace(sample, image_id=number) for number, (sample, _) in enumerate(pairs)]
-    return analyse(Observations(samples=samples, detections=[f for _, f in pairs], **seen), CLASSES, 0.5)
+from teamdetr.detection.report.numbers.analysis import choose_traces
+from teamdetr.detection.report.numbers.records import Trace, load_history
+from tests.detection.report.cases import (
+    CLASSES,
+    analysis_of,
+    found_of,
+    one_of_each_error,
+    sample_of,
+    three_queries,
+)
 
 
 def random_pairs(seed, count=12):
@@ -89,11 +91,10 @@ def test_every_object_and_detection_is_counted_once(seed):
 
 
 def test_the_threshold_curves_agree_with_counting_at_each_threshold():
-    seen = analysis_of(*random_pairs(0)).seen
-    curves = analyse(seen, CLASSES, 0.5).to_json()["threshold_curves"]
+    curves = analysis_of(*random_pairs(0)).to_json()["threshold_curves"]
 
     for index in (0, 25, 55, 85):
-        there = analyse(seen, CLASSES, curves["thresholds"][index])
+        there = analysis_of(*random_pairs(0), threshold=curves["thresholds"][index])
         for name, curve in [(None, curves["all"]), *curves["per_class"].items()]:
             counts = there.counts(name)
             f1 = 2 * counts.correct / (counts.objects + counts.detections)
@@ -170,10 +171,12 @@ def test_one_patch_is_doubted_once():
 
 @pytest.mark.parametrize(("second_query", "within_and_across"), [(1, (1, 0)), (2, (0, 1))])
 def test_a_duplicate_is_across_teams_if_another_team_found_the_object(second_query, within_and_across):
-    per_image = analysis_of(one_of_each_error()).per_image
-    sources = [np.array([0, second_query, 2, 2, 2, 2, 2])]
+    sample, found = one_of_each_error()
+    per_image = analysis_of(
+        (sample, found.with_columns(ids=np.array([0, second_query, 2, 2, 2, 2, 2])))
+    ).per_image
 
-    assert mistakes.duplicates_by_team(per_image, sources, np.array([0, 0, 1])) == within_and_across
+    assert mistakes.duplicates_by_team(per_image, np.array([0, 0, 1])) == within_and_across
 
 
 def test_the_spread_of_each_query_and_team():

@@ -8,10 +8,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from teamdetr.detection.report.numbers.analysis import analyse
-from teamdetr.detection.report.numbers.records import History, LayerAttention, Observations, Trace
+from teamdetr.detection.report.numbers.records import History, LayerAttention, Trace
 from teamdetr.detection.report.plots import pictures, queries, scores, style
-from tests.detection.report.cases import CLASSES, found_of, one_of_each_error, sample_of, three_queries
+from tests.detection.report.cases import (
+    analysis_of,
+    found_of,
+    one_of_each_error,
+    sample_of,
+    three_queries,
+)
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -19,15 +24,12 @@ SVG = "{http://www.w3.org/2000/svg}"
 @pytest.fixture
 def model(tmp_path):
     Image.new("RGB", (100, 100), "grey").save(tmp_path / "image.png")
-    sample, found = one_of_each_error(tmp_path / "image.png")
-    return analyse(Observations(samples=[sample], detections=[found]), CLASSES, 0.5, name="first")
+    return analysis_of(one_of_each_error(tmp_path / "image.png"))
 
 
 @pytest.fixture
 def roles():
-    samples = [replace(sample_of(), image_id=number) for number in range(3)]
-    seen = Observations(samples=samples, detections=[found_of()] * 3, queries=three_queries())
-    return analyse(seen, CLASSES, 0.5).queries
+    return analysis_of(*[(sample_of(), found_of())] * 3, queries=three_queries()).queries
 
 
 @pytest.fixture

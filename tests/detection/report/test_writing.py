@@ -16,17 +16,24 @@ from PIL import Image
 from teamdetr.detection.core.masks import Mask, Masks
 from teamdetr.detection.data.dataset import new_sample
 from teamdetr.detection.data.reading import read_dataset
-from teamdetr.detection.data.splits import save_split, with_validation
 from teamdetr.detection.data.synthetic import SceneConfig, generate_dataset
-from teamdetr.detection.data.writers import write_dataset
 from teamdetr.detection.detector import Detector
-from teamdetr.detection.report import Subject, write_quick_report, write_report
-from teamdetr.detection.report.numbers.analysis import analyse
-from teamdetr.detection.report.numbers.records import History, Observations
-from teamdetr.detection.report.page.document import Scope, build_document, findings
+from teamdetr.detection.evaluation.scoring import evaluate_model
+from teamdetr.detection.evaluation.selection import Subject
+from teamdetr.detection.report import write_report, write_training_report
+from teamdetr.detection.report.numbers.records import History
+from teamdetr.detection.report.page.document import build_document
+from teamdetr.detection.report.page.findings import findings, next_step
 from teamdetr.detection.report.writing import write_folder
 from teamdetr.errors import InputError
-from tests.detection.report.cases import CLASSES, found_of, one_of_each_error, sample_of
+from tests.detection.report.cases import (
+    CLASSES,
+    analysis_of,
+    found_of,
+    one_of_each_error,
+    sample_of,
+    selection_of,
+)
 
 
 def numbers_of(folder):
@@ -46,9 +53,9 @@ def as_run(model, run, validations=2):
     return run
 
 
-def document_of(samples, detections, classes, **more):
-    model = analyse(Observations(samples=samples, detections=detections), classes, 0.5, name="model", **more)
-    return build_document([model], Scope(dataset=Path("my data"), split="val", split_size=len(samples)))
+def document_of(samples, detections, classes):
+    model = analysis_of(*zip(samples, detections, strict=True), classes=classes)
+    return build_document([model], selection_of(samples, classes))
 
 
 @pytest.fixture
@@ -73,10 +80,11 @@ def test_the_command_puts_two_models_side_by_side(run_cli, make_model, data, tmp
     numbers = numbers_of(out)
     assert (numbers["split"], numbers["images"]) == ("val", 6)
     assert [model["name"] for model in numbers["models"]] == ["run", "detr-r50"]
-    for model, folder in zip(numbers["models"], (run, other), strict=True):
-        assert model["scores"] == Detector.load(folder, "cpu").evaluate(data, threshold=0.01, iou=0.3)
+    for model, folder, against in zip(numbers["models"], (run, other), (other, None), strict=True):
+        assert model["scores"] == evaluate_model(folder, data, against=against, threshold=0.01, iou=0.3)
         assert (model["threshold"], model["iou"], model["recall"]) == (0.01, 0.3, model["scores"]["recall"])
     assert [len(model["queries"]["teams"]) for model in numbers["models"]] == [3, 0]
+    assert numbers["models"][0]["scores"]["against"]["verdict"] in (out / "index.html").read_text("utf-8")
     saved = {path.name for path in (out / "figures").iterdir()}
     assert saved == set(numbers["figures"])
     assert {
@@ -93,21 +101,30 @@ def test_the_command_puts_two_models_side_by_side(run_cli, make_model, data, tmp
     assert set(names) <= {text.strip() for text in texts["classes.svg"]}
 
 
-def test_a_quick_report_says_what_it_left_out_and_the_full_one_replaces_it(
-    make_model, data, tmp_path, undrawn
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_trainings_report_has_the_scores_of_all_validation_images_and_no_absolute_path(
+    make_model, data, tmp_path, undrawn, monkeypatch, is_kept
 ):
-    run = as_run(make_model("team-nano"), tmp_path / "my run")
+    run, dataset = as_run(make_model("team-nano"), tmp_path / "runs" / "my run"), read_dataset(data)
+    samples, predictor = dataset.splits["val"], Subject.open(run, "cpu").predictor
+    found = list(predictor.detect(Image.open(sample.path) for sample in samples)) if is_kept else None
+    monkeypatch.chdir(tmp_path)
 
-    page = write_quick_report(run, data, seconds=0)
+    page = write_training_report(run, dataset, samples, found, seconds=0)
 
-    text = page.read_text(encoding="utf-8")
+    text, numbers = page.read_text(encoding="utf-8"), numbers_of(page.parent)
     assert page == run / "report" / "index.html"
-    assert "these figures are of 1 of the 6 images" in text
-    assert "own validation gave AP 25.0 and AP50 50.0" in text
+    assert numbers["models"][0]["scores"] == evaluate_model(run, data)
+    assert (numbers["images"], numbers["models"][0]["queries"]["images"]) == (6, 1 if is_kept else 6)
+    assert ("this section alone is of 1 of the 6 images" in text) == is_kept
+    assert re.search(r"<dt>Threshold</dt>\s*<dd>0.00<.*Next step.*<main>", text, re.DOTALL)
+    assert re.search(r"teamdetr report &#3[49];runs.my run&#3[49]; data --out", text)
+    for file in page.parent.rglob("*.*"):
+        assert str(tmp_path.parent).encode() not in file.read_bytes()
 
     write_report(run, data, run / "report", split="train", device="cpu")
 
-    assert "A quick report" not in page.read_text(encoding="utf-8")
+    assert "own validation" not in page.read_text(encoding="utf-8")
     assert (numbers_of(page.parent)["split"], numbers_of(page.parent)["images"]) == ("train", 2)
 
 
@@ -116,7 +133,7 @@ def test_a_model_that_has_diverged_still_gets_its_report(make_model, data, tmp_p
     with torch.no_grad():
         subject.predictor.module.decoder.norm.bias.fill_(torch.nan)
 
-    write_report(subject, data, tmp_path)
+    write_report(subject.predictor, data, tmp_path)
 
     (model,) = numbers_of(tmp_path)["models"]
     assert (model["scores"]["AP"], model["precision"], model["queries"]["all"]["idle"]) == (0, None, 12)
@@ -128,30 +145,11 @@ def test_a_model_that_shows_only_detections_gets_the_rest(make_model, data, tmp_
     class Exported:
         info, detect = inner.info, inner.detect
 
-    page = write_report(Subject(predictor=Exported()), data, tmp_path)
+    page = write_report(Exported(), data, tmp_path)
 
     assert numbers_of(tmp_path)["models"][0]["queries"] is None
     assert "confusion.svg" in numbers_of(tmp_path)["figures"]
     assert "does not show its queries" in page.read_text(encoding="utf-8")
-
-
-@pytest.mark.slow
-def test_runs_with_different_validation_images_are_compared_with_a_caution(make_model, data, tmp_path, names):
-    pool = [sample for split in read_dataset(data).splits.values() for sample in split]
-    unsplit = write_dataset(tmp_path / "unsplit", {"train": pool}, names)
-    runs = [
-        as_run(make_model("team-nano", team=team), tmp_path / str(team) / "run", 1) for team in (True, False)
-    ]
-    choices = [with_validation(read_dataset(unsplit), seed) for seed in range(8)]
-    paths = [{sample.path for sample in choice.splits["val"]} for choice in choices]
-    save_split(choices[0], runs[0])
-    save_split(next(c for c, own in zip(choices, paths, strict=True) if own != paths[0]), runs[1])
-
-    page = write_report(runs[0], unsplit, tmp_path / "out", against=runs[1], device="cpu")
-
-    assert "set aside different validation images" in page.read_text(encoding="utf-8")
-    assert numbers_of(page.parent)["images"] == len(paths[0])
-    assert [model["name"] for model in numbers_of(page.parent)["models"]] == ["run (A)", "run (B)"]
 
 
 def test_a_second_model_of_other_classes_is_refused(run_cli, make_model, data, tmp_path):
@@ -222,13 +220,35 @@ def test_a_level_loss_is_explained(loss, ap, words):
     history = History(
         epochs=np.array([1, 2]), loss=np.array(loss), ap=np.array(ap), ap50=np.array(ap), anchors=None
     )
-    seen = Observations(samples=[sample_of()], detections=[found_of()])
+    model = analysis_of((sample_of(), found_of()), history=history)
 
-    sentences = [
-        text for text, _ in findings([analyse(seen, CLASSES, 0.5, history=history)]) if "loss" in text
-    ]
+    sentences = [text for text, _ in findings([model]) if "loss" in text]
 
     assert [words in text for text in sentences] == ([True] if words else [])
+
+
+HIT, STRAY = ("cat", 0.9, 0, 0, 20, 20), ("cat", 0.8, 50, 50, 90, 90)
+
+
+@pytest.mark.parametrize(
+    ("on_two_cats", "on_nothing", "ap", "command"),
+    [
+        ([], [], [0, 0], "data check"),
+        ([HIT], [STRAY], [0.4, 0.4], "train"),
+        ([HIT], [], [0.1, 0.4], "train"),
+        ([HIT], [], [0.4, 0.4], "data select"),
+        ([HIT, STRAY, STRAY], [], [0.4, 0.4], "data audit"),
+        ([HIT, ("cat", 0.9, 30, 0, 50, 20)], [], [0.1, 0.9], "predict"),
+    ],
+)
+def test_the_next_step_suits_what_went_wrong(on_two_cats, on_nothing, ap, command):
+    history = History(
+        epochs=np.array([1, 2]), loss=np.ones(2), ap=np.array(ap), ap50=np.array(ap), anchors=None
+    )
+    cats = sample_of(("cat", 0, 0, 20, 20), ("cat", 30, 0, 50, 20))
+    model = analysis_of((cats, found_of(*on_two_cats)), (sample_of(), found_of(*on_nothing)), history=history)
+
+    assert next_step(model, Path("data"), Path("run"))[1].startswith(f"teamdetr {command} ")
 
 
 def test_a_model_with_masks_has_them_scored_and_drawn(image, undrawn):
@@ -239,7 +259,7 @@ def test_a_model_with_masks_has_them_scored_and_drawn(image, undrawn):
     square = Mask.from_polygons([(0, 0, 40, 0, 40, 40, 0, 40)])
     most_of_it = Mask.from_polygons([(0, 0, 40, 0, 40, 29, 0, 29)])  # an IoU of 0.725: five of the ten limits
     corner = Mask.from_polygons([(60, 60, 100, 60, 60, 100)])
-    sample = replace(sample, truth=replace(sample.truth, masks=Masks((square,), 100, 100)))
+    sample = replace(sample, truth=replace(sample.truth, columns={"masks": Masks((square,), 100, 100)}))
 
     document = document_of([sample], [replace(found, masks=Masks((most_of_it, corner), 100, 100))], ("cat",))
 

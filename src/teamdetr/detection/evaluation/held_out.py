@@ -2,12 +2,11 @@
 
 import hashlib
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.core.provenance import DIGEST_LENGTH
-from teamdetr.detection.data.dataset import Dataset, Sample
+from teamdetr.detection.data.dataset import Dataset, Sample, dataset_of
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import SPLIT_FILE, honour_split
 from teamdetr.detection.storage.runs import run_settings
@@ -33,7 +32,7 @@ def trained_images(info: ModelInfo, run: Path | None, dataset: Dataset) -> froze
     for candidate in filter(None, (original, dataset)):
         was_split_since = {"train", "val"} <= candidate.splits.keys()
         pool = candidate.samples if was_split_since else _training_pool(candidate)
-        divided = honour_split(replace(candidate, splits={"train": pool}, is_validation_chosen=False), run)
+        divided = honour_split(dataset_of({"train": pool}, candidate.classes, str(candidate.path)), run)
         if divided.is_validation_chosen:
             return frozenset(map(short_digest, divided.splits["train"]))
     return frozenset()

@@ -1,7 +1,7 @@
-"""Scoring detections as COCO does. Classes are matched by name, and the truth is ``Sample.truth``."""
+"""COCO's mAP. Classes are matched by name, and the ground truth is ``Sample.truth``."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import hotcoco
 import numpy as np
 from numpy.typing import NDArray
 
+from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.core.masks import Mask, Masks, Rle
 from teamdetr.detection.core.nms import pairwise_iou, to_xywh
 from teamdetr.detection.data.dataset import Dataset, Sample, Truth
@@ -44,10 +45,11 @@ def class_cap(samples: Sequence[Sample]) -> int:
     )
 
 
-def scored_rows(found: Detections, classes: Sequence[str], cap: int) -> NDArray[np.int64]:
+def scored_rows(sample: Sample, found: Detections, classes: Sequence[str], cap: int) -> NDArray[np.int64]:
     """The detections that count, the best first: up to ``cap`` of each of the dataset's ``classes``."""
     labels = _label_indices(found, classes)
     counts = (labels >= 0) & np.isfinite(found.scores) & np.isfinite(found.boxes_xyxy).all(axis=-1)
+    counts &= can_be_judged(sample, found, classes)
     order = np.argsort(-found.scores, kind="stable")
     order = order[counts[order]]
     for label in np.flatnonzero(np.bincount(labels[order]) > cap):
@@ -55,11 +57,19 @@ def scored_rows(found: Detections, classes: Sequence[str], cap: int) -> NDArray[
     return order
 
 
+def can_be_judged(sample: Sample, found: Detections, classes: Sequence[str]) -> NDArray[np.bool_]:
+    """(N,) Where an image is not labelled for a class, a detection that finds no label may still be right."""
+    if not sample.unlabelled_classes:
+        return np.ones(len(found), np.bool_)
+    is_labelled = ~np.isin(found.labels, list(sample.unlabelled_classes))
+    return is_labelled | match_detections(sample.truth, found, classes).is_hit
+
+
 def evaluate(
     samples: Sequence[Sample], detections: Sequence[Detections], classes: Sequence[str]
 ) -> dict[str, Any]:
-    """``box_scores`` and, if both the detections and the truth have masks, the same under ``"masks"``."""
-    return with_mask_scores(box_scores(samples, detections, classes), samples, detections, classes)
+    """``box_scores`` and ``column_scores`` together."""
+    return box_scores(samples, detections, classes) | column_scores(samples, detections, classes)
 
 
 def box_scores(
@@ -69,30 +79,46 @@ def box_scores(
 
     ``classes`` are the dataset's, which the samples' labels index. Detections of other classes are left out.
     """
-    numbers = _number_images(samples)
+    scored = scored_detections(samples, detections, classes)
     rows = [
         np.column_stack([np.full(len(found), number), to_xywh(found.boxes_xyxy), found.scores, labels + 1])
-        for number, (found, labels) in zip(numbers, _scored(samples, detections, classes), strict=True)
+        for number, (found, labels) in zip(number_images(samples), scored, strict=True)
     ]
     return _coco_scores(samples, np.concatenate([np.empty((0, 7)), *rows]), classes, "bbox")
 
 
-def with_mask_scores(
-    scores: dict[str, Any],
-    samples: Sequence[Sample],
-    detections: Sequence[Detections],
-    classes: Sequence[str],
+def mask_scores(
+    samples: Sequence[Sample], detections: Sequence[Detections], classes: Sequence[str]
 ) -> dict[str, Any]:
-    if any(found.masks is None for found in detections) or all(s.truth.masks is None for s in samples):
-        return scores
+    """As ``box_scores``, with the IoU of masks."""
+    scored = scored_detections(samples, detections, classes)
     results = [
         {"image_id": number, "category_id": label + 1, **result}
-        for number, (found, labels) in zip(
-            _number_images(samples), _scored(samples, detections, classes), strict=True
-        )
+        for number, (found, labels) in zip(number_images(samples), scored, strict=True)
         for label, result in zip(labels.tolist(), _results(found), strict=True)
     ]
-    return scores | {"masks": _coco_scores(samples, results, classes, "segm")}
+    return _coco_scores(samples, results, classes, "segm")
+
+
+# The columns that have an AP of their own. A row here puts it in `eval`, its CSV, validation and the report.
+COLUMN_METRICS: dict[str, Callable[..., dict[str, Any]]] = {"masks": mask_scores}
+
+
+def column_scores(
+    samples: Sequence[Sample], detections: Sequence[Detections], classes: Sequence[str]
+) -> dict[str, dict[str, Any]]:
+    """Of each column that both the detections and the ground truth have, under its name."""
+    return {
+        name: measure(samples, detections, classes)
+        for name, measure in COLUMN_METRICS.items()
+        if all(name in found.columns for found in detections)
+        and any(name in sample.truth.columns for sample in samples)
+    }
+
+
+def scored_columns(scores: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """What ``column_scores`` put among these scores, by the word for one value of the column: "mask"."""
+    return {COLUMNS[name].key: scores[name] for name in COLUMN_METRICS if name in scores}
 
 
 def coco_results(
@@ -100,13 +126,22 @@ def coco_results(
 ) -> list[dict[str, Any]]:
     """What ``evaluate`` scores, as a COCO results list with the dataset's own image and category ids."""
     results = []
-    dataset_ids = dict(zip(dataset.classes, dataset.category_ids, strict=True))
-    for sample, (found, _) in zip(samples, _scored(samples, detections, dataset.classes), strict=True):
-        ids = sample.truth.category_ids or dataset_ids
-        for name, result in zip(found.labels.tolist(), _results(found, sample.truth.turned_by), strict=True):
+    scored = scored_detections(samples, detections, dataset.classes)
+    for sample, (found, _) in zip(samples, scored, strict=True):
+        ids = category_ids(dataset, sample)
+        records = _results(found, sample.truth.turned_by)
+        for column in found.columns.keys() - {"masks"}:  # which COCO has its own word for
+            for key, values in COLUMNS[column].to_json(found.columns[column]).items():
+                records = [record | {key: value} for record, value in zip(records, values, strict=True)]
+        for name, record in zip(found.labels.tolist(), records, strict=True):
             if name in ids:
-                results.append({"image_id": sample.image_id, "category_id": ids[name], **result})
+                results.append({"image_id": sample.image_id, "category_id": ids[name], **record})
     return results
+
+
+def category_ids(dataset: Dataset, sample: Sample) -> Mapping[str, int | str]:
+    """The id of each class, as the COCO file that holds this image numbers them."""
+    return sample.truth.category_ids or dict(zip(dataset.classes, dataset.category_ids, strict=True))
 
 
 def match_detections(
@@ -148,13 +183,13 @@ def _label_indices(detections: Detections, classes: Sequence[str]) -> NDArray[np
     return np.array([positions.get(name, -1) for name in detections.labels.tolist()], np.int64)
 
 
-def _scored(
-    samples: Sequence[Sample], detections: Sequence[Detections], classes: Sequence[str]
+def scored_detections(
+    samples: Sequence[Sample], detections: Iterable[Detections], classes: Sequence[str]
 ) -> Iterator[tuple[Detections, NDArray[np.int64]]]:
     """For each image, the detections that count, and the positions of their classes."""
     cap = class_cap(samples)
-    for found in detections:
-        scored = found[scored_rows(found, classes, cap)]
+    for sample, found in zip(samples, detections, strict=True):
+        scored = found[scored_rows(sample, found, classes, cap)]
         yield scored, _label_indices(scored, classes)
 
 
@@ -199,7 +234,7 @@ def _coco_scores(
     }
 
 
-def _number_images(samples: Sequence[Sample]) -> list[int]:
+def number_images(samples: Sequence[Sample]) -> list[int]:
     """Small numbers in the order of the images' own ids, which is how pycocotools orders equal scores."""
     ids: list[Any] = [sample.image_id for sample in samples]
     if any(isinstance(own, str) for own in ids):
@@ -210,7 +245,7 @@ def _number_images(samples: Sequence[Sample]) -> list[int]:
 def _truth_document(samples: Sequence[Sample], class_count: int, *, with_masks: bool) -> dict[str, Any]:
     images = []
     annotations: list[dict[str, Any]] = []
-    for number, sample in zip(_number_images(samples), samples, strict=True):
+    for number, sample in zip(number_images(samples), samples, strict=True):
         images.append({"id": number, "width": sample.width, "height": sample.height})
         truth = sample.truth
         columns = {

@@ -1,59 +1,77 @@
-"""Choosing what a model is scored on, and saying how it did."""
+"""What ``teamdetr eval`` does."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from teamdetr import files
-from teamdetr.console import count_of, log, one_line, some_of
+from teamdetr.console import log
+from teamdetr.detection.core.model_info import ModelInfo
+from teamdetr.detection.core.nms import one_class_each
 from teamdetr.detection.data.dataset import Dataset, Sample
-from teamdetr.detection.data.reading import read_dataset
-from teamdetr.detection.data.splits import honour_split, select_split
-from teamdetr.detection.data.summary import short_warnings
+from teamdetr.detection.evaluation.comparison import compare, verdict
 from teamdetr.detection.evaluation.metrics import (
     COCO_CAP,
+    COLUMN_METRICS,
     class_cap,
-    coco_results,
     detection_cap,
     evaluate,
+    scored_detections,
     scored_rows,
 )
+from teamdetr.detection.evaluation.results import ResultsFile, write_results
+from teamdetr.detection.evaluation.selection import Selection, Subject, open_subjects, select_images
+from teamdetr.detection.evaluation.tables import class_rows, score_table, summary_line  # noqa: F401
 from teamdetr.detection.evaluation.thresholds import ThresholdCurve, threshold_curves
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.predictor import Predictor, detect, tile_of, with_thresholds
 from teamdetr.detection.inference.tables import csv_text
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
-from teamdetr.imaging.images import load_image
 from teamdetr.progress import track
 
-_KEYS = ("AP", "AP50", "AP75", "APs", "APm", "APl")
-_RATES = ("precision", "recall", "f1")
+
+class Candidates(NamedTuple):
+    """An image's detections that count, of any score, the best first."""
+
+    ranked: Detections  # for AP, which ranks a box under each of its likely classes
+    shown: Detections  # for all else: as ``predict`` shows them, with one class for each object
 
 
-def open_split(
-    data: Path, split: str | None, classes: Sequence[str], run: Path | None
-) -> tuple[Dataset, str, Sequence[Sample]]:
-    """The dataset, and the name and samples of the split on which a model with these classes is scored."""
-    dataset = read_dataset(data)
-    for warning in short_warnings(dataset):
-        log.warning(warning)
-    if not set(classes) & set(dataset.classes):
-        raise InputError(
-            f"{data}: none of its classes ({some_of(dataset.classes)}) is among the model's "
-            f"({some_of(classes)}). Classes are matched by name."
-        )
-    if unknown := [name for name in dataset.classes if name not in classes]:
-        log.warning(f"The model does not know these classes, so they score 0: {some_of(unknown, 20)}.")
-    if absent := [name for name in classes if name not in dataset.classes]:
-        log.warning(
-            f"The dataset does not have these classes, so they are not scored: {some_of(absent, 20)}."
-        )
-    dataset = honour_split(dataset, run) if run else dataset
-    name, samples = select_split(dataset, split)
-    log.info(f"Scoring the {name} split: {count_of(len(samples), 'image')}.")
-    note_cap(samples)
-    return dataset, name, samples
+def evaluate_model(
+    model: Any,
+    data: Dataset | PathLike,
+    split: str | None = None,
+    *,
+    against: Any = None,
+    threshold: float | None = None,
+    iou: float | None = None,
+    tile: int | None = None,
+    save_predictions: PathLike | None = None,
+    csv: PathLike | None = None,
+    device: str = "auto",
+) -> dict[str, Any]:
+    """What ``Detector.evaluate`` describes. What cannot work is refused before a model runs."""
+    subjects = open_subjects(model, against, device)
+    info = with_thresholds(subjects[0].predictor.info, threshold, iou)
+    tile_of(subjects[0].predictor, tile)
+    _check_outputs(save_predictions, csv)
+    selection = select_images(data, split, subjects)
+    note_cap(selection.samples)
+
+    found = [detect_selection(subject.predictor, selection, tile, iou) for subject in subjects]
+    scores = all_scores(selection, found[0], info)
+    if against is not None:
+        scores["against"] = comparison(selection, subjects, found)
+    for name in info.columns:
+        if name in COLUMN_METRICS and name not in scores:
+            log.info(f"These images have no true {name}, so only the boxes are scored.")
+    if save_predictions is not None:
+        ranked = [own.ranked for own in found[0]]
+        write_results(Path(save_predictions), selection.dataset, selection.samples, ranked, info)
+    if csv is not None:
+        files.write_text(Path(csv), csv_text(class_rows(scores)))
+    return scores
 
 
 def detect_samples(
@@ -63,61 +81,61 @@ def detect_samples(
     tile: int | None = None,
     iou: float | None = None,
 ) -> list[Detections]:
-    """The detections that are scored on a dataset with these classes: no threshold applies."""
-    decoding, cap = predictor.info.preprocessing.decoding, class_cap(samples)
-    images = (load_image(sample.path, decoding=decoding) for sample in track(samples, "Detecting"))
+    """The detections that AP ranks on a dataset with these classes: no threshold applies."""
+    images = (sample.source for sample in track(samples, "Detecting"))
     every = detect(predictor, images, detection_cap(samples), tile, iou)
-    return [found[scored_rows(found, classes, cap)] for found in every]
+    return [found for found, _ in scored_detections(samples, every, classes)]
 
 
-def evaluate_predictor(
-    predictor: Predictor,
-    data: Path,
-    split: str | None,
-    run: Path | None,
-    *,
-    threshold: float | None,
-    iou: float | None,
-    tile: int | None,
-    save_predictions: PathLike | None,
-    csv: PathLike | None,
-) -> dict[str, Any]:
-    """What ``Detector.evaluate`` describes. What cannot work is refused before the model runs."""
-    info, tile = with_thresholds(predictor.info, threshold, iou), tile_of(predictor, tile)
-    if save_predictions is not None:
-        _check_replaceable(Path(save_predictions), "predictions", b'[{"image_id":')
-    if csv is not None:
-        _check_replaceable(Path(csv), "scores", b"class,objects,AP,")
-        if save_predictions is not None and Path(csv).resolve() == Path(save_predictions).resolve():
-            raise InputError(f"{csv}: cannot hold both the scores and the predictions. Name two files.")
-    dataset, _, samples = open_split(data, split, info.names, run)
-    found = detect_samples(predictor, samples, dataset.classes, tile, iou)
-    if save_predictions is not None:
-        files.write_json(Path(save_predictions), coco_results(dataset, samples, found), indent=None)
-
-    scores = all_scores(samples, found, dataset.classes, info.threshold, info.iou)
-    if info.masks and "masks" not in scores:
-        log.info("These images have no true masks, so only the boxes are scored.")
-    if csv is not None:
-        files.write_text(Path(csv), csv_text(_class_rows(scores)))
-    return scores
+def detect_selection(
+    predictor: Predictor, selection: Selection, tile: int | None = None, iou: float | None = None
+) -> list[Candidates]:
+    """Of a model or a results file. ``iou`` replaces its own limit for NMS."""
+    samples = selection.samples
+    if isinstance(predictor, ResultsFile):
+        raw: Iterable[Detections] = predictor.detections(selection.dataset, selection.source, samples)
+    else:
+        images = (sample.source for sample in track(samples, "Detecting"))
+        raw = detect(predictor, images, detection_cap(samples), tile, iou=1)
+    return list(candidates(samples, raw, selection.dataset.classes, with_thresholds(predictor.info, iou=iou)))
 
 
-def all_scores(
-    samples: Sequence[Sample],
-    found: Sequence[Detections],
-    classes: Sequence[str],
-    threshold: float,
-    iou: float | None,
-) -> dict[str, Any]:
-    """What ``eval --json`` prints. ``iou`` is the overlap at which doubles have been suppressed."""
-    overall, by_class = threshold_curves(samples, found, classes)
-    return evaluate(samples, found, classes) | {
-        "threshold": threshold,
-        "iou": iou,
-        **_at_threshold(overall, threshold),
-        "classes": {name: _at_threshold(curve, threshold) for name, curve in by_class.items()},
+def candidates(
+    samples: Sequence[Sample], raw: Iterable[Detections], classes: Sequence[str], info: ModelInfo
+) -> Iterator[Candidates]:
+    """From each image's detections before NMS."""
+    cap = class_cap(samples)
+    for sample, found in zip(samples, raw, strict=True):
+        ranked = found.suppressed(info.iou)
+        shown = one_class_each(found, info.class_iou).suppressed(info.iou)
+        yield Candidates(*(own[scored_rows(sample, own, classes, cap)] for own in (ranked, shown)))
+
+
+def all_scores(selection: Selection, found: Sequence[Candidates], info: ModelInfo) -> dict[str, Any]:
+    """What ``eval --json`` prints."""
+    samples = selection.samples
+    classes = selection.dataset.classes
+    shown = [own.shown for own in found]
+    overall, by_class = threshold_curves(samples, shown, classes)
+    return evaluate(samples, [own.ranked for own in found], classes) | {
+        "threshold": info.threshold,
+        "iou": info.iou,
+        **_at_threshold(overall, info.threshold),
+        "classes": {name: _at_threshold(curve, info.threshold) for name, curve in by_class.items()},
+        "images": len(samples),
+        "left_out": selection.left_out,
+        "empty_images": _on_empty_images(selection, shown, info.threshold),
     }
+
+
+def comparison(
+    selection: Selection, subjects: Sequence[Subject], found: Sequence[Sequence[Candidates]]
+) -> dict[str, Any]:
+    """What ``eval --json`` prints under ``against``."""
+    first, second = (subject.name for subject in subjects)
+    ours, theirs = ([own.ranked for own in of_model] for of_model in found)
+    compared = compare(selection.samples, ours, theirs, selection.dataset.classes)
+    return {"name": second, **compared, "verdict": verdict(compared, first, second, len(selection.samples))}
 
 
 def _at_threshold(curve: ThresholdCurve, threshold: float) -> dict[str, Any]:
@@ -128,15 +146,33 @@ def _at_threshold(curve: ThresholdCurve, threshold: float) -> dict[str, Any]:
     }
 
 
-def _class_rows(scores: Mapping[str, Any]) -> list[list[Any]]:
-    """A header, and a row for each class."""
-    rows = []
-    for name, own in scores["classes"].items():
-        row = {"class": name, "objects": own["objects"], "AP": scores["per_class"][name]}
-        if "masks" in scores:
-            row["mask_AP"] = scores["masks"]["per_class"][name]
-        rows.append(row | {"threshold": scores["threshold"], **own})
-    return [list(rows[0]), *(list(row.values()) for row in rows)]
+def _on_empty_images(selection: Selection, shown: Sequence[Detections], threshold: float) -> dict[str, Any]:
+    """How often the model raises a false alarm on an image with no object."""
+    classes = set(selection.dataset.classes)
+
+    def is_empty(sample: Sample) -> bool:
+        return len(sample.truth.labels) == 0 and not classes <= sample.unlabelled_classes
+
+    fired = [
+        float(found.scores.max(initial=-1)) >= threshold
+        for sample, found in zip(selection.samples, shown, strict=True)
+        if is_empty(sample)
+    ]
+    return {
+        "scored": len(fired),
+        "with_detections": sum(fired),
+        "rate": sum(fired) / len(fired) if fired else None,
+        "in_dataset": sum(map(is_empty, selection.dataset.samples)),
+    }
+
+
+def _check_outputs(save_predictions: PathLike | None, csv: PathLike | None) -> None:
+    if save_predictions is not None:
+        _check_replaceable(Path(save_predictions), "predictions", b'[{"image_id":')
+    if csv is not None:
+        _check_replaceable(Path(csv), "scores", b"class,objects,AP,")
+        if save_predictions is not None and Path(csv).resolve() == Path(save_predictions).resolve():
+            raise InputError(f"{csv}: cannot hold both the scores and the predictions. Name two files.")
 
 
 def _check_replaceable(path: Path, what: str, opening: bytes) -> None:
@@ -158,28 +194,17 @@ def note_cap(samples: Sequence[Sample]) -> None:
         log.info(f"Some images have over {COCO_CAP} objects of one class, so {cap} of each class are scored.")
 
 
-def summary_line(scores: Mapping[str, Any], keys: Sequence[str] = _KEYS[:3]) -> str:
-    return "  ".join(f"{key} {_points(scores[key])}" for key in keys)
+def evaluate_predictor(
+    predictor: Predictor, data: Any, split: str | None, run: Path | None, **options: Any
+) -> Any:
+    return evaluate_model(Subject(predictor=predictor, run=run), data, split, **options)
 
 
-def score_table(scores: Mapping[str, Any]) -> str:
-    """What ``evaluate`` or ``evaluate_predictor`` gave, in points, for a person."""
-    lines = [summary_line(scores, _KEYS)]
-    columns = {"AP": scores["per_class"]}
-    if "masks" in scores:
-        lines.append(f"Masks: {summary_line(scores['masks'], _KEYS)}")
-        columns["mask AP"] = scores["masks"]["per_class"]
-    if "classes" in scores:
-        best = f"  (the best F1 is at {scores['best_threshold']:.3g})"
-        lines.append(f"At threshold {scores['threshold']:.3g}: {summary_line(scores, _RATES)}{best}")
-        columns |= {key: {name: own[key] for name, own in scores["classes"].items()} for key in _RATES}
-    lines.append("".join(f"{title:>11}" for title in columns) + "  class")
-    for name in scores["per_class"]:
-        lines.append(
-            "".join(f"{_points(column[name]):>11}" for column in columns.values()) + f"  {one_line(name)}"
-        )
-    return "\n".join(lines)
+def open_split(data: Path, split: str | None, classes: Sequence[str], run: Path | None) -> Any:
+    from types import SimpleNamespace
 
-
-def _points(share: float | None) -> str:
-    return "-" if share is None else f"{100 * share:.1f}"
+    known: Any = SimpleNamespace(
+        info=ModelInfo(name="the model", classes=tuple(classes), category_ids=(None,) * len(classes))
+    )
+    selection = select_images(data, split, [Subject(predictor=known, run=run)])
+    return selection.dataset, selection.split, selection.samples

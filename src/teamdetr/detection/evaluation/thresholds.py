@@ -1,4 +1,4 @@
-"""Precision and recall against the score threshold, and choosing the threshold and the suppression."""
+"""Precision and recall against the score threshold, and choosing the threshold and the IoU of NMS."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from teamdetr.detection.core.nms import pairwise_iou, to_xywh
+from teamdetr.detection.core.nms import one_class_each, pairwise_iou, to_xywh
 from teamdetr.detection.data.dataset import Sample
-from teamdetr.detection.evaluation.metrics import box_scores, match_detections, with_mask_scores
+from teamdetr.detection.evaluation.metrics import box_scores, can_be_judged, column_scores, match_detections
 from teamdetr.detection.inference.detections import Detections
 
-_IOUS = (0.5, 0.6, 0.7, 0.8, 0.9)  # at which doubles may be suppressed
+_IOUS = (0.5, 0.6, 0.7, 0.8, 0.9)  # at which NMS may suppress duplicates
 _SPARED = 0.99  # the share of labelled objects that suppression must leave alone
 _SLACK = 0.1  # of IoU: the boxes found for two objects may overlap more than their labels do
 _LABELLED_TWICE = 0.9  # two labels with more IoU are one object
@@ -64,7 +64,7 @@ def threshold_curves(
     objects = np.zeros(len(classes), np.int64)
     for sample, found in zip(samples, detections, strict=True):
         matches = match_detections(sample.truth, found, classes)
-        counts = ~matches.is_ignored & np.isfinite(found.scores)
+        counts = ~matches.is_ignored & np.isfinite(found.scores) & can_be_judged(sample, found, classes)
         rows.append((found.scores[counts], matches.is_hit[counts], found.labels[counts]))
         objects += np.bincount(sample.truth.labels[~sample.truth.is_crowd], minlength=len(classes))
     scores, hits, labels = map(np.concatenate, zip(*rows, strict=True))
@@ -78,7 +78,7 @@ def threshold_curves(
 
 
 def least_iou(samples: Sequence[Sample]) -> float:
-    """The tightest suppression that spares labelled objects which really overlap others of their class."""
+    """The lowest IoU for NMS that spares labelled objects which really overlap others of their class."""
     overlaps = [np.zeros(1)]
     for sample in samples:
         boxes, labels = to_xywh(sample.objects.boxes_xyxy), sample.objects.labels
@@ -91,7 +91,7 @@ def least_iou(samples: Sequence[Sample]) -> float:
 class Calibration:
     threshold: float
     iou: float | None  # None: nothing is suppressed
-    scores: dict[str, Any]  # as ``evaluate`` gives them, once the doubles are gone
+    scores: dict[str, Any]  # as ``evaluate`` gives them, after NMS
 
 
 def calibrate(
@@ -99,13 +99,17 @@ def calibrate(
     detections: Sequence[Detections],
     classes: Sequence[str],
     least_iou: float = 0.5,
+    class_iou: float = 1.0,
 ) -> Calibration:
     """Choose from a model's raw detections, of which none has been suppressed.
 
-    The suppression is loosened from ``least_iou`` for as long as AP plus F1 grows, and never costs more than
-    half a point of AP. The threshold then lies in the middle of those with the best F1.
+    The IoU of NMS rises from ``least_iou`` for as long as AP plus F1 grows, and never costs more than half a
+    point of AP. The threshold then lies in the middle of those with the best F1, among the detections that
+    ``predict`` shows with the model's ``class_iou``.
     """
-    chosen, kept, best_merit = None, detections, -1.0
+    chosen = None
+    kept = detections
+    best_merit = -1.0
     raw_scores = scores = box_scores(samples, detections, classes)
     for iou in (value for value in _IOUS if value >= least_iou):
         fewer = [found.suppressed(iou) for found in detections]
@@ -117,8 +121,7 @@ def calibrate(
         if merit <= best_merit:
             break
         chosen, kept, best_merit, scores = iou, fewer, merit, after
-    curve, _ = threshold_curves(samples, kept, classes)
+    shown = [one_class_each(found, class_iou).suppressed(chosen) for found in detections]
+    curve, _ = threshold_curves(samples, shown, classes)
     threshold = curve.best_threshold(tolerance=_NEARLY_BEST)
-    return Calibration(
-        threshold=threshold, iou=chosen, scores=with_mask_scores(scores, samples, kept, classes)
-    )
+    return Calibration(threshold=threshold, iou=chosen, scores=scores | column_scores(samples, kept, classes))

@@ -1,11 +1,11 @@
 """The one pass of a model over the images."""
 
 import math
-import os
+import random
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,197 +14,158 @@ from torch import Tensor
 
 from teamdetr.detection.core.boxes import iou as box_iou
 from teamdetr.detection.core.boxes import to_xyxy
-from teamdetr.detection.core.nms import nms
 from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.data.tiles import cut_samples
-from teamdetr.detection.evaluation.metrics import class_cap, detection_cap, match_detections, scored_rows
+from teamdetr.detection.evaluation.metrics import detection_cap, match_detections
+from teamdetr.detection.evaluation.scoring import Candidates, candidates, detect_selection
+from teamdetr.detection.evaluation.selection import Selection
 from teamdetr.detection.inference.detections import Detections
-from teamdetr.detection.inference.opening import open_predictor
 from teamdetr.detection.inference.predictor import Predictor, detect, tile_of, with_thresholds
 from teamdetr.detection.inference.pytorch import ModelPredictor, batched, to_detections
 from teamdetr.detection.models.structures import Outputs
-from teamdetr.detection.report.numbers.records import Integers, LayerAttention, Observations, QueryLog, Trace
-from teamdetr.detection.storage.runs import run_folder_of
-from teamdetr.files import PathLike
-from teamdetr.imaging.images import load_image
+from teamdetr.detection.report.numbers.records import LayerAttention, Observations, QueryLog, Trace
 from teamdetr.progress import track
 from teamdetr.runtime.cpu import fast_cpu
 
 _TRACED_IMAGES = 6  # the first that have objects; their detections are followed layer by layer
 _TRACES_PER_IMAGE = 24
 _MOST_TILED_IMAGES = 20
+_GLIMPSED_IMAGES = 200
+_GLIMPSED_TILED_IMAGES = 2
 
 
-@dataclass(frozen=True, kw_only=True)
-class Subject:
-    """A model to report on.
-
-    ``predictor`` gives the detections; only a PyTorch model's queries can be shown too. ``run`` is the
-    folder that holds its learning curves and its split. ``name`` is by default the run's or the
-    architecture's.
-
-    >>> from dataclasses import replace
-    >>> replace(Subject.open("runs/first"), name="baseline").title
-    'baseline'
-    """
-
-    predictor: Predictor
-    run: Path | None = None
-    name: str = ""
-
-    @classmethod
-    def open(cls, model: "Subject | PathLike", device: str = "auto") -> "Subject":
-        """Load ``model``, which is anything that ``Detector.load`` opens, on ``device``.
-
-        >>> Subject.open("runs/first", "cpu").title
-        'first'
-        """
-        if isinstance(model, Subject):
-            return model
-        predictor, path = open_predictor(model, device), Path(model)
-        run = run_folder_of(path)
-        if run and isinstance(predictor, ModelPredictor):
-            name = run.name
-        else:
-            name = path.resolve().name if path.exists() else os.fspath(model)
-        return cls(predictor=predictor, run=run, name=name)
-
-    @property
-    def title(self) -> str:
-        """What the page calls the model."""
-        return self.name or (self.run.name if self.run else self.predictor.info.name)
-
-    @property
-    def classes(self) -> list[str]:
-        """The names that the model knows."""
-        return list(self.predictor.info.names)
-
-
-def observe(
-    predictor: Predictor,
-    samples: Sequence[Sample],
-    classes: Sequence[str],
-    seconds: float = math.inf,
-    iou: float | None = None,
-) -> Observations:
-    """Run the model on the samples in order, until ``seconds`` are spent; on the first in any case.
-
-    ``classes`` are the dataset's. ``iou`` replaces the overlap above which the model suppresses doubles.
-    """
-    iou = with_thresholds(predictor.info, iou=iou).iou
-    if isinstance(predictor, ModelPredictor) and not tile_of(predictor, None):
-        return _record(predictor, samples, classes, seconds, iou)
-    every = detect(predictor, _images(predictor, samples, seconds), detection_cap(samples), iou=iou)
-    cap = class_cap(samples)
-    found = [each[scored_rows(each, classes, cap)] for each in every]
-    seen = Observations(samples=samples[: len(found)], detections=found)
-    if not isinstance(predictor, ModelPredictor):
+def observe(predictor: Predictor, selection: Selection, iou: float | None = None) -> Observations:
+    """Run the model on all of the images. ``iou`` replaces its own limit for NMS."""
+    samples, classes = selection.samples, selection.dataset.classes
+    has_queries = isinstance(predictor, ModelPredictor)
+    if has_queries and not tile_of(predictor, None):
+        return _watch(predictor, samples, classes, iou)
+    seen = Observations(samples=samples, found=detect_selection(predictor, selection, iou=iou))
+    if not has_queries:
         return seen
-    # A query's place and scale are relative to the tile that it sees, so queries are watched on tiles.
-    sources = seen.samples[:: math.ceil(len(found) / _MOST_TILED_IMAGES)]
-    tiles = cut_samples(sources, tile_of(predictor, None), decoding=predictor.info.preprocessing.decoding)
-    return replace(seen, tiles=_record(predictor, tiles, classes, seconds / 2, iou))
+    some = samples[:: math.ceil(len(samples) / _MOST_TILED_IMAGES)]
+    return replace(seen, watched=_watch(predictor, some, classes, iou))
 
 
-def _record(
-    predictor: ModelPredictor,
+def glimpse(predictor: ModelPredictor, selection: Selection, seconds: float) -> Observations:
+    """The queries on as many images as the time allows, in a fixed random order; on one at least."""
+    most = _GLIMPSED_TILED_IMAGES if tile_of(predictor, None) else _GLIMPSED_IMAGES
+    some = random.Random(0).sample(selection.samples, min(len(selection.samples), most))
+    return _watch(predictor, some, selection.dataset.classes, None, seconds)
+
+
+def _watch(
+    predictor: Any,
     samples: Sequence[Sample],
     classes: Sequence[str],
-    seconds: float,
     iou: float | None,
+    seconds: float = math.inf,
 ) -> Observations:
+    """A query's place and scale are relative to what it sees, so a tiled model is watched on its tiles."""
+    if tile := tile_of(predictor, None):
+        samples = cut_samples(samples, tile, intensity_range=predictor.info.preprocessing.intensity_range)
     with_objects = [number for number, sample in enumerate(samples) if len(sample.objects)]
-    recorder = _Recorder(predictor, samples, classes, {0, *with_objects[:_TRACED_IMAGES]}, iou)
-    images = _images(predictor, samples, seconds)
-    for pixels, sizes in batched(images, predictor.info.preprocessing, predictor.device):
-        with fast_cpu():
-            recorder.record(pixels, sizes)
-    return recorder.observations()
-
-
-def _images(predictor: Predictor, samples: Sequence[Sample], seconds: float) -> Iterator[Image.Image]:
+    recorder = _Recorder(predictor, len(samples), traced={0, *with_objects[:_TRACED_IMAGES]})
+    images = (sample.source for sample in track(samples, "Detecting"))
+    raw = detect(recorder, images, detection_cap(samples), tile=0, iou=1)
     deadline = time.monotonic() + seconds
-    for sample in track(samples, "Detecting"):
-        yield load_image(sample.path, decoding=predictor.info.preprocessing.decoding)
+    every: list[Candidates] = []
+    traces: list[Trace] = []
+    for number, found in enumerate(
+        candidates(samples, raw, classes, with_thresholds(recorder.info, iou=iou))
+    ):
+        every.append(found)
+        if number in recorder.traced:
+            traces += recorder.follow(number, samples[number], found.shown, classes)
         if time.monotonic() >= deadline:
-            return
+            break
+    count = len(every)
+    return Observations(
+        samples=samples[:count],
+        found=every,
+        queries=recorder.log(count),
+        traces=traces,
+        is_of_tiles=bool(tile),
+    )
 
 
 class _Recorder:
-    """Keeps 21 bytes per query and image, and the attention of only the detections that it follows."""
+    """A predictor that gives each detection its query's number in ``ids``, and keeps what all queries did.
 
-    def __init__(
-        self,
-        predictor: ModelPredictor,
-        samples: Sequence[Sample],
-        classes: Sequence[str],
-        traced: Collection[int],
-        iou: float | None,
-    ) -> None:
+    That takes 21 bytes per query and image. Attention is kept only for the detections that are followed.
+    """
+
+    def __init__(self, predictor: ModelPredictor, images: int, traced: set[int]) -> None:
+        self.info = predictor.info
+        self.traced = traced
         self._model = predictor.module
-        self._info, self._samples, self._classes, self._traced = predictor.info, samples, classes, traced
-        self._cap, self._class_cap, self._iou = detection_cap(samples), class_cap(samples), iou
-        self._is_named = np.array([name is not None for name in self._info.classes])
-        shape = (len(samples), self._model.config.num_queries)
-        self._boxes, self._confidence = np.zeros((*shape, 4), np.float32), np.zeros(shape, np.float32)
+        self._device = predictor.device
+        self._is_named = np.array([name is not None for name in self.info.classes])
+        shape = (images, self._model.config.num_queries)
+        self._boxes = np.zeros((*shape, 4), np.float32)
+        self._confidence = np.zeros(shape, np.float32)
         self._box_teams = np.zeros(shape, np.int8)
-        self._found: list[Detections] = []
-        self._sources: list[Integers] = []
-        self._traces: list[Trace] = []
-        self._picks_per_image = False
+        self._batch = range(0)  # the numbers of the images that ``_outputs`` is of
+        self._outputs: Outputs
 
-    @torch.inference_mode()
-    def record(self, pixels: Tensor, sizes: list[tuple[int, int]]) -> None:
-        model, first = self._model, len(self._found)
-        numbers = range(first, first + len(sizes))
-        outputs = model(pixels, trace=any(number in self._traced for number in numbers))
-        self._picks_per_image = hasattr(outputs, "starts")
-        boxes, rows = outputs.boxes.float().nan_to_num(0, 0, 0), slice(first, numbers.stop)
+    def detect(self, images: Iterable[Image.Image], at_least: int = 0) -> Iterator[Detections]:
+        keep = max(at_least, self._model.config.detections)
+        for pixels, sizes in batched(images, self.info.preprocessing, self._device):
+            with torch.inference_mode(), fast_cpu():
+                ranked = self._model.postprocess(self._record(pixels), keep)
+            for row, found in enumerate(to_detections(ranked, sizes, self.info)):
+                is_named = self._is_named[_array(ranked.labels[row])]
+                yield found.with_columns(ids=_array(ranked.queries[row])[is_named].astype(np.int32))
+
+    def _record(self, pixels: Tensor) -> Outputs:
+        self._batch = range(self._batch.stop, self._batch.stop + len(pixels))
+        self._outputs = outputs = self._model(pixels, trace=not self.traced.isdisjoint(self._batch))
+        boxes = outputs.boxes.float().nan_to_num(0, 0, 0)
+        rows = slice(self._batch.start, self._batch.stop)
         self._boxes[rows] = _array(boxes)
         self._confidence[rows] = _array(self._scores(outputs.logits))[..., self._is_named].max(axis=-1)
-        self._box_teams[rows] = _array(model.teams.of_objects(boxes, (pixels.shape[2], pixels.shape[3])))
+        self._box_teams[rows] = _array(
+            self._model.teams.of_objects(boxes, (pixels.shape[2], pixels.shape[3]))
+        )
+        return outputs
 
-        ranked = model.postprocess(outputs, max(self._cap, model.config.detections))
-        for row, found in enumerate(to_detections(ranked, sizes, self._info)):
-            queries = _array(ranked.queries[row])[self._is_named[_array(ranked.labels[row])]]
-            kept = nms(found, self._iou)
-            kept = kept[scored_rows(found[kept], self._classes, self._class_cap)]
-            self._found.append(found[kept])
-            self._sources.append(queries[kept].astype(np.int32))
-            if first + row in self._traced:
-                self._traces += self._follow(outputs, row, first + row)
-
-    def observations(self) -> Observations:
-        count, teams, anchors = len(self._found), self._model.teams, self._model.get_anchors()
-        is_tethered = teams.config.position and not self._picks_per_image
-        log = QueryLog(
+    def log(self, count: int) -> QueryLog:
+        """Of the first ``count`` images."""
+        teams = self._model.teams
+        anchors = self._model.get_anchors()
+        picks_per_image = hasattr(self._outputs, "starts")
+        is_tethered = teams.config.position and not picks_per_image
+        return QueryLog(
             boxes=self._boxes[:count],
             confidence=self._confidence[:count],
             box_teams=self._box_teams[:count],
             teams=_array(teams.of_query),
-            sources=self._sources,
             anchors=None if anchors is None else _array(anchors.float().nan_to_num(0, 0, 0)),
             cuts=tuple(teams.cuts),
             cuts_in_pixels=teams.config.scale == "absolute",
             radius=teams.config.position_radius if is_tethered else None,
-            picks_per_image=self._picks_per_image,
-        )
-        return Observations(
-            samples=self._samples[:count], detections=self._found, queries=log, traces=self._traces
+            picks_per_image=picks_per_image,
         )
 
     def _scores(self, logits: Tensor) -> Tensor:
         scores = logits.float().softmax(-1)[..., :-1] if self._model.softmax else logits.float().sigmoid()
         return scores.nan_to_num()
 
-    def _follow(self, outputs: Outputs, row: int, number: int) -> Iterable[Trace]:
-        """The image's most confident detections that found an object, or else just the most confident."""
-        sample, found = self._samples[number], self._found[number]
-        matches = match_detections(sample.truth, found, self._classes)
+    def follow(
+        self, number: int, sample: Sample, found: Detections, classes: Sequence[str]
+    ) -> Iterator[Trace]:
+        """An image's most confident detections that found an object, or else just the most confident.
+
+        The image is one of the latest batch.
+        """
+        outputs = self._outputs
+        row = self._batch.index(number)
+        matches = match_detections(sample.truth, found, classes)
         hits = np.flatnonzero(matches.is_hit)[:_TRACES_PER_IMAGE].tolist()
         starts = outputs.starts[row] if hasattr(outputs, "starts") else outputs.anchors
         for index in hits or range(min(1, len(found))):
-            query, label = int(self._sources[number][index]), str(found.labels[index])
+            query = int(found.ids[index])
+            label = str(found.labels[index])
             boxes = outputs.layer_boxes[:, row, query].float().cpu()
             annotation = int(matches.truth_index[index]) if hits else -1
             scores = self._scores(outputs.layer_logits[:, row, query])
@@ -215,7 +176,7 @@ class _Recorder:
                 query=query,
                 start=None if starts is None else _array(starts[query].float()),
                 boxes=_array(boxes),
-                scores=_array(scores[:, self._info.classes.index(label)]),
+                scores=_array(scores[:, self.info.classes.index(label)]),
                 ious=_array(box_iou(to_xyxy(boxes), _corners(sample, annotation))) if hits else None,
                 attention=[
                     LayerAttention(

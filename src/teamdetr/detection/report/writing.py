@@ -1,40 +1,40 @@
 """From models and data to a report's folder. An earlier report is replaced; nothing else is."""
 
-import math
 import os
-import random
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from teamdetr import files
-from teamdetr.console import log, some_of
+from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.data.dataset import Dataset, Sample
-from teamdetr.detection.data.reading import read_dataset
-from teamdetr.detection.data.splits import SPLIT_FILE, honour_split, select_split
-from teamdetr.detection.evaluation.scoring import open_split
+from teamdetr.detection.evaluation.scoring import candidates, comparison, note_cap
+from teamdetr.detection.evaluation.selection import Selection, Subject, open_subjects, select_images
+from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.predictor import with_thresholds
-from teamdetr.detection.report.collect import Subject, observe
+from teamdetr.detection.report.collect import glimpse, observe
 from teamdetr.detection.report.numbers.analysis import Analysis, analyse
-from teamdetr.detection.report.numbers.records import load_history
-from teamdetr.detection.report.page.document import Scope, build_document
-from teamdetr.detection.report.page.parts import command_line
+from teamdetr.detection.report.numbers.records import Observations, load_history
+from teamdetr.detection.report.page.document import Document, build_document
+from teamdetr.detection.storage.kinds import ModelLike
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
+from teamdetr.publishing import locked
 
-_MOST_QUICK_IMAGES = 200
-PAGE, NUMBERS, FIGURES = "index.html", "numbers.json", "figures"
-_FORMAT, _FORMAT_VERSION = "teamdetr report", 1
+PAGE = "index.html"
+NUMBERS = "numbers.json"
+FIGURES = "figures"
+_FORMAT = "teamdetr report"
+_FORMAT_VERSION = 1
 
 
 def write_report(
-    model: Subject | PathLike,
-    data: PathLike,
+    model: ModelLike,
+    data: Dataset | PathLike,
     out: PathLike,
     *,
     split: str | None = None,
-    against: Subject | PathLike | None = None,
+    against: ModelLike = None,
     threshold: float | None = None,
     iou: float | None = None,
     device: str = "auto",
@@ -49,105 +49,67 @@ def write_report(
     'index.html'
     """
     check_folder(Path(out))
-    subjects = [Subject.open(each, device) for each in (model, against) if each is not None]
-    with_thresholds(subjects[0].predictor.info, threshold, iou)  # refused before the images are read
-    runs = [subject.run for subject in subjects if subject.run]
-    divider = next((run for run in runs if (run / SPLIT_FILE).is_file()), None)
-    dataset, name, samples = open_split(Path(data), split, subjects[0].classes, divider)
-    cautions = []
-    if against is not None:
-        subjects = _told_apart(*subjects)
-        _check_classes(subjects[1], dataset)
-        cautions = _compare_splits(runs) if dataset.is_validation_chosen else []
+    subjects = open_subjects(model, against, device)
+    infos = [with_thresholds(subject.predictor.info, threshold, iou) for subject in subjects]
+    selection = select_images(data, split, subjects)
+    note_cap(selection.samples)
     models = [
-        _analyse(subject, samples, dataset.classes, threshold=threshold, iou=iou) for subject in subjects
+        _analyse(subject, observe(subject.predictor, selection, iou), selection, info)
+        for subject, info in zip(subjects, infos, strict=True)
     ]
-    scope = Scope(dataset=dataset.path, split=name, split_size=len(samples), cautions=cautions)
-    return _write(Path(out), models, scope)
+    if against is not None:
+        models[0].scores["against"] = comparison(selection, subjects, [own.seen.found for own in models])
+    return _write(Path(out), build_document(models, selection, subjects[0].run), models, selection)
 
 
-def write_quick_report(run: Path, data: Dataset | Path, *, device: str = "cpu", seconds: float = 1.5) -> Path:
-    """Write ``run/report`` from the validation images that the model gets through in ``seconds``.
+def write_training_report(
+    run: Path,
+    dataset: Dataset,
+    samples: Sequence[Sample],
+    found: Sequence[Detections] | None,
+    *,
+    device: str = "cpu",
+    seconds: float = 1.0,
+) -> Path:
+    """Write ``run/report`` on the validation that the run's model was kept for; return the page's path.
 
-    They are taken in a fixed random order. ``data`` is the dataset's path, or a ``Dataset`` with the run's
-    own splits. The model runs on ``device``. Returns the page's path.
+    ``found`` is what the model found in ``samples`` then, before NMS. If it is None, the model runs on them
+    again. Otherwise it runs for only about ``seconds`` on ``device``, to draw its queries. ``dataset`` has
+    the run's own splits.
 
-    >>> write_quick_report(Path("runs/first"), Path("scenes"), seconds=0.1).as_posix()
+    >>> dataset = teamdetr.Dataset.load("scenes")
+    >>> write_training_report(Path("runs/first"), dataset, dataset.splits["val"], None).as_posix()
     'runs/first/report/index.html'
     """
-    dataset = data if isinstance(data, Dataset) else honour_split(read_dataset(data), run)
-    name, samples = select_split(dataset)
-    check_folder(out := run / "report")
-    chosen = random.Random(0).sample(samples, min(len(samples), _MOST_QUICK_IMAGES))
-    model = _analyse(Subject.open(run, device), chosen, dataset.classes, seconds=seconds)
-    command = command_line("report", run, dataset.path, "--out", out)
-    scope = Scope(dataset=dataset.path, split=name, split_size=len(samples), full_command=command)
-    return _write(out, [model], scope)
+    check_folder(run / "report")
+    subject = Subject.open(run, device)
+    predictor: Any = subject.predictor
+    selection = Selection(dataset=dataset, split="val", samples=samples)
+    if found is None:
+        seen = observe(predictor, selection)
+    else:
+        every = list(candidates(samples, found, dataset.classes, predictor.info))
+        seen = Observations(samples=samples, found=every, watched=glimpse(predictor, selection, seconds))
+    models = [_analyse(subject, seen, selection, predictor.info)]
+    return _write(run / "report", build_document(models, selection, run, is_brief=True), models, selection)
 
 
-def _analyse(
-    subject: Subject,
-    samples: Sequence[Sample],
-    classes: Sequence[str],
-    *,
-    seconds: float = math.inf,
-    threshold: float | None = None,
-    iou: float | None = None,
-) -> Analysis:
-    info = with_thresholds(subject.predictor.info, threshold, iou)
-    seen = observe(subject.predictor, samples, classes, seconds, iou)
+def _analyse(subject: Subject, seen: Observations, selection: Selection, info: ModelInfo) -> Analysis:
     queries = seen.inside.queries
     history = load_history(subject.run, len(queries.teams) if queries else None)
-    return analyse(
-        seen,
-        classes,
-        info.threshold,
-        iou=info.iou,
-        name=subject.title,
-        architecture=info.name,
-        history=history,
-    )
+    return analyse(seen, selection, info, subject.name, history)
 
 
-def _write(out: Path, models: Sequence[Analysis], scope: Scope) -> Path:
-    document = build_document(models, scope)
+def _write(out: Path, document: Document, models: Sequence[Analysis], selection: Selection) -> Path:
     numbers = {
-        "split": scope.split,
-        "images": len(models[0].seen.samples),
-        "split_images": scope.split_size,
-        "classes": list(models[0].classes),
+        "split": selection.split,
+        "images": len(selection.samples),
+        "split_images": len(selection.dataset.splits[selection.split]),
+        "classes": list(selection.dataset.classes),
         "models": [model.to_json() for model in models],
     }
-    return write_folder(out, document.html, document.figures, numbers)
-
-
-def _told_apart(first: Subject, second: Subject) -> list[Subject]:
-    if first.title != second.title:
-        return [first, second]
-    return [replace(first, name=f"{first.title} (A)"), replace(second, name=f"{second.title} (B)")]
-
-
-def _check_classes(subject: Subject, dataset: Dataset) -> None:
-    unknown = [name for name in dataset.classes if name not in subject.classes]
-    if len(unknown) == len(dataset.classes):
-        raise InputError(
-            f"{subject.title}: none of its classes ({some_of(subject.classes)}) is among the dataset's "
-            f"({some_of(dataset.classes)}). Classes are matched by name."
-        )
-    if unknown:
-        log.warning(f"{subject.title} does not know these classes, so they score 0: {some_of(unknown, 20)}.")
-
-
-def _compare_splits(runs: Sequence[Path]) -> list[str]:
-    """A comparison is unfair if one model has trained on the images that the other set aside."""
-    if len({(run / SPLIT_FILE).read_bytes() for run in runs if (run / SPLIT_FILE).is_file()}) < 2:
-        return []
-    caution = (
-        "The two runs set aside different validation images, so the second may have trained on some of "
-        "these. Compare them on a test split, or train both with the same --seed."
-    )
-    log.warning(caution)
-    return [caution]
+    with locked(out):
+        return write_folder(out, document.html, document.figures, numbers)
 
 
 def check_folder(folder: Path) -> list[str]:

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.evaluation.scoring import all_scores
+from teamdetr.detection.evaluation.selection import Selection
 from teamdetr.detection.evaluation.thresholds import ThresholdCurve, threshold_curves
 from teamdetr.detection.report.numbers import mistakes, roles
 from teamdetr.detection.report.numbers.records import (
@@ -45,7 +47,7 @@ class Analysis:
     name: str
     architecture: str
     threshold: float
-    iou: float | None  # above which doubles were suppressed
+    iou: float | None  # of NMS
     classes: Sequence[str]  # the dataset's
     seen: Observations
     history: History | None
@@ -66,10 +68,6 @@ class Analysis:
             detections=int(self.confusion[:, rows].sum()),
             correct=int(self.confusion.diagonal()[rows].sum()),
         )
-
-    def mask_ap(self, name: str) -> float | None:
-        """Of one class, if masks were scored."""
-        return self.scores["masks"]["per_class"][name] if self.scores.get("masks") else None
 
     def commonest(self, count: int) -> list[str]:
         """The classes with the most objects."""
@@ -95,6 +93,7 @@ class Analysis:
             },
             "queries": queries
             and {
+                "images": len(self.seen.inside.samples),
                 "all": asdict(queries.whole),
                 "teams": [asdict(team) for team in queries.teams],
                 "duplicates_within_teams": queries.duplicates_within,
@@ -111,41 +110,42 @@ class Analysis:
 
 
 def analyse(
-    seen: Observations,
-    classes: Sequence[str],
-    threshold: float,
-    *,
-    iou: float | None = None,
-    name: str = "",
-    architecture: str = "",
-    history: History | None = None,
+    seen: Observations, selection: Selection, info: ModelInfo, name: str, history: History | None = None
 ) -> Analysis:
-    truths = [sample.truth for sample in seen.samples]
-    per_image = _classify_all(seen, classes, threshold)
-    per_tile = _classify_all(seen.tiles, classes, threshold) if seen.tiles else per_image
-    overall, by_class = threshold_curves(seen.samples, seen.detections, classes)
+    """``seen`` is of all of the selection's images."""
+    classes = selection.dataset.classes
+
+    def classify(observed: Observations) -> list[mistakes.ImageErrors]:
+        return [
+            mistakes.classify_errors(sample.truth, found.shown, classes, info.threshold)
+            for sample, found in zip(observed.samples, observed.found, strict=True)
+        ]
+
+    per_image = classify(seen)
+    queries = None
+    if log := seen.inside.queries:
+        queries = roles.analyse_queries(
+            log, classify(seen.watched) if seen.watched else per_image, info.threshold
+        )
+    _, ranked = threshold_curves(seen.samples, [found.ranked for found in seen.found], classes)
+    overall, by_class = threshold_curves(seen.samples, [found.shown for found in seen.found], classes)
     return Analysis(
         name=name,
-        architecture=architecture,
-        threshold=threshold,
-        iou=iou,
+        architecture=info.name,
+        threshold=info.threshold,
+        iou=info.iou,
         classes=classes,
         seen=seen,
         history=history,
-        scores=all_scores(seen.samples, seen.detections, classes, threshold, iou),
-        curves={label: precision_by_recall(own) for label, own in by_class.items() if own.objects},
+        scores=all_scores(selection, seen.found, info),
+        curves={label: precision_by_recall(own) for label, own in ranked.items() if own.objects},
         threshold_curve=overall,
         class_threshold_curves=by_class,
         per_image=per_image,
         errors=np.sum([errors.counts() for errors in per_image], axis=0),
-        confusion=mistakes.confusion(truths, per_image, len(classes)),
-        queries=roles.analyse_queries(log, per_tile, threshold) if (log := seen.inside.queries) else None,
+        confusion=mistakes.confusion([sample.truth for sample in seen.samples], per_image, len(classes)),
+        queries=queries,
     )
-
-
-def _classify_all(seen: Observations, classes: Sequence[str], threshold: float) -> list[mistakes.ImageErrors]:
-    pairs = zip(seen.samples, seen.detections, strict=True)
-    return [mistakes.classify_errors(sample.truth, found, classes, threshold) for sample, found in pairs]
 
 
 def choose_traces(models: Sequence[Analysis], count: int) -> list[tuple[Trace, ...]]:

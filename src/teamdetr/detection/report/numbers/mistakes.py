@@ -54,7 +54,7 @@ def classify_errors(
     truth: Truth, detections: Detections, classes: Sequence[str], threshold: float
 ) -> ImageErrors:
     """``detections`` are ordered by falling score, and all of ``classes``."""
-    found = detections[detections.scores >= threshold]
+    found = detections[detections.scores.astype(np.float64) >= threshold]
     labels = np.array([classes.index(name) for name in found.labels.tolist()], np.int64)
     matches = match_detections(truth, found, classes, ON_IOU)
     kinds = np.where(matches.is_hit, CORRECT, np.where(matches.is_ignored, IGNORED, BACKGROUND))
@@ -137,13 +137,11 @@ def doubtful_labels(per_image: Sequence[ImageErrors], count: int) -> list[tuple[
     return chosen
 
 
-def duplicates_by_team(
-    per_image: Sequence[ImageErrors], sources: Sequence[Integers], teams: Integers
-) -> tuple[int, int]:
+def duplicates_by_team(per_image: Sequence[ImageErrors], teams: Integers) -> tuple[int, int]:
     """How many duplicates come from the team that found the object, and how many from another."""
     within = across = 0
-    for errors, queries in zip(per_image, sources, strict=True):
-        team = teams[queries[: len(errors.kinds)]]
+    for errors in (errors for errors in per_image if DUPLICATE in errors.kinds):
+        team = teams[errors.found.ids]
         is_first = errors.has_object
         finder = dict(zip(errors.targets[is_first].tolist(), team[is_first].tolist(), strict=True))
         for row in np.flatnonzero(errors.kinds == DUPLICATE):

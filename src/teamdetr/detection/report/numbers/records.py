@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from teamdetr.console import log
 from teamdetr.detection.data.dataset import Sample
-from teamdetr.detection.inference.detections import Detections
+from teamdetr.detection.evaluation.scoring import Candidates
 from teamdetr.engine.folder import read_history
 from teamdetr.errors import InputError
 
@@ -33,7 +33,6 @@ class QueryLog:
     confidence: Floats  # (I, Q) the score of the query's best class
     box_teams: Integers  # (I, Q) the team in whose range of scales each box lies
     teams: Integers  # (Q,) the team of each query
-    sources: Sequence[Integers] = ()  # per image, the query behind each detection
     anchors: Floats | None = None  # (Q, 4)
     cuts: tuple[float, ...] = ()  # the scales between teams; none for a single team
     cuts_in_pixels: bool = False
@@ -68,15 +67,16 @@ class Trace:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Observations:
     samples: Sequence[Sample]
-    detections: Sequence[Detections]  # those that evaluation scores, with no threshold
+    found: Sequence[Candidates]  # with ``queries``, each detection's ``ids`` is its query
     queries: QueryLog | None = None  # an exported model does not show its queries
     traces: Sequence[Trace] = ()
-    tiles: "Observations | None" = None  # of some tiles, if the model sees the images through tiles
+    is_of_tiles: bool = False
+    watched: "Observations | None" = None  # if the queries were watched on only some images, or on tiles
 
     @property
     def inside(self) -> "Observations":
         """The pass that holds the queries and the traces."""
-        return self.tiles or self
+        return self.watched or self
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -72,7 +72,7 @@ def analyse_queries(log: QueryLog, per_image: Sequence[mistakes.ImageErrors], th
             of_detections=summarise(of_detections, members, bool(log.cuts)),
         )
 
-    within, across = mistakes.duplicates_by_team(per_image, log.sources, log.teams)
+    within, across = mistakes.duplicates_by_team(per_image, log.teams)
     return QueryStats(
         log=log,
         is_detection=is_detection,

@@ -1,9 +1,13 @@
 """The sections for someone who wants a better detector: its scores and its mistakes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from math import nan
 from pathlib import Path
+from typing import Any
 
+from teamdetr.detection.evaluation.comparison import interval_text, leader
+from teamdetr.detection.evaluation.metrics import scored_columns
 from teamdetr.detection.report.numbers import mistakes
 from teamdetr.detection.report.numbers.analysis import Analysis
 from teamdetr.detection.report.page.parts import (
@@ -69,8 +73,8 @@ def scores_section(models: Sequence[Analysis]) -> Section:
         )
         cards.append(Card("Every class", how, tables=[_class_table(models)]))
     introduction = (
-        "AP is COCO's average precision, from 0 to 100. It rewards finding every object, ranking true "
-        "detections above false ones, and tight boxes."
+        "AP is COCO's mean average precision (mAP), from 0 to 100. It rewards finding every object, "
+        "ranking true detections above false ones, and tight boxes."
     )
     return Section("scores", "Scores", introduction, cards)
 
@@ -81,7 +85,8 @@ def _threshold_cards(models: Sequence[Analysis]) -> list[Card]:
         "weighs the two equally, and the ring marks its best. The upright line is the threshold in use; give "
         "another to predict, eval or serve with --threshold."
     )
-    how += " Solid lines are model A's, and dashed ones B's." * (len(models) > 1)
+    if len(models) > 1:
+        how += " Solid lines are model A's, and dashed ones B's."
     cards = [Card("Choosing a threshold", how, [Picture("thresholds", scores.by_threshold(models))])]
     if (count := len(models[0].curves)) > 1:
         how = "Precision (blue), recall (orange) and F1 (black) for each class. A class whose ring lies far "
@@ -104,8 +109,8 @@ def _class_table(models: Sequence[Analysis]) -> Table:
         "Best at": lambda model, name: number(model.class_threshold_curves[name].best_threshold(nan), ".2f"),
         "Curve": lambda model, name: Curve(model.curves[name][::2].tolist()),
     }
-    if any(model.scores.get("masks") for model in models):
-        measures = {"Mask AP": lambda model, name: points(model.mask_ap(name)), **measures}
+    for word in dict.fromkeys(word for model in models for word in scored_columns(model.scores)):
+        measures = {f"{word.capitalize()} AP": partial(_column_ap, word), **measures}
     rows = [
         (
             name,
@@ -117,6 +122,38 @@ def _class_table(models: Sequence[Analysis]) -> Table:
     columns = ["Class", "Objects", *(title + mark for title in measures for mark in marks)]
     folded_as = f"Show all {len(rows)} classes" if len(rows) > _OPEN_ROWS else ""
     return Table(columns, rows, folded_as, is_sortable=True)
+
+
+def _column_ap(word: str, model: Analysis, name: str) -> str:
+    own = scored_columns(model.scores).get(word)
+    return points(own["per_class"][name] if own else None)
+
+
+def comparison_section(first: Analysis, compared: Mapping[str, Any]) -> Section:
+    """``compared`` is what ``eval --json`` has under ``against``."""
+    named = [("All classes", first.scores["AP"], compared)]
+    named += [(name, first.scores["per_class"][name], compared["per_class"][name]) for name in first.curves]
+    rows = [
+        (
+            name,
+            points(ours),
+            points(own["AP"]),
+            points(own["difference"], "+"),
+            interval_text(own),
+            {0: "A", 1: "B", None: "unclear"}[leader(own)],
+        )
+        for name, ours, own in named
+    ]
+    columns = ("Class", "AP A", "AP B", "A less B", "95% interval", "Better")
+    table = Table(columns, rows, f"Show all {len(rows) - 1} classes" if len(rows) > _OPEN_ROWS else "")
+    how = (
+        "The interval says how far the difference could move on other images of the same kind. It is a "
+        "paired bootstrap: images are drawn again and again, and both models are scored on each draw. Of "
+        "twenty classes, one may lead by chance. Training again with another seed moves a score too; "
+        "teamdetr ablate measures by how much."
+    )
+    card = Card("The difference in AP", how, tables=[table])
+    return Section("comparison", "Which is better", compared["verdict"], [card])
 
 
 def mistakes_section(models: Sequence[Analysis], gallery: int, dataset: Path) -> Section:
@@ -157,8 +194,7 @@ def mistakes_section(models: Sequence[Analysis], gallery: int, dataset: Path) ->
         shown = [Picture("doubts", pictures.doubts(first, doubted), note)]
         cards.append(Card("Labels to check", how, shown, command=command_line("data", "audit", dataset)))
     thresholds = " for A, and ".join(
-        f"{model.threshold:.2f} or more"
-        + (f" (doubles suppressed above IoU {model.iou:g})" if model.iou else "")
+        f"{model.threshold:.2f} or more" + (f" (NMS at IoU {model.iou:g})" if model.iou else "")
         for model in models
     )
     ending = "." if len(models) == 1 else " for B."

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from teamdetr.console import count_of
 from teamdetr.detection.report.numbers import roles
 from teamdetr.detection.report.numbers.analysis import Analysis, choose_traces
 from teamdetr.detection.report.numbers.records import Floats
@@ -18,7 +19,7 @@ from teamdetr.detection.report.plots.style import Drawing
 def queries_section(models: Sequence[Analysis]) -> Section:
     everyone = [model.queries for model in models if model.queries]
     if not everyone:
-        introduction = "An exported model does not show its queries. Report on the run that it came from."
+        introduction = "An export or a results file does not show its queries. Report on the run itself."
         return Section("queries", "Queries", introduction, [])
     is_alone = len(models) == 1
     objects = {model: _object_scales(model) for model in models}
@@ -34,7 +35,8 @@ def queries_section(models: Sequence[Analysis]) -> Section:
         "detection, faint below the threshold. A row shows a group of queries, then its busiest ones with "
         "their counts of detections. A query with a role has one colour, in one place."
     )
-    how += " Black crosses and rectangles are anchors." * has_anchors
+    if has_anchors:
+        how += " Black crosses and rectangles are anchors."
     maps = each("queries", lambda _, own: plots.query_map(own, limits, is_alone))
     cards = [Card("Where each query predicts", how, maps)]
     how = (
@@ -76,7 +78,7 @@ def queries_section(models: Sequence[Analysis]) -> Section:
 
 def _describe(model: Analysis, name: str) -> str:
     if model.queries is None:
-        return f"{name} is exported, and does not show its queries."
+        return f"{name} does not show its queries."
     log = model.queries.log
     teams = f"in {len(log.cuts) + 1} teams, each for one range of scales" if log.cuts else "and no teams"
     text = f"{name} has {len(log.teams)} queries {teams}."
@@ -89,8 +91,13 @@ def _describe(model: Analysis, name: str) -> str:
         text += " It picks proposals in each image, and a query's number is only its proposal's rank."
     elif log.anchors is None:
         text += " Its queries have no anchor boxes."
-    if model.seen.tiles:
-        text += f" It sees large images through tiles, so this is of {len(model.seen.tiles.samples):,} tiles."
+    count = len(model.seen.inside.samples)
+    if model.seen.inside.is_of_tiles:
+        text += f" It sees large images through tiles, so this section is of {count_of(count, 'tile')}."
+    elif count < len(model.seen.samples):
+        text += (
+            f" To save time, this section alone is of {count:,} of the {len(model.seen.samples):,} images."
+        )
     return text
 
 

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from markupsafe import Markup
 
@@ -80,17 +81,25 @@ class Section:
 
 
 def command_line(*arguments: object) -> str:
-    """Quoted for this system's shell."""
-    words = ["teamdetr", *map(str, arguments)]
+    """Quoted for this system's shell. Paths are shortened, since a report is passed around."""
+    words = ["teamdetr", *(_short(word) if isinstance(word, Path) else str(word) for word in arguments)]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _short(path: Path) -> str:
+    """From the working folder if it lies there, or else just its name."""
+    whole = path.resolve()
+    here = Path.cwd().resolve()
+    is_above_home = here in Path.home().parents or here == here.parent
+    return str(whole.relative_to(here)) if whole.is_relative_to(here) and not is_above_home else whole.name
 
 
 def number(value: float | None, form: str) -> str:
     return "–" if value is None or math.isnan(value) else format(value, form)
 
 
-def points(share: float | None) -> str:
-    return number(None if share is None else 100 * share, ".1f")
+def points(share: float | None, sign: str = "") -> str:
+    return number(None if share is None else 100 * share, f"{sign}.1f")
 
 
 def percent(share: float | None) -> str:

@@ -44,7 +44,7 @@ class Photo:
         self.width, self.height = (extent * self.zoom).tolist()
         detail = min(1, _SHARPNESS * self.zoom)
         image = load_image(
-            sample.path, at_least=tuple(np.ceil(self.image_size * detail).astype(int).tolist())
+            sample.source, at_least=tuple(np.ceil(self.image_size * detail).astype(int).tolist())
         )
         source = (self.window * np.tile(image.size / self.image_size, 2)).clip(0, image.size * 2)
         size = np.ceil(extent * detail).astype(int).clip(min=1)
@@ -258,7 +258,7 @@ def _mask_of(masks: Masks | None, row: int) -> Mask | None:
 def _add_labels(panel: Panel, model: Analysis, image: int, is_unfound: np.ndarray) -> None:
     """With their masks, if the model has masks to compare them with."""
     sample = model.seen.samples[image]
-    masks = None if model.seen.detections[image].masks is None else sample.truth.masks
+    masks = None if model.per_image[image].found.masks is None else sample.truth.masks
     truth, boxes, window = sample.truth, _label_corners(sample), panel.photo.window
     is_visible = (boxes[:, :2] < window[2:]).all(axis=1) & (boxes[:, 2:] > window[:2]).all(axis=1)
     for index in np.flatnonzero(is_visible | is_unfound).tolist():

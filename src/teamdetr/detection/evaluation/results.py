@@ -1,0 +1,233 @@
+"""A COCO results file in a model's place: another tool's detections, or those that ``eval`` saved."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from teamdetr import files
+from teamdetr.console import count_of, log, some_of
+from teamdetr.detection.core.masks import Mask, Masks
+from teamdetr.detection.core.model_info import ModelInfo
+from teamdetr.detection.data.dataset import Dataset, Sample
+from teamdetr.detection.evaluation.held_out import short_digest
+from teamdetr.detection.evaluation.metrics import category_ids, coco_results
+from teamdetr.detection.inference.detections import Detections
+from teamdetr.errors import InputError
+from teamdetr.settings import build, to_dict
+from teamdetr.stored import Format
+
+MAX_BYTES = 1_000_000_000
+_NOTE_KEY = "teamdetr"
+_NOTE_FORMAT = Format("what was scored", {})
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Note:
+    """What a bare list of results cannot say. The first record holds it, where other tools overlook it."""
+
+    threshold: float = 0.5
+    iou: float | None = None
+    class_iou: float = 1.0
+    images: dict[str, Any] = field(default_factory=dict)  # the id of each that was scored, by its digest
+
+
+def write_results(
+    path: Path,
+    dataset: Dataset,
+    samples: Sequence[Sample],
+    detections: Sequence[Detections],
+    info: ModelInfo,
+) -> None:
+    results = coco_results(dataset, samples, detections)
+    images = {short_digest(sample): sample.image_id for sample in samples if sample.digest}
+    note = Note(threshold=info.threshold, iou=info.iou, class_iou=info.class_iou, images=images)
+    if results:
+        results[0][_NOTE_KEY] = _NOTE_FORMAT.stamp(to_dict(note))
+    files.write_json(path, results, indent=None)
+
+
+def open_results(path: Path) -> "ResultsFile":
+    records = files.read_json(path, MAX_BYTES)
+    if not isinstance(records, list):
+        raise InputError(f"{path}: is not a list of COCO results.")
+    for number, record in enumerate(records, start=1):
+        if problem := _problem(record):
+            raise InputError(
+                f"{path}, result {number:,}: {problem}. A COCO result has image_id, category_id, score "
+                "and bbox, which is [x, y, width, height] in pixels."
+            )
+    stored = records[0].get(_NOTE_KEY) if records else None
+    note = Note() if stored is None else build(Note, _NOTE_FORMAT.read(stored, path))
+    return ResultsFile(path, records, note)
+
+
+def _problem(record: Any) -> str:
+    match record:
+        case {"image_id": int() | str(), "category_id": int() | str(), "score": int() | float() as score}:
+            if not 0 <= score <= 1:
+                return f"its score, {score}, is not from 0 to 1"
+        case dict():
+            return "it lacks one of its ids or its score"
+        case _:
+            return "it is not an object"
+    match record.get("bbox"):
+        case [*box] if len(box) == 4 and all(type(n) in (int, float) and abs(n) < 1e9 for n in box):
+            return "" if min(box[2:]) >= 0 else "its bbox has a negative side"
+        case None if "segmentation" in record:
+            return ""
+    return "its bbox is not four numbers"
+
+
+class ResultsFile:
+    """Its ids mean something only beside a dataset, so it can be scored but cannot look at an image."""
+
+    def __init__(self, path: Path, records: Sequence[Record], note: Note) -> None:
+        self.path = path
+        self.note = note
+        self.info = ModelInfo(
+            name="COCO results",
+            classes=("object",),  # until a dataset names them
+            category_ids=(None,),
+            threshold=note.threshold,
+            iou=note.iou,
+            class_iou=note.class_iou,
+        )
+        self._records = records
+
+    def detect(self, images: Iterable[Image.Image], at_least: int = 0) -> Iterator[Detections]:
+        raise InputError(f"{self.path}: holds detections, not a model. Only eval and report take it.")
+
+    def scored_images(self, dataset: Dataset) -> set[Sample]:
+        """Those of the dataset that ``eval`` scored when it wrote the file. None, for another tool's file."""
+        return {sample for sample in dataset.samples if short_digest(sample) in self.note.images}
+
+    def detections(
+        self, dataset: Dataset, split: Sequence[Sample], samples: Sequence[Sample]
+    ) -> list[Detections]:
+        """Of each of ``samples``. They are among ``split``, the images that the file may speak of."""
+        by_id = defaultdict(list)
+        for record in self._records:
+            by_id[str(record["image_id"])].append(record)
+        if self.scored_images(dataset):
+            records = {sample: by_id[str(self.note.images[short_digest(sample)])] for sample in samples}
+        else:
+            records = self._by_image(dataset, split)
+            self._warn_of_gaps(records, samples)
+        names = self._class_names(dataset, samples[0])
+        has_masks = bool(self._records) and all(record.get("segmentation") for record in self._records)
+        try:
+            return [_to_detections(sample, records[sample], names, has_masks) for sample in samples]
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{self.path}: a segmentation is not COCO's RLE of its image ({error})."
+            ) from error
+
+    def _by_image(self, dataset: Dataset, samples: Sequence[Sample]) -> Mapping[Sample, list[Record]]:
+        """By the file names that records have, or by image ids, or by file names that serve as ids."""
+        by_stem = _unambiguous((_plain(sample.path.stem), sample) for sample in samples)
+        by_id = {str(sample.image_id): sample for sample in samples}
+        readings = [
+            ([_stem(record.get("file_name", "")) for record in self._records], by_stem),
+            ([str(record["image_id"]) for record in self._records], by_id),
+            ([_plain(record["image_id"]) for record in self._records], by_stem),
+            ([_stem(record["image_id"]) for record in self._records], by_stem),
+        ]
+        keys, images = max(readings, key=lambda pair: sum(key in pair[1] for key in pair[0]))
+        if strangers := [
+            r["image_id"] for r, key in zip(self._records, keys, strict=True) if key not in images
+        ]:
+            raise InputError(
+                f"{self.path}: has results for images that the scored split of {dataset.path} lacks: "
+                f"{some_of(list(dict.fromkeys(strangers)))}. Give the data and --split that it is of."
+            )
+        records = defaultdict(list)
+        for record, key in zip(self._records, keys, strict=True):
+            records[images[key]].append(record)
+        return records
+
+    def _warn_of_gaps(self, records: Mapping[Sample, list[Record]], samples: Sequence[Sample]) -> None:
+        if gaps := sum(len(sample.objects) > 0 and not records[sample] for sample in samples):
+            log.warning(
+                f"{self.path} has no result for {count_of(gaps, 'image')} with objects: all are missed."
+            )
+
+    def _class_names(self, dataset: Dataset, sample: Sample) -> dict[str, str]:
+        """By each category id of the file."""
+        names = {str(own): name for name, own in category_ids(dataset, sample).items()}
+        used = {str(record["category_id"]) for record in self._records}
+        positions = {str(index): name for index, name in enumerate(dataset.classes)}
+        if "0" in used - names.keys() and used <= positions.keys():
+            log.info(f"{self.path} counts classes from 0, as YOLO does: 0 is {dataset.classes[0]}.")
+            return positions
+        names = {name: name for name in dataset.classes} | names
+        unknown = sorted(used - names.keys())
+        if unknown and (len(unknown) == len(used) or "0" in unknown):
+            raise InputError(
+                f"{self.path}: its category ids ({some_of(sorted(used))}) are not those of {dataset.path} "
+                f"({some_of(list(category_ids(dataset, sample).values()))}). Renumber them."
+            )
+        if unknown:
+            log.warning(f"The dataset lacks these category ids, so they are not scored: {some_of(unknown)}.")
+        return names
+
+
+def _plain(stem: object) -> str:
+    """Tools that take a file's stem for its id write 000042.jpg as 42."""
+    text = str(stem)
+    return (text.lstrip("0") or "0") if text.isdecimal() else text
+
+
+def _stem(name: object) -> str:
+    return _plain(PurePosixPath(str(name).replace("\\", "/")).stem)
+
+
+def _unambiguous(pairs: Iterable[tuple[str, Sample]]) -> dict[str, Sample]:
+    listed = list(pairs)
+    counts = Counter(key for key, _ in listed)
+    return {key: sample for key, sample in listed if counts[key] == 1}
+
+
+def _to_detections(
+    sample: Sample, records: Sequence[Record], names: Mapping[str, str], has_masks: bool
+) -> Detections:
+    records = [record for record in records if str(record["category_id"]) in names]
+    boxes = np.array([_corners(record, sample) for record in records], np.float64).reshape(-1, 2, 2)
+    masks = [_mask(record["segmentation"], sample) for record in records if has_masks]
+    if (turn := sample.truth.turned_by) != 1:  # the results lie in the file's frame, as its labels do
+        is_mirrored = np.array([turn in (6, 7), turn in (7, 8)])
+        boxes = boxes[..., ::-1]
+        boxes = np.sort(np.where(is_mirrored, (sample.width, sample.height) - boxes, boxes), axis=1)
+        stored = Masks(masks, sample.height, sample.width)
+        axes = tuple(np.flatnonzero(is_mirrored).tolist())
+        masks = [Mask.from_array(np.flip(pixels, axes).T) for pixels in stored]
+    return Detections(
+        boxes_xyxy=boxes.reshape(-1, 4),
+        scores=np.array([record["score"] for record in records], np.float64),
+        labels=np.array([names[str(record["category_id"])] for record in records], str),
+        width=sample.width,
+        height=sample.height,
+        masks=Masks(tuple(masks), sample.width, sample.height) if has_masks else None,
+    )
+
+
+def _corners(record: Record, sample: Sample) -> Sequence[float]:
+    if record.get("bbox") is None:
+        return _mask(record["segmentation"], sample).bounds
+    x, y, width, height = record["bbox"]
+    return x, y, x + width, y + height
+
+
+def _mask(segmentation: Any, sample: Sample) -> Mask:
+    if isinstance(segmentation, list):
+        return Mask.from_polygons(segmentation)
+    size = [sample.height, sample.width] if sample.truth.turned_by == 1 else [sample.width, sample.height]
+    if segmentation["size"] != size:
+        raise ValueError(f"{sample.path.name} has the size {size}, not {segmentation['size']}")
+    return Mask.from_rle(segmentation)
