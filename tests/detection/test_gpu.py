@@ -66,13 +66,12 @@ def test_a_step_under_autocast_has_a_float32_loss_near_the_exact_one(name, dtype
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
 
 
-def test_the_folded_resnet_trains_like_timms(device):
+def test_the_folded_resnet_trains_like_timms(device, monkeypatch):
     backbone = model_of("team-dab-detr-r50", **{"backbone.name": "resnet18"}).backbone.to(device).train()
     pixels, weight = torch.randn(2, 3, 64, 96, device=device), backbone.body.layer2[0].conv1.weight
-    found, wanted = (
-        torch.autograd.grad(network(pixels)[0].square().mean(), weight)[0]
-        for network in (backbone, backbone.body)
-    )
+    (found,) = torch.autograd.grad(backbone(pixels)[0].square().mean(), weight)
+    monkeypatch.setenv("TEAMDETR_PLAIN", "1")
+    (wanted,) = torch.autograd.grad(backbone(pixels)[0].square().mean(), weight)
     assert (found - wanted).norm() < 1e-2 * wanted.norm()
 
 

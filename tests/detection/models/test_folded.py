@@ -1,7 +1,9 @@
-"""The oracle throughout is timm's own forward pass, ``backbone.body``."""
+"""The oracle throughout is timm's own forward pass, which TEAMDETR_PLAIN=1 selects."""
 
 import copy
-from functools import cache
+import os
+from functools import cache, partial
+from unittest import mock
 
 import pytest
 import torch
@@ -11,13 +13,24 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
-from teamdetr.detection.models.backbones import convolutions, folded, winograd
+from teamdetr.detection.models.backbones import winograd
 from teamdetr.detection.models.backbones.backbone import Backbone, BackboneConfig
 
 
 def assert_same(found, wanted, tolerance=2e-5):
     for one, other in zip(found, wanted, strict=True):
         torch.testing.assert_close(one, other, rtol=0, atol=tolerance * other.abs().max().item() + 1e-12)
+
+
+def plain(backbone, pixels):
+    with mock.patch.dict(os.environ, TEAMDETR_PLAIN="1"):
+        return backbone(pixels)
+
+
+def norms_run(network, pixels):
+    with mock.patch.object(F, "batch_norm", wraps=F.batch_norm) as batch_norm:
+        network(pixels)
+    return batch_norm.call_count
 
 
 def backbone_of(name, **settings):
@@ -44,8 +57,9 @@ def pixels():
 
 @pytest.fixture
 def winograd_everywhere(monkeypatch):
-    for name in ("CHANNELS", "TILES", "TRAINING_CHANNELS", "TRAINING_TILES"):
-        monkeypatch.setattr(convolutions, f"_WINOGRAD_{name}", 1)
+    monkeypatch.setattr(winograd, "_LEAST_CHANNELS", 1)
+    monkeypatch.setattr(winograd, "_LEAST_TRAINED_CHANNELS", 1)
+    monkeypatch.setattr(winograd, "_TILE_COUNTS", range(1, 40_000))
 
 
 @given(st.integers(1, 3), st.integers(1, 9), st.integers(1, 9), st.integers(1, 13), st.integers(1, 13))
@@ -76,30 +90,15 @@ def test_winograd_has_second_derivatives():
     assert_same(second(winograd.Convolution.apply(maps, weight)), second(F.conv2d(maps, weight, padding=1)))
 
 
-@pytest.mark.parametrize(("kernel", "stride", "padding"), [(1, (2, 2), (0, 0)), (3, (2, 3), (1, 2))])
-def test_the_strided_convolution_has_the_numerical_derivatives(kernel, stride, padding):
-    shapes = [(2, 2, 5, 4), (3, 2, kernel, kernel), (3,)]
-    inputs = (
-        *(torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes),
-        stride,
-        padding,
-    )
-    assert torch.autograd.gradcheck(convolutions._Strided.apply, inputs, fast_mode=True)
-    assert torch.autograd.gradgradcheck(convolutions._Strided.apply, inputs, fast_mode=True)
-
-
-@pytest.mark.parametrize("name", ["resnet18", "resnet26"])
-@pytest.mark.parametrize("has_onednn", [True, False])
+@pytest.mark.parametrize("name", ["resnet18", "resnet26", "resnet10t", "test_byobnet", "test_efficientnet"])
 @torch.no_grad()
-def test_the_folded_backbone_gives_timms_maps_every_time(name, has_onednn, pixels, monkeypatch):
-    if not has_onednn:
-        monkeypatch.setattr(convolutions, "_has_fused_kernels", lambda: False)
+def test_the_folded_backbone_gives_timms_maps_every_time(name, pixels, winograd_everywhere):
     backbone = backbone_of(name)
     before = copy.deepcopy(backbone.state_dict())
-    assert folded.applies(backbone.body, pixels)
+    assert norms_run(backbone, pixels) < norms_run(partial(plain, backbone), pixels) / 2
     first = backbone(pixels)
-    assert_same(first, backbone.body(pixels))
-    assert_same(backbone(pixels[:1, :, :9, :20]), backbone.body(pixels[:1, :, :9, :20]))
+    assert_same(first, plain(backbone, pixels))
+    assert_same(backbone(pixels[:1, :, :9, :20]), plain(backbone, pixels[:1, :, :9, :20]))
     assert_same(backbone(pixels), first, tolerance=0)
     assert_same(copy.deepcopy(backbone)(pixels), first, tolerance=0)
     torch.testing.assert_close(backbone.state_dict(), before, atol=0, rtol=0)
@@ -113,13 +112,13 @@ def test_training_gets_timms_gradients(frozen_stride, dtype, tolerance, pixels, 
         backbone_of("resnet18", frozen_stride=frozen_stride).to(dtype).train(),
         pixels.to(dtype),
     )
-    assert folded.applies(backbone.body, pixels)
+    assert norms_run(backbone, pixels) < norms_run(partial(plain, backbone), pixels) / 2
     with torch.inference_mode():  # what a validation prepares must be of use to the step after it
         backbone(pixels)
     trained = [parameter for parameter in backbone.parameters() if parameter.requires_grad]
     found, wanted = (
         torch.autograd.grad(sum(level.square().mean() for level in network(pixels)), trained)
-        for network in (backbone, backbone.body)
+        for network in (backbone, partial(plain, backbone))
     )
     for one, other in zip(found, wanted, strict=True):
         assert (one - other).norm() < tolerance * other.norm()
@@ -143,7 +142,9 @@ def fused_step(body):
         lambda body: body.layer1[0].add_module("act1", nn.GELU()),
         lambda body: setattr(body.layer1[0], "se", nn.Tanh()),
         lambda body: body.layer2.register_forward_hook(lambda module, inputs, result: -result),
-        lambda body: body.bn1.train(),
+        lambda body: body.layer1[0].bn1.train(),
+        lambda body: body.layer1[0].add_module("bn1", nn.GroupNorm(4, 64)),
+        lambda body: body.layer1[0].add_module("conv1", nn.Conv2d(64, 64, 1)),
     ],
 )
 @torch.no_grad()
@@ -153,29 +154,25 @@ def test_a_change_to_the_model_is_seen_at_once(change, pixels):
     change(backbone.body)
     after = backbone(pixels)
     assert not after[-1].allclose(before[-1], rtol=1e-3)
-    assert_same(after, backbone.body(pixels))
+    assert_same(after, plain(backbone, pixels))
 
 
-def test_analysis_and_recording_see_the_plain_network(pixels, monkeypatch):
-    backbone = backbone_of("resnet18")
-    assert not folded.applies(backbone.body, pixels)  # evaluation mode, with gradients
-    with torch.no_grad():
-        counts = []
-        for network in (backbone, backbone.body):
-            with FlopCounterMode(display=False) as counter:
-                network(pixels)
-            counts.append(counter.get_total_flops())
-        assert counts[0] == counts[1]
-        assert "batch_norm" in str(torch.export.export(backbone, (pixels,)).graph)
-        monkeypatch.setenv("TEAMDETR_PLAIN", "1")
-        assert not folded.applies(backbone.body, pixels)
-
-
-@pytest.mark.parametrize("name", ["resnet10t", "test_byobnet"])
 @torch.no_grad()
-def test_other_designs_run_as_they_are(name, pixels):
-    backbone = backbone_of(name)
-    assert not folded.applies(backbone.body, pixels)
+def test_hooks_counters_and_exporters_see_the_plain_network(pixels, winograd_everywhere):
+    backbone = backbone_of("resnet18")
+    counts = []
+    for network in (backbone, partial(plain, backbone)):
+        with FlopCounterMode(display=False) as counter:
+            network(pixels)
+        counts.append(counter.get_total_flops())
+    assert counts[0] == counts[1]
+    assert "batch_norm" in str(torch.export.export(backbone, (pixels,)).graph)
+
+    seen = []
+    backbone.body.layer1[0].conv1.register_forward_hook(lambda conv, inputs, result: seen.append(result))
+    backbone(pixels)
+    plain(backbone, pixels)
+    assert_same(seen[:1], seen[1:])
 
 
 MOBILE = ("efficientnet_b0", "mobilenetv3_small_050", "mobilenetv4_conv_small_035")
@@ -185,14 +182,14 @@ MOBILE = ("efficientnet_b0", "mobilenetv3_small_050", "mobilenetv4_conv_small_03
 def test_mobile_networks_give_timms_maps_and_gradients(name, pixels):
     backbone = backbone_of(name)
     with torch.no_grad():
-        assert folded.applies(backbone.body, pixels)
-        assert_same(backbone(pixels), backbone.body(pixels), 1e-4)
+        assert norms_run(backbone, pixels) < norms_run(partial(plain, backbone), pixels) / 2
+        assert_same(backbone(pixels), plain(backbone, pixels), 1e-4)
 
     trained = [parameter for parameter in backbone.train().parameters() if parameter.requires_grad]
-    assert folded.applies(backbone.body, pixels)
+    assert norms_run(backbone, pixels) < norms_run(partial(plain, backbone), pixels) / 2
     found, wanted = (
         torch.autograd.grad(network(pixels)[-1].square().mean(), trained, allow_unused=True)
-        for network in (backbone, backbone.body)
+        for network in (backbone, partial(plain, backbone))
     )
     assert [one is None for one in found] == [one is None for one in wanted]
     assert_same([one for one in found if one is not None], [one for one in wanted if one is not None], 2e-3)
@@ -205,5 +202,5 @@ def test_bfloat16_stays_near_float32(name, trains, pixels):
     with torch.set_grad_enabled(trains):
         with torch.autocast("cpu", torch.bfloat16):
             found = backbone(pixels)
-        assert_same([level.float() for level in found], backbone.body(pixels), 0.05)
-        assert_same(backbone(pixels), backbone.body(pixels), 1e-4)  # no rounded weight was left behind
+        assert_same([level.float() for level in found], plain(backbone, pixels), 0.05)
+        assert_same(backbone(pixels), plain(backbone, pixels), 1e-4)  # no rounded weight was left behind

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from teamdetr.detection.models.backbones import folded
+from teamdetr.detection.models.backbones.folded import FoldedConv2d, fold_norms
 from teamdetr.errors import InputError
 from teamdetr.pretrained.weights import DownloadError, fetch, read_weights
 
@@ -82,6 +82,7 @@ class Backbone(nn.Module):
 
     channels: list[int]
     is_transformer = False  # pretrained attention needs a far lower learning rate
+    _has_plain_depthwise = False
 
     def __init__(self, config: BackboneConfig, strides: Sequence[int]) -> None:
         super().__init__()
@@ -121,15 +122,19 @@ class Backbone(nn.Module):
         for layer in body.modules() if self.config.frozen_depthwise else ():
             if isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1:
                 layer.requires_grad_(False)
+        fold_norms(body)
+        self._has_plain_depthwise = any(
+            layer.groups > 1 and (type(layer) is not FoldedConv2d or self.config.norms == "trainable")
+            for layer in body.modules()
+            if isinstance(layer, nn.Conv2d)
+        )
         return body
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         height, width = pixels.shape[2:]
         pixels = resized(pixels, self._input_size) if self._input_size else pixels
         pixels = pixels.contiguous(memory_format=torch.channels_last)
-        if folded.applies(self.body, pixels):
-            maps = folded.run(self.body, pixels)
-        elif torch.is_autocast_enabled("cpu") and torch.is_grad_enabled() and not self.is_transformer:
+        if torch.is_autocast_enabled("cpu") and torch.is_grad_enabled() and self._has_plain_depthwise:
             with torch.autocast("cpu", enabled=False):  # a depthwise kernel's gradients would be far slower
                 maps = self.body(pixels)
         else:

@@ -11,11 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn import grad
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
-_TILE, _WINDOW = 4, 6
+_LEAST_CHANNELS = 64  # with fewer, the transforms cost what is saved
+_LEAST_TRAINED_CHANNELS = 128
+_TILE_COUNTS = range(40, 40_000)  # with fewer, the filters' transform costs more; the tables take 6 kB a tile
+_TILE = 4
+_WINDOW = 6
 _PRODUCTS = _WINDOW**2
 _POINTS = np.array([0, 0.5**0.5, -(0.5**0.5), 2**0.5, -(2**0.5)])  # and ∞; these round less than ±1, ±2
 
@@ -43,6 +48,19 @@ class _Sums(NamedTuple):
 
     def of(self, rows: Tensor) -> Tensor:
         return F.embedding_bag(self.columns, rows, self.starts, mode="sum", per_sample_weights=self.weights)
+
+
+def is_faster(maps: Tensor, conv: nn.Conv2d) -> bool:
+    """Whether it can compute this convolution, and is worth it."""
+    geometry = (conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups)
+    if geometry != ((3, 3), (1, 1), (1, 1), (1, 1), 1) or not maps.is_cpu or maps.dtype != torch.float32:
+        return False
+    # Operation counters and torch.func must see an ordinary convolution.
+    is_watched = is_in_torch_dispatch_mode() or torch._C._are_functorch_transforms_active()
+    if is_watched or torch.is_autocast_enabled("cpu"):
+        return False
+    least_channels = _LEAST_TRAINED_CHANNELS if torch.is_grad_enabled() else _LEAST_CHANNELS
+    return conv.in_channels >= least_channels and len(maps) * tile_count(*maps.shape[2:]) in _TILE_COUNTS
 
 
 def tile_count(height: int, width: int) -> int:
