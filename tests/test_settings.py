@@ -143,18 +143,14 @@ def test_settings_are_refused_without_waiting_for_torch():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_a_former_name_works_wherever_settings_are_read(tmp_path):
-    @dataclass(frozen=True, kw_only=True)
-    class Renamed:
-        copies: int = field(default=1, metadata={"alias": "echoes"})
+def test_a_config_of_version_1_is_migrated_and_a_newer_one_refused(tmp_path):
+    from teamdetr.detection.training.settings import DetectionSettings
 
-    @dataclass(frozen=True, kw_only=True)
-    class Outer:
-        typed: Renamed = Renamed()
-        free: dict[str, Any] = field(default_factory=dict, metadata={"aliases": {"echoes": "copies"}})
-
-    (file := tmp_path / "c.yaml").write_text("typed:\n  echoes: 2\nfree:\n  echoes: 2\n")
-    assert collect(Outer, file) == {"typed": {"copies": 2}, "free": {"copies": 2}}
-    overrides = collect(Outer, file, ["typed.copies=3", "free.copies=3", "free.echoes=4"])
-    assert overrides == {"typed": {"copies": 3}, "free": {"copies": 4}}
-    assert to_dict(build(Renamed, {"echoes": 5})) == {"copies": 5}
+    file = tmp_path / "config.yaml"
+    file.write_text("architecture:\n  rehearsals: 2\npreprocessing.decoding: 1\n")
+    wanted = {"architecture": {"denoising_queries": 2}, "preprocessing": {"intensity_range": [0, 65535]}}
+    assert collect(DetectionSettings, file) == wanted
+    assert collect(DetectionSettings, {"format_version": 2, "thaw": 1}) == {"thaw": 1}
+    file.write_text("format_version: 99\n")
+    with pytest.raises(InputError, match="Upgrade teamdetr"):
+        collect(DetectionSettings, file)

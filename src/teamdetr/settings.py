@@ -3,9 +3,8 @@
 ``collect`` checks and merges what the user gave. ``build`` lays that over a class's defaults, and
 ``override`` over settings that exist already, such as defaults derived from the data.
 
-A field's ``metadata`` may hold ``alias``, its former name, which is accepted wherever settings are read;
-``aliases``, the same for the keys of a field that is a plain dict, as ``{former: present}``; and
-``excludes``, a neighbour that it clears.
+A field's ``metadata`` may hold ``excludes``, a neighbour that it clears. A class's ``MIGRATIONS`` bring
+its files of earlier versions up to date.
 """
 
 import dataclasses
@@ -21,9 +20,8 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from teamdetr.errors import InputError, suggest
+from teamdetr.stored import Format
 from teamdetr.yaml_files import parse_yaml, read_yaml
-
-__all__: list[str] = []
 
 Settings = TypeVar("Settings")
 Overrides = dict[str, Any]
@@ -43,8 +41,9 @@ def collect(
     maps dotted keys to the values of command-line options or keywords, where None means "not given".
     """
     if isinstance(config, str | os.PathLike):
-        from_file = read_yaml(Path(config))
-        first = _checked(kind, {} if from_file is None else from_file, source=f"{config}: ")
+        first = _stored(kind, read_yaml(Path(config)), str(config))
+    elif isinstance(config, Mapping) and "format_version" in config:
+        first = _stored(kind, config, "config")
     else:
         first = _checked(kind, config or {})
     if isinstance(assignments, Mapping):
@@ -54,6 +53,18 @@ def collect(
         assigned = [_assignment(kind, text) for text in texts]
     given = {key: value for key, value in (flags or {}).items() if value is not None}
     return merge(first, *assigned, _checked(kind, given))
+
+
+def file_format(kind: type) -> Format:
+    """Of a YAML file with these settings."""
+    return Format("settings", {}, getattr(kind, "MIGRATIONS", ()))
+
+
+def _stored(kind: type, document: Any, source: str) -> Overrides:
+    """A file that states no version has the first."""
+    if isinstance(document, Mapping):
+        document = file_format(kind).read({"format_version": 1, **document}, source)
+    return _checked(kind, {} if document is None else document, source=f"{source}: ")
 
 
 def merge(*layers: Mapping[str, Any]) -> Overrides:
@@ -137,11 +148,11 @@ def _all_keys(kind: Any, prefix: str) -> Iterator[str]:
             yield from _all_keys(section, f"{prefix}{name}.")
 
 
-def _undotted(values: Mapping[Any, Any], aliases: Mapping[str, str] | None = None) -> Overrides:
+def _undotted(values: Mapping[Any, Any]) -> Overrides:
     layers = []
     for key, value in values.items():
         head, dot, rest = str(key).partition(".")
-        layers.append({(aliases or {}).get(head, head): {rest: value} if dot else value})
+        layers.append({head: {rest: value} if dot else value})
     return merge(*layers)
 
 
@@ -166,11 +177,7 @@ def _checked(kind: type, values: Any, source: str = "", prefix: str = "") -> Ove
                 f"Its keys are {', '.join(hints)}."
             )
         checked: Overrides = {}
-        fields = {field.name: field for field in dataclasses.fields(section)}
-        aliases = {
-            field.metadata["alias"]: name for name, field in fields.items() if "alias" in field.metadata
-        }
-        for name, value in _undotted(given, aliases).items():
+        for name, value in _undotted(given).items():
             if name not in hints:
                 raise unknown(path + name, [path + other for other in hints])
             inner = _section(hints[name])
@@ -179,13 +186,11 @@ def _checked(kind: type, values: Any, source: str = "", prefix: str = "") -> Ove
             if inner and value is not None:
                 checked[name] = check(inner, to_dict(value), f"{path}{name}.")
                 continue
-            if isinstance(value, Mapping) and "aliases" in fields[name].metadata:
-                value = _undotted(value, fields[name].metadata["aliases"])
             try:
                 checked[name] = _convert(hints[name], value, path + name)
             except _MismatchError:
                 raise InputError(source + _mismatch(hints[name], value, path + name)) from None
-        for field in fields.values():
+        for field in dataclasses.fields(section):
             # Of two settings that exclude each other, the one in the upper layer wins.
             if "excludes" in field.metadata and checked.get(field.name) is not None:
                 checked.setdefault(field.metadata["excludes"], None)

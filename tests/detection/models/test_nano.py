@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -10,7 +8,6 @@ from teamdetr.detection.core.boxes import to_xyxy
 from teamdetr.detection.models.backbones.backbone import Backbone, BackboneConfig
 from teamdetr.detection.models.backbones.dinov2 import Dinov2
 from teamdetr.detection.models.matching import match, matching_cost
-from teamdetr.detection.models.nano import NanoConfig
 from teamdetr.detection.models.nano.proposals import Proposals, choose_distinct
 from teamdetr.detection.models.nano.pyramid import fold_finest
 from teamdetr.detection.models.presets import create_model
@@ -144,20 +141,6 @@ def test_training_draws_the_matched_masks_as_prediction_draws_them():
     pairs = assignment.index[1][-1], assignment.index[2][-1]
     torch.testing.assert_close(
         outputs.head_states["masks"].draw_matched(assignment, 3)[pairs], outputs.columns["masks"][pairs]
-    )
-
-
-def test_the_former_name_of_the_denoising_queries_still_works():
-    config = NanoConfig(rehearsals=5)
-    assert (config.denoising_queries, config.rehearsals) == (5, 5)
-    assert (
-        replace(config, denoising_queries=7).rehearsals
-        == replace(config, rehearsals=7).denoising_queries
-        == 7
-    )
-    assert (
-        create_model("team-nano", 2, SMALL | {"rehearsals": 3}, pretrained=False).config.denoising_queries
-        == 3
     )
 
 

@@ -1,7 +1,7 @@
 """The settings of the compact detectors. ``presets`` gives each its backbone."""
 
 import math
-from dataclasses import InitVar, dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -47,16 +47,12 @@ class NanoConfig(ModelConfig):
 
     max_overlap: float = 0.55  # a proposal with more IoU than this with a better one is a duplicate
     positives: int = 6  # cells trained to propose each object
-    # Training-only queries per image: shaken copies of its best proposals.
-    denoising_queries: int = field(default=16, metadata={"alias": "rehearsals"})
-    rehearsals: InitVar[int | None] = None  # their name in version 0.1
+    denoising_queries: int = 16  # training-only queries per image: noisy copies of its best proposals
 
     # Here the radius is a share of the size of the query's proposal: at 0.5, a centre must stay inside it.
     team: TeamConfig = TeamConfig(position_radius=0.5, position_weight=0.1)
 
-    def __post_init__(self, rehearsals: int | None) -> None:
-        if rehearsals is not None and not isinstance(rehearsals, _Current):
-            object.__setattr__(self, "denoising_queries", rehearsals)
+    def __post_init__(self) -> None:
         self._check_counts("width pyramid_blocks decoder_layers heads points positives mask_side")
         if self.width % self.heads:
             raise InputError(f"width must be a multiple of heads ({self.heads}); got {self.width}.")
@@ -124,10 +120,3 @@ class NanoConfig(ModelConfig):
             cpu_backbone={"frozen_stride": 8, "frozen_depthwise": True},
             train=_TRAIN | _FINE_TUNING,
         )
-
-
-class _Current(int):
-    """``dataclasses.replace`` passes ``rehearsals`` back in, where it must not undo a new value."""
-
-
-NanoConfig.rehearsals = property(lambda config: _Current(config.denoising_queries))  # type: ignore[attr-defined]
