@@ -95,7 +95,7 @@ def test_a_device_that_cannot_run_the_model_gives_way_to_the_cpu(tmp_path, monke
 def test_a_trial_step_leaves_no_trace_in_a_new_or_a_resumed_run(tmp_path, monkeypatch, optimizer):
     common = "width=32", f"train.optimizer={optimizer}"
     toy.train(tmp_path / "plain", *common)
-    monkeypatch.setattr(session, "_may_fall_back", lambda device: True)
+    monkeypatch.setattr(session, "_needs_trial", lambda device: True)
     with pytest.raises(Interrupted):
         toy.train(tmp_path / "tried", *common, "mishap.signal=SIGINT", "mishap.step=12")
     toy.resume(tmp_path / "tried")

@@ -29,7 +29,7 @@ def test_batches_are_pinned_and_a_step_never_waits_for_the_device(optimizer, pre
     layers = nn.Linear(4, 32), nn.BatchNorm1d(32), nn.Linear(32, 32), nn.Linear(32, 1), nn.Flatten(0)
     task.model = nn.Sequential(*layers).to(CUDA)  # the toy's own network branches on its input
     config = TrainConfig(epochs=4, batch_size=8, accumulation=2, optimizer=optimizer, precision=precision)
-    with batches(task, Schedule(config, 40, 0, ScheduleState()), CUDA) as stream:
+    with batches(task, Schedule(config, 40, 0, ScheduleState()), CUDA, 2) as stream:
         loaded = list(islice(stream, 16))
     assert all(x.is_pinned() for _, (_, x, _) in loaded)
 

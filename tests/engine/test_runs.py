@@ -175,19 +175,6 @@ def test_a_compiler_that_fails_gives_advice_that_works(tmp_path, monkeypatch):
     assert toy.resume(tmp_path, "train.compile=false").best["step"] > 0
 
 
-def test_running_out_of_memory_gives_advice_that_works(tmp_path, monkeypatch):
-    def loss(task, model, batch, original=toy.Toy.loss):
-        if len(batch[1]) > 4:
-            raise torch.OutOfMemoryError("CUDA out of memory.")
-        return original(task, model, batch)
-
-    monkeypatch.setattr(toy.Toy, "loss", loss)
-    with pytest.raises(TeamDetrError, match=r"(?s)Out of memory.*train.accumulation=2.*--resume"):
-        toy.train(tmp_path)
-    toy.resume(tmp_path, "train.accumulation=2")
-    assert read_history(tmp_path)[-1]["step"] == 20
-
-
 def test_an_error_in_loading_a_batch_reaches_the_caller(tmp_path, monkeypatch):
     def batch(task, request):
         raise InputError("photo.jpg: has gone.")

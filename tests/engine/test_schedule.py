@@ -115,7 +115,7 @@ def test_every_division_of_the_work_takes_the_same_stream(monkeypatch, world, ac
         )
         taken += [
             (request.step, sample)
-            for request in loading.batch_requests(schedule)
+            for request in loading.batch_requests(schedule, accumulation)
             for sample in request.samples
         ]
     assert sorted(taken) == [(sample // 7, sample) for sample in range(21)]

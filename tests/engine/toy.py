@@ -131,6 +131,9 @@ class Toy(Task):
         for model in models:
             model.offset.fill_(self.validations / 1000)
 
+    def begin(self, run):
+        write_json(run / "split.json", [])
+
     def finish(self, run):
         assert (run / "model/config.json").exists() and processes.is_first()
 
@@ -142,8 +145,6 @@ class Toy(Task):
 
 
 def build_toy(setup):
-    if setup.is_first and not setup.resuming:
-        write_json(setup.folder / "split.json", [])
     if setup.settings.mishap.refusing_rank == processes.rank():
         raise InputError("data.txt: is empty.")
     width = 6 + setup.settings.mishap.is_wider * processes.rank()
@@ -151,7 +152,9 @@ def build_toy(setup):
     return Toy(settings, setup.clock), settings
 
 
-JOB = Job(command="toy", settings=ToySettings, build=build_toy, movable=("mishap.step",))
+JOB = Job(
+    command="toy", settings=ToySettings, build=build_toy, movable=("mishap.step",), files=("split.json",)
+)
 
 
 def train(out, *assignments, clock=None):

@@ -14,10 +14,17 @@ from torch import Tensor
 from teamdetr.console import log
 from teamdetr.errors import InputError
 from teamdetr.files import write_bytes
-from teamdetr.stored import Format
+from teamdetr.stored import Fields, Format
 
-FORMAT = Format("a teamdetr checkpoint", {})
 _NAME = re.compile(r"([0-9]+)-([0-9a-f]{8})\.pt")  # serial number, CRC-32
+
+
+def _from_version_1(state: Fields) -> Fields:
+    """A detector's state named neither its parent nor its images, and at first had no count of passes."""
+    return {**state, "task": {"passes": 0, "parent": None, "images": [], **state["task"]}}
+
+
+FORMAT = Format("a teamdetr checkpoint", {}, [_from_version_1])
 
 
 def _files(folder: Path) -> list[tuple[int, int, Path]]:

@@ -36,7 +36,9 @@ class TrainConfig:
     validation_share: float = 0.08  # of ``minutes``; validations that would take more are put off
     patience: int | None = None  # stop after this many validations without a better score
     checkpoint_minutes: float = 1.0  # longest time between checkpoints, unless they are slow to write
-    tensorboard: bool = False
+    tensorboard: bool = False  # also log the figures there
+    mlflow: bool = False
+    wandb: bool = False  # Weights & Biases
 
     seed: int = 0
     device: str = "auto"

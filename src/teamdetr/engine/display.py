@@ -1,17 +1,14 @@
-"""Showing a run: a bar on a terminal, a line now and then in a log, and TensorBoard if asked for."""
+"""Showing a run: a bar on a terminal, or a line now and then in a log."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from teamdetr.console import log, stderr_console
 from teamdetr.engine.schedule import Schedule
-from teamdetr.extras import require
-from teamdetr.settings import flatten
 
 
 def duration(seconds: float) -> str:
@@ -20,7 +17,7 @@ def duration(seconds: float) -> str:
 
 
 class Display:
-    def __init__(self, schedule: Schedule, tensorboard: Path | None) -> None:
+    def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
         self._shown_at = schedule.state.seconds
         self._bar = Progress(
@@ -35,10 +32,6 @@ class Display:
         )
         self._row = self._bar.add_task("starting", total=1)
         self._bar.update(self._row, completed=schedule.state.progress)
-        self._writer = None
-        if tensorboard is not None:
-            writer = require("torch.utils.tensorboard", "tensorboard").SummaryWriter
-            self._writer = writer(str(tensorboard), purge_step=schedule.state.step + 1)
 
     @contextmanager
     def showing(self) -> Iterator[None]:
@@ -49,13 +42,9 @@ class Display:
         finally:
             if not self._bar.disable:
                 self._bar.stop()
-            if self._writer:
-                self._writer.close()
 
     def step(self, loss: float) -> None:
         state = self._schedule.state
-        if self._writer and state.step % 10 == 0:
-            self._record({"train": {"loss": loss, "lr": state.lr}})
         if state.seconds - self._shown_at < (max(20, state.seconds / 30) if self._bar.disable else 0.25):
             return
         self._shown_at = state.seconds
@@ -74,17 +63,9 @@ class Display:
         loss = "" if line["loss"] is None else f"loss {line['loss']:.3f}  "
         log.info(self._status(f"{loss}{summary}{'  (best)' if is_best else ''}", percent=True))
         self._shown_at = self._schedule.state.seconds
-        if self._writer:
-            self._record({"validation": line})
-            self._writer.flush()
 
     def _status(self, news: str, percent: bool = False) -> str:
         schedule = self._schedule
         start = f"{schedule.state.progress:4.0%}  " if percent else ""
         left = f"  {duration(schedule.seconds_left())} left" if schedule.state.progress < 1 else ""
         return f"{start}epoch {schedule.epoch:.1f}  step {schedule.state.step}  {news}{left}"
-
-    def _record(self, values: dict[str, Any]) -> None:
-        for name, value in flatten(values).items():
-            if self._writer and isinstance(value, int | float):
-                self._writer.add_scalar(name.replace(".", "/", 1), value, self._schedule.state.step)

@@ -5,7 +5,7 @@ import json
 import math
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -67,8 +67,8 @@ class RunFolder:
         what = "holds no config.yaml" if os.path.exists(self.path) else "does not exist"  # noqa: PTH110
         raise InputError(f"{self.path}: {what}, so there is no run to resume. Name the folder of a run.")
 
-    def holds_run(self) -> bool:
-        return any((self.path / name).exists() for name in _RESULTS)
+    def holds_run(self, task_files: Sequence[str] = ()) -> bool:
+        return any((self.path / name).exists() for name in (*_RESULTS, *task_files))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -106,21 +106,18 @@ class RunFolder:
 
     def write_request(self, overrides: dict[str, Any]) -> None:
         text = format_yaml(overrides)
-        if self.request.exists():  # announced, or left by a run that was killed before it began
-            (self.path / "split.json").unlink(missing_ok=True)
-            if read_text(self.request) == text:
-                return
-        write_text(self.request, text)
+        if not (self.request.exists() and read_text(self.request) == text):  # it may have been announced
+            write_text(self.request, text)
 
     def write_config(self, settings: dict[str, Any], comment: str) -> None:
         with self._unless_in_use(may_skip=self.config.exists()):
             write_text(self.config, f"# {comment}\n{format_yaml(settings)}")
         self.request.unlink(missing_ok=True)
 
-    def discard(self, existing: set[Path]) -> None:
-        """Undo a new run that has saved nothing. What is in ``existing`` was there before it."""
+    def discard(self, existing: set[Path], task_files: Sequence[str]) -> None:
+        """Undo a new run that has saved nothing. The ``existing`` folders were there before it."""
         with suppress(OSError):
-            for path in {self.config, self.request, self.path / "split.json", self._lock} - existing:
+            for path in (self.config, self.request, self._lock, *(self.path / name for name in task_files)):
                 path.unlink(missing_ok=True)
         self._remove_empty_folders(existing)
 

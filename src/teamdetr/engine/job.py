@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
+from teamdetr.engine.callbacks import Callback
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.folder import RunFolder
 from teamdetr.errors import InputError
@@ -66,6 +67,8 @@ class Job(Generic[Settings]):
     settings: type[Settings]
     build: Callable[[Setup[Settings]], tuple["Task[Any]", Settings]]  # the task, and its settings resolved
     movable: tuple[str, ...] = ()  # keys that may change on resuming and between machines, such as a path
+    files: tuple[str, ...] = ()  # that the task's ``begin`` writes in the run's folder
+    callbacks: tuple[Callback, ...] = ()
 
     def resume_command(self, folder: Path) -> str:
         """The command that continues the run in ``folder``."""

@@ -56,14 +56,15 @@ def _order(seed: int, epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch]).permutation(count)
 
 
-def batch_requests(schedule: Schedule) -> Iterator[BatchRequest]:
+def batch_requests(schedule: Schedule, passes: int) -> Iterator[BatchRequest]:
     """This process's requests, one for each pass, from where the schedule stands."""
     config, step, start = schedule.config, schedule.state.step, schedule.state.samples
-    parts, first_part = processes.world_size() * config.accumulation, processes.rank() * config.accumulation
+    parts = processes.world_size() * passes
+    first_part = processes.rank() * passes
     progress = 0.0
     while config.epochs is None or schedule.progress_at(start) < 1:
         progress = max(progress, schedule.progress_at(start))
-        for part in range(first_part, first_part + config.accumulation):
+        for part in range(first_part, first_part + passes):
             low, high = (start + config.batch_size * edge // parts for edge in (part, part + 1))
             yield BatchRequest(seed=config.seed, step=step, samples=range(low, high), progress=progress)
         step, start = step + 1, start + config.batch_size
@@ -71,7 +72,7 @@ def batch_requests(schedule: Schedule) -> Iterator[BatchRequest]:
 
 @contextmanager
 def batches(
-    task: Task[Any], schedule: Schedule, device: torch.device, cores: int = 0
+    task: Task[Any], schedule: Schedule, device: torch.device, passes: int, cores: int = 0
 ) -> Iterator[Iterator[tuple[BatchRequest, Any]]]:
     """Each request with its batch, still on the CPU. Loading computes on so many ``cores``, if given."""
 
@@ -84,7 +85,7 @@ def batches(
 
     def ahead() -> Iterator[tuple[BatchRequest, Any]]:
         waiting: deque[Future[tuple[BatchRequest, Any]]] = deque()
-        for request in batch_requests(schedule):
+        for request in batch_requests(schedule, passes):
             waiting.append(pool.submit(load, request))
             while len(waiting) > (_BUSY_LOOKAHEAD if cores and task.loader_share else threads):
                 yield waiting.popleft().result()
@@ -93,7 +94,7 @@ def batches(
 
     threads = _thread_count(schedule.config.loader_threads, device)
     if threads == 0:
-        yield map(load, batch_requests(schedule))
+        yield map(load, batch_requests(schedule, passes))
         return
     pool = _start_threads(threads, max(1, cores))
     try:

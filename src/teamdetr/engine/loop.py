@@ -1,17 +1,21 @@
 """The training loop. Every process runs it; the first alone writes files."""
 
 import math
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 
 from teamdetr.console import log
 from teamdetr.engine import processes
 from teamdetr.engine.averaging import ModelEma, running_statistics
+from teamdetr.engine.callbacks import Callback
 from teamdetr.engine.checkpoints import save_checkpoint, sharing
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.display import Display, duration
@@ -19,13 +23,16 @@ from teamdetr.engine.folder import RunFolder, plain_json
 from teamdetr.engine.health import ADVICE, LONGEST_STREAK, LossMonitor, LossStats
 from teamdetr.engine.interrupts import Interrupted, StopRequest
 from teamdetr.engine.loading import ThreadBudget, batches
+from teamdetr.engine.memory import passes_that_fit
 from teamdetr.engine.schedule import Schedule, ScheduleState
 from teamdetr.engine.stepping import Stepper, derived_seed
-from teamdetr.engine.task import Task, Validation
+from teamdetr.engine.task import BatchRequest, Task, Validation
 from teamdetr.errors import InputError, TeamDetrError
 from teamdetr.files import write_bytes
 from teamdetr.runtime.clock import Clock
-from teamdetr.runtime.devices import seed_device
+from teamdetr.runtime.devices import is_out_of_memory, release_device_memory, seed_device
+
+_REPORTED_STEPS = 10  # the loss is read from the device no more often
 
 
 @dataclass(kw_only=True)
@@ -58,6 +65,8 @@ class Loop:
         self._task, self._config, self._folder, self._device = task, config, folder, device
         self._clock, self._stop = clock, stop
         self._signal_number = 0
+        self._callbacks: Sequence[Callback] = ()
+        self._settings: dict[str, Any] = {}
         self._stepper = Stepper(task, config, device)
         self._average = ModelEma(task.model, config.average) if config.average else None
         self._models = [task.model, self._average.model] if self._average else [task.model]
@@ -73,16 +82,43 @@ class Loop:
         self._schedule = Schedule(config, task.samples_per_epoch, task.validation_cost, position)
         self._monitor = LossMonitor(self._models, losses, device, task.chance_score)
 
+    def fit_to_memory(self) -> None:
+        """Split each batch into as many passes as the device needs. It fails if it lacks an operation."""
+        self._use_passes(passes_that_fit(self._task, self._config, self._device))
+
+    def attach(self, callbacks: Sequence[Callback], settings: dict[str, Any]) -> None:
+        """Have ``run`` call these, and show them these settings."""
+        self._callbacks = callbacks
+        self._settings = settings
+
     def run(self) -> ValidationLog:
-        schedule, state = self._schedule, self._schedule.state
-        logs_board = self._config.tensorboard and processes.is_first()
+        schedule = self._schedule
         self._task.model.train()
-        schedule.record_start(self._synchronise())
-        display = Display(schedule, self._folder.path / "tensorboard" if logs_board else None)
+        display = Display(schedule)
         threads = ThreadBudget(self._task, self._config)
-        with display.showing(), torch.enable_grad(), ExitStack() as held:
-            held.callback(threads.take_all)
-            stream = held.enter_context(batches(self._task, schedule, self._device, threads.for_loader))
+        with ExitStack() as held:
+            for callback in self._callbacks:
+                callback.on_start(self._folder.path, self._settings, schedule.state.step)
+                held.callback(self._end, callback)
+            schedule.record_start(self._synchronise())
+            with display.showing(), torch.enable_grad(), ExitStack() as training:
+                training.callback(threads.take_all)
+                while not self._record.is_finished:
+                    self._train(display, threads)
+            self._warn_if_late()
+            if processes.is_first():
+                self._task.finish(self._folder.path)
+        return self._record
+
+    def _end(self, callback: Callback) -> None:
+        callback.on_end(self._record.is_finished)
+
+    def _train(self, display: Display, threads: ThreadBudget) -> None:
+        """Until the run ends, or until its passes have to become smaller."""
+        schedule = self._schedule
+        state = schedule.state
+        passes = self._stepper.passes
+        with batches(self._task, schedule, self._device, passes, threads.for_loader) as stream:
             while not self._record.is_finished:
                 self._task.on_progress(state.progress)
                 mark = schedule.validation_due()
@@ -96,16 +132,41 @@ class Loop:
                     self._validate(mark, display)
                     continue
                 threads.share()
-                self._monitor.add(self._stepper.step(stream, schedule.lr))
+                if not self._step(stream):
+                    return
                 schedule.record_step(self._synchronise())
                 if self._average:
                     self._average.update(state.progress)
                 self._check_health()
                 display.step(self._monitor.losses.recent)
-        self._warn_if_late()
-        if processes.is_first():
-            self._task.finish(self._folder.path)
-        return self._record
+                if state.step % _REPORTED_STEPS == 0:
+                    self._report_step()
+
+    def _step(self, stream: Iterator[tuple[BatchRequest, Any]]) -> bool:
+        """False if memory ran out. The step is then to be taken again, in more passes."""
+        try:
+            self._monitor.add(self._stepper.step(stream, self._schedule.lr))
+            return True
+        except Exception as error:
+            # Another process would be left waiting for this one's gradients.
+            can_split = processes.world_size() == 1 and self._stepper.passes < self._config.batch_size
+            if not (can_split and is_out_of_memory(error) and self._stepper.can_repeat):
+                raise
+        self._task.model.zero_grad()
+        release_device_memory(self._device)  # only now has the error let go of the pass's tensors
+        self._use_passes(min(2 * self._stepper.passes, self._config.batch_size))
+        return False
+
+    def _use_passes(self, passes: int) -> None:
+        if passes > self._stepper.passes:
+            log.info(f"To fit in memory, each batch is split into {passes} passes (gradient accumulation).")
+        self._stepper.passes = passes
+
+    def _report_step(self) -> None:
+        state = self._schedule.state
+        metrics = {"step": state.step, "epoch": self._schedule.epoch, "lr": state.lr}
+        for callback in self._callbacks:
+            callback.on_step({**metrics, "loss": self._monitor.losses.recent})
 
     def _synchronise(self) -> float:
         """The first process's clock. Also passes round any request to stop, so all stop on the same step."""
@@ -149,15 +210,24 @@ class Loop:
         self._monitor.judge_score(state, record.best_score, found.summary)
         runs_out = self._config.patience is not None and record.without_gain >= self._config.patience
         record.is_finished = mark == 1 or runs_out
-        self._save()
-        if processes.is_first():
-            self._folder.publish(record.history, record.best_step, is_final=record.is_finished)
+        self._save_and_publish()
         has_learned = self._monitor.beats_chance(record.best_score)
         display.validated(record.history[-1], found.summary, is_best and has_learned)
+        answers = [callback.on_validation(deepcopy(record.history[-1])) for callback in self._callbacks]
+        if processes.broadcast(any(map(_is_true, answers))) and not record.is_finished:
+            log.info("Stopping early, as a callback asks.")
+            record.is_finished = True
+            self._save_and_publish()
         if record.is_finished and not has_learned:
             log.warning(f"The run has ended with a model that is no better than chance. {ADVICE}")
         if runs_out and mark < 1:
             log.info(f"Stopping early: no better score in {record.without_gain} validations.")
+
+    def _save_and_publish(self) -> None:
+        record = self._record
+        self._save()
+        if processes.is_first():
+            self._folder.publish(record.history, record.best_step, is_final=record.is_finished)
 
     def _line(
         self, found: Validation, means: dict[str, float], arrays: dict[str, torch.Tensor]
@@ -226,3 +296,8 @@ class Loop:
                 f"The run took {duration(state.seconds)}, not {duration(minutes * 60)}: starting, a step and "
                 f"a validation ({duration(state.validation_seconds or 0)}) need more time than that."
             )
+
+
+def _is_true(answer: object) -> bool:
+    """A callback that happens to return something else, such as a file's length, does not end the run."""
+    return isinstance(answer, bool | np.bool_) and bool(answer)

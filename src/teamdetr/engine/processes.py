@@ -6,6 +6,7 @@ Every process must make the same calls in the same order.
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import torch
@@ -21,8 +22,21 @@ class LostProcessError(TeamDetrError):
     """Another process of the run has ended or cannot be reached."""
 
 
+_is_alone = ContextVar("is_alone", default=False)
+
+
 def _is_joined() -> bool:
-    return dist.is_available() and dist.is_initialized()
+    return dist.is_available() and dist.is_initialized() and not _is_alone.get()
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Act as a run's only process, for work that may fail in one process and not in the others."""
+    token = _is_alone.set(True)
+    try:
+        yield
+    finally:
+        _is_alone.reset(token)
 
 
 def rank() -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from teamdetr.console import log
+from teamdetr.console import count_of, log
 from teamdetr.engine import processes
 from teamdetr.engine.checkpoints import load_checkpoint
 from teamdetr.engine.config import TrainConfig
@@ -17,11 +17,10 @@ from teamdetr.engine.display import duration
 from teamdetr.engine.folder import RunFolder
 from teamdetr.engine.interrupts import StopRequest, Terminated
 from teamdetr.engine.job import Finished, Job, Setup
+from teamdetr.engine.loggers import chosen_loggers
 from teamdetr.engine.loop import Loop, ValidationLog
-from teamdetr.engine.stepping import trial_step
 from teamdetr.engine.task import Task
 from teamdetr.errors import InputError, TeamDetrError
-from teamdetr.extras import require
 from teamdetr.runtime.clock import Clock
 from teamdetr.runtime.cpu import fast_cpu, release_memory
 from teamdetr.runtime.devices import (
@@ -31,7 +30,7 @@ from teamdetr.runtime.devices import (
     keeping_random_state,
     seed_device,
 )
-from teamdetr.settings import build, merge, to_dict
+from teamdetr.settings import build, file_format, merge, to_dict
 from teamdetr.version import __version__
 
 
@@ -69,8 +68,9 @@ class TrainingSession:
         except Exception as error:
             if is_out_of_memory(error):
                 raise TeamDetrError(
-                    "Out of memory. Split each batch into more passes with --set train.accumulation=2 (or 4, "
-                    f"8), which keeps the batch size, or lower --batch-size.{self._how_to_resume()}"
+                    "Out of memory. Close other programs, or start a run with a smaller --image-size. With "
+                    "several processes, split each batch into more passes with --set train.accumulation=2 "
+                    f"(or 4, 8), which keeps the batch size.{self._how_to_resume()}"
                 ) from error
             if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
                 reason = str(error).strip().partition("\n")[0]
@@ -108,11 +108,10 @@ class TrainingSession:
     def _new_run(self) -> Iterator[RunFolder]:
         folder = RunFolder(self._path) if self._path else RunFolder.new()
         existing = folder.existing_folders() - (set() if self._path else {folder.path})
-        existing.update(filter(os.path.exists, [folder.path / "split.json"]))
         is_ours = False
         try:
             with folder.locked():
-                if folder.holds_run():
+                if folder.holds_run(self._job.files):
                     raise InputError(
                         f"{folder.path}: holds a run already, and runs are never overwritten. Choose another "
                         f"--out, or continue this one: {self._job.resume_command(folder.path)}"
@@ -125,7 +124,7 @@ class TrainingSession:
                 self._can_resume or isinstance(error, Terminated)
             )
             if is_ours and is_useless and not folder.checkpoint.exists():
-                folder.discard(existing)
+                folder.discard(existing, self._job.files)
             raise
 
     def _choose_device(self, overrides: dict[str, Any]) -> torch.device:
@@ -142,10 +141,9 @@ class TrainingSession:
         checkpoint: dict[str, Any] | None,
         stop: StopRequest,
     ) -> Loop:
-        if build(self._job.settings, overrides).train.tensorboard:
-            require("torch.utils.tensorboard", "tensorboard")
+        loggers = chosen_loggers(build(self._job.settings, overrides).train)
 
-        def start_on(device: torch.device) -> tuple[Loop, Any]:
+        def start_on(device: torch.device) -> tuple[Task[Any], Loop, Any]:
             task, settings = self._build(folder, device, overrides, resuming, checkpoint is not None)
             # A recipe looks at the cores and the clock, so it may have chosen differently elsewhere.
             chosen = [self._job.without_movable(other) for other in processes.gather(to_dict(settings))]
@@ -164,21 +162,24 @@ class TrainingSession:
                 stop=stop,
                 checkpoint=checkpoint,
             )
-            if _may_fall_back(device):  # once the weights are restored: a task may cache its results
-                trial_step(task, config, device)
-            return loop, settings
+            if _needs_trial(device):  # once the weights are restored: a task may cache its results
+                loop.fit_to_memory()
+            return task, loop, settings
 
         try:
-            loop, settings = start_on(device)
+            task, loop, settings = start_on(device)
         except (RuntimeError, TypeError) as error:  # MPS refuses float64 with the second
             if not _may_fall_back(device) or is_out_of_memory(error):
                 raise
             device = fall_back(device, error)
-            loop, settings = start_on(device)
+            task, loop, settings = start_on(device)
         config = settings.train
         where = _describe(device)
         if processes.is_first():
-            folder.write_config(to_dict(settings), f"teamdetr {__version__}, {self._job.command}, on {where}")
+            stored = file_format(self._job.settings).stamp(to_dict(settings))
+            folder.write_config(stored, f"teamdetr {__version__}, {self._job.command}, on {where}")
+            task.begin(folder.path)
+            loop.attach([*loggers, *self._job.callbacks], to_dict(settings))
         self._can_resume = True
         length = f"{config.epochs:g} epochs" if config.epochs else f"{duration(config.minutes * 60)} minutes"
         start = f"Resuming at step {checkpoint['position']['step']} of" if checkpoint else "Training for"
@@ -210,6 +211,10 @@ class TrainingSession:
         task, settings = self._job.build(setup)
         task.model.to(device)
         return task, settings
+
+
+def _needs_trial(device: torch.device) -> bool:
+    return device.type != "cpu"
 
 
 def _may_fall_back(device: torch.device) -> bool:
@@ -250,8 +255,10 @@ def _check_task(task: Task[Any], config: TrainConfig) -> None:
 
 def _describe(device: torch.device) -> str:
     threads = torch.get_num_threads()
-    detail = {"cpu": f"the CPU with {threads} thread{'s' * (threads > 1)}", "mps": "MPS"}.get(device.type)
-    detail = detail or torch.cuda.get_device_name(device)
+    if device.type == "cpu":
+        detail = f"the CPU with {count_of(threads, 'thread')}"
+    else:
+        detail = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
     return (
         detail if processes.world_size() == 1 else f"{detail} in each of {processes.world_size()} processes"
     )

@@ -4,7 +4,6 @@ import inspect
 import warnings
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,18 +31,22 @@ class Stepper:
         self._scale_exponent = torch.tensor(10.0, device=device)
         self._is_scaled = self._autocast_type is torch.float16
         self._trained: list[bool] = []
+        self.passes = config.accumulation
+        self.can_repeat = True  # after a step has failed: whether the weights are still as they were
         self._shared = self._callable = task.model
 
     def step(self, batches: Iterator[tuple[BatchRequest, Any]], lr: float) -> dict[str, Tensor]:
         """Returns this process's loss terms and ``gradient_norm``. If that is not finite, nothing changed."""
         self._wrap_model()
         terms: dict[str, Tensor] = {}
-        for remaining in reversed(range(self._config.accumulation)):
+        for remaining in reversed(range(self.passes)):
             holds_back = remaining and isinstance(self._shared, DistributedDataParallel)
             with self._shared.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
                 for name, value in self._forward_and_back(*next(batches)).items():
                     terms[name] = terms[name] + value if name in terms else value
+        self.can_repeat = False
         terms["gradient_norm"] = norm = self._optimizer.step(lr, self._loss_scale())
+        self.can_repeat = True
         if self._is_scaled:  # halved after an overflow, doubled after 2,000 steps without one
             self._scale_exponent += torch.where(norm.isfinite(), 1 / 2000, -1.0)
         return terms
@@ -83,19 +86,6 @@ class Stepper:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._optimizer.load_state_dict(state)
         self._scale_exponent.fill_(state["scale_exponent"])
-
-
-def trial_step(task: Task[Any], config: TrainConfig, device: torch.device) -> None:
-    """A small step at a rate of 0, which leaves no trace. It fails if the device lacks an operation."""
-    buffers = [(buffer, buffer.clone()) for buffer in task.model.buffers()]
-    request = BatchRequest(seed=config.seed, step=0, samples=range(min(2, config.batch_size)), progress=0.0)
-    task.model.train()
-    task.on_progress(0.0)
-    stepper = Stepper(task, replace(config, accumulation=1, compile=False), device)
-    with torch.enable_grad():
-        stepper.step(iter([(request, task.batch(request))]), lr=0.0)["loss"].item()
-    for buffer, before in buffers:
-        buffer.copy_(before)
 
 
 class _WithSpare(nn.Module):

@@ -96,6 +96,9 @@ class Task(ABC, Generic[Batch]):
     def save(self, model: nn.Module, folder: Path) -> None:
         """Write the model that was just validated into an empty folder. Only the first process calls this."""
 
+    def begin(self, run: Path) -> None:
+        """Called on the first process whenever the run starts or resumes: for the job's own ``files``."""
+
     def after_validation(self, models: Sequence[nn.Module]) -> None:
         """Called once the validated model is saved, with the trained model and its average, if any."""
 

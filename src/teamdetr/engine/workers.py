@@ -16,6 +16,7 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +38,15 @@ _START = "import sys; sys.path[:] = sys.argv[2:]; from teamdetr.engine.workers i
 def run_in_workers(
     count: int, job: Job[Any], given: dict[str, Any], path: Path | None, resumes: bool, clock: Clock
 ) -> Finished:
-    is_unnamed, path = path is None, path or RunFolder.new().path
+    if job.callbacks or isinstance(job.build, partial):
+        raise InputError(
+            "Callbacks, a transform or a Dataset in memory cannot be passed to other processes. Leave out "
+            "processes, and start your script with torchrun --nproc-per-node N."
+        )
+    is_unnamed = path is None
+    path = path or RunFolder.new().path
     arguments = {
-        "job": {"command": job.command, "movable": job.movable},
+        "job": {"command": job.command, "movable": job.movable, "files": job.files},
         "settings": _importable_name(job.settings),
         "build": _importable_name(job.build),
         "given": given,
@@ -136,6 +143,7 @@ def work(mailbox_name: str) -> None:
     job = Job(
         command=arguments["job"]["command"],
         movable=tuple(arguments["job"]["movable"]),
+        files=tuple(arguments["job"]["files"]),
         settings=pkgutil.resolve_name(arguments["settings"]),
         build=pkgutil.resolve_name(arguments["build"]),
     )

@@ -2,10 +2,12 @@
 
 import copy
 import dataclasses
+import gc
 import os
 import random
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +20,7 @@ from teamdetr.runtime import check_device_name
 from teamdetr.runtime.cpu import limit_threads
 
 T = TypeVar("T")
+_MPS_WATERMARK = 1.7  # PyTorch's default
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -111,6 +114,31 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
         isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
     )
+
+
+def release_device_memory(device: torch.device) -> None:
+    gc.collect()
+    if device.type in ("cuda", "mps"):
+        torch.get_device_module(device).empty_cache()
+
+
+@contextmanager
+def memory_limit(device: torch.device, share: float) -> Iterator[None]:
+    """Run out of memory at this share of a GPU's. Windows and macOS would spill into slow memory instead."""
+    if device.type == "cuda":
+        before = torch.cuda.get_per_process_memory_fraction(device)
+        limit = partial(torch.cuda.set_per_process_memory_fraction, device=device)
+    elif device.type == "mps":
+        before = float(os.environ.get("PYTORCH_MPS_HIGH_WATERMARK_RATIO", _MPS_WATERMARK))
+        limit = partial(torch.mps.set_per_process_memory_fraction)
+    else:
+        yield
+        return
+    limit(share * min(before or 1.0, 1.0))  # on MPS, 0 means no limit
+    try:
+        yield
+    finally:
+        limit(before)
 
 
 def to_device(batch: T, device: torch.device) -> T:
