@@ -16,7 +16,7 @@ from teamdetr.detection.storage.importers import open_model
 from teamdetr.detection.storage.importers.class_names import COCO_CLASSES, imported_info
 from teamdetr.detection.storage.model_folder import save_model
 from teamdetr.detection.teams import PreferenceTracker
-from teamdetr.detection.training import recipes
+from teamdetr.detection.training.planning import choose_model
 from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.engine.folder import read_history
 from teamdetr.settings import build, collect
@@ -60,7 +60,7 @@ def coco(tmp_path_factory):
 def load(path):
     asked = build(DetectionSettings, collect(DetectionSettings, path))
     assert asked.recipe == "paper"
-    return asked, recipes.with_overrides(recipes.starting_config(asked, None)[1], asked)
+    return asked, choose_model(asked, None).config
 
 
 def test_each_row_of_table_1_has_a_config_that_changes_nothing_in_its_model():

@@ -39,7 +39,13 @@ def demo(
 def train(
     data: Annotated[Path | None, Argument(metavar="DATA", help=DATA_HELP)] = None,
     model: ModelName = None,
-    weights: Annotated[str | None, Option(metavar="MODEL", help="A model to start from.")] = None,
+    weights: Annotated[str | None, Option(metavar="MODEL", help="A model to fine-tune.")] = None,
+    keep_classes: Annotated[
+        bool, Option("--keep-classes", help="Add the data's classes to those of --weights.")
+    ] = False,
+    earlier_data: Annotated[
+        list[Path] | None, Option(metavar="DATA", help="What taught the kept classes. Default: their run's.")
+    ] = None,
     image_size: ImageSize = None,
     tile: Annotated[
         int | None, Option(metavar="PX", help="Learn large images in crops of this size; 0 for none.")
@@ -57,6 +63,8 @@ def train(
 
     flags = {"data": data, "model": model, "weights": weights, "recipe": recipe, "image_size": image_size}
     flags |= {
+        "keep_classes": keep_classes or None,
+        "earlier_data": earlier_data or None,
         "tile": tile,
         "architecture.masks": masks or None,
         "no_team": no_team or None,

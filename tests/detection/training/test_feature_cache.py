@@ -8,7 +8,7 @@ from teamdetr.detection.data.synthetic import generate_dataset
 from teamdetr.detection.models.presets import create_model
 from teamdetr.detection.training import feature_cache
 from teamdetr.detection.training.augment import AugmentConfig
-from teamdetr.detection.training.building import describe
+from teamdetr.detection.training.planning import describe
 from teamdetr.detection.training.views import AugmentedImages
 from teamdetr.engine.task import BatchRequest
 from tests.detection.quick import SCENES, scenes

@@ -67,7 +67,9 @@ def assert_like_one_process(two, data, settings, run_cli):
 def test_team_nano_in_two_processes_from_a_script_with_no_main_guard(tmp_path, run_cli):
     data = commands.scenes(tmp_path / "data", train=8)
     # Rehearsals draw noise, which depends on how a batch is divided.
-    settings = NANO | DESCENT | {"train.epochs": 2, "thaw": 0.5, "reuse": 2, "architecture.rehearsals": 0}
+    settings = (
+        NANO | DESCENT | {"train.epochs": 2, "thaw": 0.5, "reuse": 2, "architecture.denoising_queries": 0}
+    )
     (tmp_path / "script.py").write_text(
         "import teamdetr\nprint('started')\n"
         f"detector = teamdetr.train('data', processes=2, out='two', set={settings!r})\n"

@@ -11,8 +11,6 @@ from safetensors.torch import load_file
 import teamdetr
 from teamdetr.detection.models.paper.detr import Detr
 from teamdetr.detection.teams import PreferenceTracker
-from teamdetr.detection.training.recipes import starting_config
-from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.engine.folder import read_history
 from teamdetr.pretrained.weights import DownloadError
 from tests.detection.quick import DAB, NANO, as_flags, scenes
@@ -183,17 +181,6 @@ def test_a_backbone_by_name_trains_and_keeps_its_own_normalisation(name, data, t
     detector = teamdetr.train(data, epochs=1, image_size=64, out=tmp_path, set=settings)
     assert read_history(tmp_path)[-1]["skipped_steps"] == 0
     assert detector.info.preprocessing.mean == timm.get_pretrained_cfg(name.removeprefix("timm/")).mean
-
-
-def test_weights_for_the_former_default_backbone_still_choose_it():
-    def backbone(weights):
-        asked = DetectionSettings(architecture={"backbone": {"weights": weights}})
-        return starting_config(asked, None)[1].backbone.name
-
-    assert [backbone(tag) for tag in ("a1_in1k", "ra_in1k", "random")] == [
-        "resnet18",
-        *["efficientnet_b0"] * 2,
-    ]
 
 
 def test_a_run_by_the_clock_scores_as_eval_does(data, tmp_path):

@@ -7,7 +7,7 @@ from teamdetr.detection.data.synthetic import generate_dataset
 from teamdetr.detection.inference.pytorch import ModelPredictor
 from teamdetr.detection.models.presets import create_model
 from teamdetr.detection.training import validation
-from teamdetr.detection.training.building import describe
+from teamdetr.detection.training.planning import describe
 from teamdetr.imaging.images import load_image
 from tests.detection.quick import SCENES
 

@@ -31,6 +31,7 @@ class DataFacts:
     small_scale: float  # a fifth of the objects lie below it, if every class counts the same, as in AP
     crowded: int  # objects in the most crowded images
     tiles: float = 1.0  # passes of the model that a validation image needs
+    flips: Mapping[str, float] = field(default_factory=dict)  # where the data speaks against the defaults
 
     @classmethod
     def of(cls, train: Sequence[Instances], validation_images: int) -> "DataFacts":

@@ -22,11 +22,19 @@ class Targets:
     labels: Tensor  # (N,) class slots
     size: tuple[int, int]  # the image's height and width in pixels, for absolute scales
     columns: dict[str, Tensor] = field(default_factory=dict)  # (N, ...) each, from ``Column.to_targets``
+    # (C,) False for a class whose objects here may have no label. For all of a batch's images, or for none.
+    is_labelled: Tensor | None = None
 
 
 def join_targets(targets: Sequence[Targets]) -> tuple[Tensor, Tensor]:
     """The boxes (N, 4) and labels (N,) of a whole batch, image after image."""
     return torch.cat([t.boxes for t in targets]).float(), torch.cat([t.labels for t in targets])
+
+
+def labelled_classes(targets: Sequence[Targets]) -> Tensor | None:
+    """(B, 1, C): where a prediction that answers for no object is to be taught as background. None: all."""
+    masks = [t.is_labelled for t in targets if t.is_labelled is not None]
+    return torch.stack(masks)[:, None] if masks else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,16 @@
 """Starting a detection run. Nothing slow is imported until the settings have been checked."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from teamdetr.detection.data.dataset import Dataset
+from teamdetr.detection.training.own_transform import Transform
 from teamdetr.detection.training.settings import DetectionSettings
+from teamdetr.engine.callbacks import as_callbacks
 from teamdetr.engine.launch import Finished, Job, Setup, run
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
@@ -13,16 +18,50 @@ from teamdetr.runtime.clock import Clock
 from teamdetr.settings import collect
 
 if TYPE_CHECKING:
+    from teamdetr.detection.models.base import DetectionModel
     from teamdetr.detection.training.task import DetectionTask
 
 
-def build(setup: Setup[DetectionSettings]) -> tuple["DetectionTask", DetectionSettings]:
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    """What a Python caller can give a run, and config.yaml cannot hold."""
+
+    dataset: Dataset | None = None
+    transform: Transform | None = None
+    adapt: Callable[["DetectionModel"], "DetectionModel"] | None = None  # changes the model once it is built
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for name, value in vars(self).items() if value is not None)
+
+    def recorded_in(self, settings: DetectionSettings, resuming: bool) -> DetectionSettings:
+        """A run is not resumed without what it began with."""
+        if not resuming:
+            return replace(settings, python_inputs=self.names)
+        has_path = {"dataset"} if settings.data else set()
+        if missing := set(settings.python_inputs) - set(self.names) - has_path:
+            raise InputError(
+                f"This run was given its {' and '.join(sorted(missing))} in Python. Resume it there, with "
+                "the same arguments and resume=RUN."
+            )
+        return settings
+
+
+def build(
+    setup: Setup[DetectionSettings], inputs: Inputs = Inputs()
+) -> tuple["DetectionTask", DetectionSettings]:
     from teamdetr.detection.training.building import build_task
 
-    return build_task(setup)
+    return build_task(setup, inputs)
 
 
-JOB = Job(command="train", settings=DetectionSettings, build=build, movable=("data", "report"))
+JOB = Job(
+    command="train",
+    settings=DetectionSettings,
+    build=build,
+    movable=("data", "earlier_data", "report"),
+    files=("split.json",),
+)
 
 
 def start(
@@ -33,24 +72,49 @@ def start(
     out: PathLike | None = None,
     resume: PathLike | None = None,
     clock: Clock | None = None,
+    callbacks: Iterable[Any] = (),
+    transform: Transform | None = None,
+    adapt: Callable[["DetectionModel"], "DetectionModel"] | None = None,
 ) -> Finished:
-    """Train. ``flags`` maps settings to values, None meaning "not given"; they win over the other two."""
-    overrides = with_absolute_paths(collect(DetectionSettings, config, assignments, flags))
-    if overrides.get("data") is None and resume is None:
+    """Train. ``flags`` maps settings to values, None meaning "not given"; they win over the other two.
+
+    The flag "data" may be a ``Dataset``.
+    """
+    dataset = flags["data"] if isinstance(flags.get("data"), Dataset) else None
+    overrides = collect(
+        DetectionSettings, config, assignments, flags if dataset is None else {**flags, "data": None}
+    )
+    if dataset is not None:
+        overrides.pop("data", None)  # a config's
+    elif overrides.get("data") is None and resume is None:
         raise InputError("Give a dataset to train on, or --resume RUN to continue a run.")
-    return run(JOB, overrides, out=out, resume=resume, clock=clock)
+    if resume is None:
+        overrides = {key: value for key, value in overrides.items() if key not in DetectionSettings.RECORDS}
+    inputs = Inputs(dataset=dataset, transform=transform, adapt=adapt)
+    job = replace(JOB, callbacks=as_callbacks(callbacks))
+    if inputs.names:
+        job = replace(job, build=partial(build, inputs=inputs))
+    return run(job, with_absolute_paths(overrides), out=out, resume=resume, clock=clock)
 
 
 def with_absolute_paths(overrides: Mapping[str, Any]) -> dict[str, Any]:
     """So that a run can be resumed from any folder. A dataset that does not exist is refused."""
     resolved = dict(overrides)
-    for key in ("data", "weights"):
-        if resolved.get(key) is not None:
-            path = os.path.expanduser(resolved[key])  # noqa: PTH111 (Path's raises on an unknown ~user)
-            if os.path.exists(path):  # noqa: PTH110 (this one never raises)
-                resolved[key] = str(Path(path).absolute())
-            elif key == "data":  # weights may be a hub name
-                raise InputError(
-                    f"{path}: there is no such file or folder. Give a COCO, YOLO or VOC dataset."
-                )
+    if resolved.get("weights") is not None:  # which may be a hub name
+        resolved["weights"] = _absolute(resolved["weights"]) or resolved["weights"]
+    if resolved.get("data") is not None:
+        resolved["data"] = _existing_data(resolved["data"])
+    if resolved.get("earlier_data"):
+        resolved["earlier_data"] = [_existing_data(path) for path in resolved["earlier_data"]]
     return resolved
+
+
+def _absolute(given: str) -> str | None:
+    path = os.path.expanduser(given)  # noqa: PTH111 (Path's raises on an unknown ~user)
+    return str(Path(path).absolute()) if os.path.exists(path) else None  # noqa: PTH110 (never raises)
+
+
+def _existing_data(given: str) -> str:
+    if path := _absolute(given):
+        return path
+    raise InputError(f"{given}: there is no such file or folder. Give a COCO, YOLO or VOC dataset.")

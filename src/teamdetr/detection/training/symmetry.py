@@ -54,7 +54,7 @@ def _thumbnails(
         ]
         if not rows or (pixels := pixels + sample.width * sample.height) > _MOST_PIXELS:
             continue
-        image = load_image(sample.path, at_least=(200, 200))
+        image = load_image(sample.source, at_least=(200, 200))
         for box in objects.box_shares[rows].clip(0, 1) * (image.size * 2):
             crops.append(np.asarray(image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, tuple(box))))
         counts.update(objects.labels[rows])

@@ -10,9 +10,12 @@ from torch import Tensor, nn
 
 from teamdetr.console import log
 from teamdetr.detection.core.model_info import ModelInfo
+from teamdetr.detection.core.provenance import short_digests
 from teamdetr.detection.data.dataset import Dataset
+from teamdetr.detection.data.splits import SPLIT_FILE, save_split
 from teamdetr.detection.evaluation.scoring import summary_line
 from teamdetr.detection.evaluation.thresholds import calibrate, least_iou
+from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.heads import head_name
 from teamdetr.detection.storage.model_folder import save_model
@@ -56,8 +59,14 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
         if model.has_proposals and any(len(sample.objects) for sample in validation.samples):
             self.chance_score = _CHANCE_AP
         self._dataset, self._device = dataset, device
+        if settings.classifiers_only:
+            classifiers = set(model.class_keys())
+            for name, parameter in model.named_parameters():
+                parameter.requires_grad_(name in classifiers)
         self._thawing = [p for p in model.backbone.parameters() if p.requires_grad]
         self._new_anchors: Tensor | None = None
+        self._found: list[Detections] | None = None  # in the latest validation
+        self._kept: list[Detections] | None = None  # by the model that was saved
         self._least_iou = least_iou([*dataset.splits["train"][:_IOU_IMAGES], *validation.samples])
         self._passes = 0  # since the last extraction
         self._is_frozen = self._freezes_at(0.0)
@@ -75,13 +84,9 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
                 parameter.ndim > 1 and name != self.model.anchor_key()
             )
             in_backbone = name.startswith("backbone.")
-            scale = (
-                settings.backbone_lr
-                if in_backbone
-                else settings.classifier_lr
-                if name.startswith(new)
-                else 1.0
-            )
+            scale = settings.classifier_lr if name.startswith(new) else 1.0
+            if in_backbone:
+                scale = settings.backbone_lr
             groups.setdefault((in_backbone, decays, scale), []).append(parameter)
         return [
             ParameterGroup(
@@ -133,7 +138,11 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
         self._new_anchors = tracker.anchors(anchors) if tracker and anchors is not None else None
 
         chosen = calibrate(self._validation.samples, found, self._dataset.classes, self._least_iou)
-        self._info, scores = replace(self._info, threshold=chosen.threshold, iou=chosen.iou), chosen.scores
+        scores = chosen.scores
+        if not self._settings.classifiers_only:  # or the kept classes, which are not validated, have no say
+            self._info = replace(self._info, threshold=chosen.threshold, iou=chosen.iou)
+        self._record(scores={name: scores[name] for name in ("AP", "AP50", "AP75")})
+        self._found = found
         arrays = {} if anchors is None else {"anchors": anchors}
         if self._settings.log_assignments:
             arrays |= self._validation.assignments(model, self._is_frozen)
@@ -142,16 +151,22 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
             summary += f"  mask {summary_line(scores['masks'], ['AP'])}"
         return Validation(
             score=scores["AP"] or 0.0,
-            metrics={**scores, "threshold": chosen.threshold, "iou": chosen.iou},
+            metrics={**scores, "threshold": self._info.threshold, "iou": self._info.iou},
             summary=summary,
             arrays=arrays,
         )
 
     def state_dict(self) -> dict[str, Any]:
-        return {"passes": self._passes}
+        known = self._info.provenance  # the parent may be gone when the run resumes
+        return {"passes": self._passes, "parent": known.parent, "images": list(known.images)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._passes = state.get("passes", 0)
+        self._passes = state["passes"]
+        images = short_digests(self._info.provenance.images, state["images"])
+        self._record(parent=state["parent"], images=images)
+
+    def _record(self, **facts: Any) -> None:
+        self._info = replace(self._info, provenance=replace(self._info.provenance, **facts))
 
     def _is_time_to_extract(self) -> bool:
         """The paper extracts once an epoch. A run by the clock may validate every few steps, and anchors
@@ -165,6 +180,11 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
     def save(self, model: nn.Module, folder: Path) -> None:
         assert isinstance(model, DetectionModel)
         save_model(folder, model, self._info)
+        self._kept = self._found
+
+    def begin(self, run: Path) -> None:
+        if not (run / SPLIT_FILE).exists():
+            save_split(self._dataset, run)
 
     def after_validation(self, models: Sequence[nn.Module]) -> None:
         """Preference extraction. It follows saving, so a saved model has the anchors that it scored with."""

@@ -1,9 +1,10 @@
 """A pass over the validation images: their detections, and each query's preference."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import groupby, islice
-from operator import itemgetter
+from functools import cache, partial
+from itertools import islice
 
 import torch
 from PIL import Image
@@ -16,18 +17,23 @@ from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.evaluation.metrics import detection_cap
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.merging import merge
-from teamdetr.detection.inference.pytorch import batched, to_detections
+from teamdetr.detection.inference.pytorch import to_detections, to_pixels
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.matching import match, matching_cost
 from teamdetr.detection.models.structures import Targets
 from teamdetr.detection.teams import PreferenceTracker
 from teamdetr.detection.training.feature_cache import FeatureStore
+from teamdetr.detection.training.image_store import ImageStore
 from teamdetr.engine import processes
-from teamdetr.imaging.images import load_image
+from teamdetr.runtime.cores import thread_count
 
 _MAX_BYTES = 300e6  # of stored features
-_BATCH_IMAGES, _BATCH_PIXELS = 8, 600_000  # the most, on a CPU
-_Inputs = tuple[Tensor, list[tuple[int, int]]]
+_IMAGE_BYTES = 100e6  # of decoded images in memory
+# On one small image, half of a compact model's time goes to starting its operations.
+_BATCH_IMAGES = 8
+_CPU_BATCH_PIXELS = 600_000
+_ACCELERATOR_BATCH_PIXELS = 2_000_000
+_Size = tuple[int, int]
 
 
 class ValidationPass:
@@ -45,9 +51,11 @@ class ValidationPass:
             number: self._windows_of(samples[number]) for number in processes.shard(range(len(samples)))
         }
         self._stored: list[tuple[list[Tensor], list[tuple[int, int]]]] = []
-        self._batch_size = 1  # of the batches that ``batched`` gives, which on a CPU are single images
-        if device.type == "cpu" and (size := info.preprocessing.size):
-            self._batch_size = min(_BATCH_IMAGES, max(1, _BATCH_PIXELS // (size[0] * size[1])))
+        self._images = ImageStore(_IMAGE_BYTES)
+        self._batch_size = 1  # images that keep their shape differ in size, and padding changes the result
+        if size := info.preprocessing.size:
+            pixels = _CPU_BATCH_PIXELS if device.type == "cpu" else _ACCELERATOR_BATCH_PIXELS
+            self._batch_size = min(_BATCH_IMAGES, max(1, pixels // (size[0] * size[1])))
 
     @property
     def passes(self) -> int:
@@ -131,13 +139,38 @@ class ValidationPass:
             return int(_MAX_BYTES / (4 * model.feature_count(*size)))
         return 0
 
-    def _images(self, start: int) -> Iterator[Image.Image]:
-        parts = ((number, window) for number, every in self._windows.items() for window in every)
-        for number, own in groupby(islice(parts, start, None), key=itemgetter(0)):
-            image = load_image(self.samples[number].path, decoding=self._info.preprocessing.decoding)
-            yield from (
-                (image.crop(window.box) for _, window in own) if len(self._windows[number]) > 1 else [image]
-            )
+    def _parts(self, number: int) -> list[tuple[Image.Image, _Size]]:
+        """An image or its tiles, as the model sees them, each with its own size."""
+        sample = self.samples[number]
+        preprocessing = self._info.preprocessing
+        is_tiled = len(self._windows[number]) > 1
+        whole = cache(partial(preprocessing.load if is_tiled else preprocessing.load_small, sample.source))
+
+        def resized(window: Window) -> Image.Image:
+            return preprocessing.resize(whole().crop(window.box) if is_tiled else whole())
+
+        parts = []
+        for window in self._windows[number]:
+            left, top, right, bottom = window.box
+            image = self._images.get((number, window.box), partial(resized, window), bool(preprocessing.size))
+            parts.append((image, (right - left, bottom - top)))
+        return parts
+
+    def _batches(self, start: int) -> Iterator[tuple[Tensor, list[_Size]]]:
+        """From that image or tile on. A GPU does not wait for the images to be decoded one at a time."""
+        numbers = list(self._windows)
+        first = 0
+        while first < len(numbers) and start >= len(self._windows[numbers[first]]):
+            start -= len(self._windows[numbers[first]])
+            first += 1
+        threads = thread_count()
+        with ThreadPoolExecutor(threads) as pool:
+            chunks = (numbers[low : low + threads] for low in range(first, len(numbers), threads))
+            loaded = (part for chunk in chunks for parts in pool.map(self._parts, chunk) for part in parts)
+            remaining = islice(loaded, start, None)
+            while batch := list(islice(remaining, self._batch_size)):
+                pixels, _ = to_pixels([image for image, _ in batch], self._info.preprocessing)
+                yield pixels.to(self._device), [size for _, size in batch]
 
     def _inputs(
         self, model: DetectionModel, is_frozen: bool
@@ -148,8 +181,7 @@ class ValidationPass:
             self.forget_features()
         yield from self._stored
         stored = sum(len(sizes) for _, sizes in self._stored)
-        batches = batched(self._images(stored), self._info.preprocessing, self._device)
-        for pixels, sizes in _joined(batches, self._batch_size):
+        for pixels, sizes in self._batches(stored):
             stored += len(sizes)  # counted even if not kept: what is kept must be the first images
             fits = stored <= room
             if not (self._store or fits):
@@ -159,9 +191,3 @@ class ValidationPass:
             if fits:
                 self._stored.append((maps, sizes))
             yield maps, sizes
-
-
-def _joined(batches: Iterator[_Inputs], count: int) -> Iterator[_Inputs]:
-    """On one small image, half of a compact model's time goes to starting its operations."""
-    while some := list(islice(batches, count)):
-        yield torch.cat([pixels for pixels, _ in some]), [size for _, sizes in some for size in sizes]

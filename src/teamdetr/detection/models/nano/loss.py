@@ -14,7 +14,7 @@ from teamdetr.detection.models.losses import normaliser
 from teamdetr.detection.models.matching import TermWeights, match, matching_cost
 from teamdetr.detection.models.nano.config import NanoConfig
 from teamdetr.detection.models.nano.proposals import PRIOR_CELLS, Proposals
-from teamdetr.detection.models.structures import Assignment, Outputs, Targets, join_targets
+from teamdetr.detection.models.structures import Assignment, Outputs, Targets, join_targets, labelled_classes
 from teamdetr.detection.teams import Teams, position_loss
 
 _EPS = 1e-9  # a box of ten pixels in a thousand has an area of only 1e-4
@@ -38,6 +38,7 @@ class _Objects:
     boxes: Tensor  # (N, 4)
     labels: Tensor  # (N,)
     images: Tensor  # (N,)
+    is_labelled: Tensor | None  # (B, 1, C), from ``labelled_classes``
 
 
 def nano_loss(
@@ -48,10 +49,13 @@ def nano_loss(
     heads: Mapping[str, ColumnHead],
 ) -> dict[str, Tensor]:
     images = torch.cat([torch.full_like(t.labels, image) for image, t in enumerate(targets)])
-    objects, n = _Objects(*join_targets(targets), images), normaliser(targets)
+    objects = _Objects(*join_targets(targets), images, labelled_classes(targets))
+    n = normaliser(targets)
     assignment = _assign_queries(outputs, targets, teams)
     pairs = assignment.index, assignment.labels, assignment.boxes
-    answers = _pair_loss(outputs.layer_logits, outputs.layer_boxes, *pairs, min_iou=_MIN_MATCH_IOU)
+    answers = _pair_loss(
+        outputs.layer_logits, outputs.layer_boxes, *pairs, objects.is_labelled, min_iou=_MIN_MATCH_IOU
+    )
     terms = {
         "proposals": _proposal_loss(outputs.proposals, objects, config.positives) / (n * config.positives),
         "queries": answers / (n * config.decoder_layers),
@@ -86,7 +90,7 @@ def _proposal_loss(proposals: Proposals, objects: _Objects, positives: int) -> T
         best = overlap.new_zeros(proposals.logits.shape[:2].numel())
         wins = (fit > 0) & (overlap >= best.scatter_reduce(0, key.flatten(), overlap.flatten(), "amax")[key])
     wanted = objects.labels[:, None], objects.boxes[:, None]
-    return _pair_loss(proposals.logits, proposals.boxes, (images, cells), *wanted, wins)
+    return _pair_loss(proposals.logits, proposals.boxes, (images, cells), *wanted, objects.is_labelled, wins)
 
 
 def _assign_queries(outputs: Outputs, targets: Sequence[Targets], teams: Teams) -> Assignment:
@@ -108,8 +112,15 @@ def _denoising_loss(outputs: NanoOutputs, objects: _Objects) -> Tensor:
     labels, wanted = F.pad(objects.labels, (0, 1)), F.pad(objects.boxes, (0, 0, 0, 1), value=0.5)
     every, nearest = (torch.arange(nearest.numel(), device=boxes.device),), nearest.flatten()
     is_pair = overlap.flatten() > _MIN_DENOISING_IOU
+    is_labelled = None if objects.is_labelled is None else objects.is_labelled.expand_as(logits).flatten(0, 2)
     return _pair_loss(
-        logits.flatten(0, 2), boxes.flatten(0, 2), every, labels[nearest], wanted[nearest], is_pair
+        logits.flatten(0, 2),
+        boxes.flatten(0, 2),
+        every,
+        labels[nearest],
+        wanted[nearest],
+        is_labelled,
+        is_pair,
     )
 
 
@@ -119,6 +130,7 @@ def _pair_loss(
     index: tuple[Tensor, ...],
     labels: Tensor,
     wanted: Tensor,
+    is_labelled: Tensor | None,
     is_pair: Tensor | bool = True,
     min_iou: float = 0,
 ) -> Tensor:
@@ -131,6 +143,8 @@ def _pair_loss(
     found_xyxy, wanted_xyxy = to_xyxy(boxes[index]), to_xyxy(wanted)
     quality = iou(found_xyxy.detach(), wanted_xyxy, _EPS).nan_to_num()
     background = logits.detach().sigmoid().square() * F.softplus(logits)
+    if is_labelled is not None:
+        background = background * is_labelled
     hits = (*index, labels)
     entropy = F.binary_cross_entropy_with_logits(logits[hits], quality.pow(1.5), reduction="none")
     sides = torch.cat([wanted[..., 2:]] * 2, dim=-1)

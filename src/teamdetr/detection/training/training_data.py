@@ -1,0 +1,92 @@
+"""The images that a run trains and validates on, and what its model will record of them."""
+
+import os
+from dataclasses import replace
+from datetime import datetime, timezone
+from pathlib import Path
+
+from teamdetr.console import log
+from teamdetr.detection.core.provenance import Provenance, short_digests
+from teamdetr.detection.data.dataset import Dataset, dataset_of
+from teamdetr.detection.data.merging import merge
+from teamdetr.detection.data.reading import read_dataset
+from teamdetr.detection.data.splits import honour_split, with_validation
+from teamdetr.detection.data.summary import short_summary, short_warnings
+from teamdetr.detection.evaluation.held_out import fingerprint, trained_images
+from teamdetr.detection.storage.runs import run_folder_of
+from teamdetr.detection.training.planning import Parent
+from teamdetr.detection.training.settings import DetectionSettings
+from teamdetr.engine.folder import RunFolder
+from teamdetr.errors import InputError
+from teamdetr.settings import collect
+
+
+def with_kept_classes(asked: DetectionSettings, parent: Parent | None) -> DetectionSettings:
+    """With the parent's classes, and with the data that taught them if that is still to be found."""
+    if parent is None or asked.weights is None:
+        raise InputError("--keep-classes keeps the classes of a trained model. Name it with --weights.")
+    earlier = asked.earlier_data
+    if not earlier and (run := run_folder_of(Path(asked.weights))):
+        stored = collect(DetectionSettings, RunFolder(run).config)
+        paths = (*stored.get("earlier_data", ()), stored.get("data"))
+        if not stored.get("classifiers_only") and all(path and os.path.exists(path) for path in paths):  # noqa: PTH110
+            earlier = tuple(path for path in paths if path != asked.data)
+            return replace(asked, kept_classes=parent.info.names, earlier_data=earlier)
+    if not earlier:
+        log.warning(
+            "The images that the model was trained on are not at hand. So that it forgets nothing, only the "
+            "classifiers are trained. New classes are learned far better with --earlier-data DATA."
+        )
+    return replace(asked, kept_classes=parent.info.names, classifiers_only=not earlier)
+
+
+def training_data(
+    asked: DetectionSettings, given: Dataset | None, parent: Parent | None, resumed: Path | None
+) -> tuple[Dataset, frozenset[str]]:
+    """With "train" and "val" splits; and the short digests of the images that the parent trained on."""
+    parts = [
+        *map(read_dataset, asked.earlier_data),
+        read_dataset(asked.data or "") if given is None else given,
+    ]
+    for part in parts:
+        log.info(short_summary(part))
+        for warning in short_warnings(part):
+            log.warning(warning)
+    parent_run = run_folder_of(Path(asked.weights)) if asked.weights else None
+    seen = trained_images(parent.info, parent_run, parts[0]) if parent else frozenset()
+    if resumed and len(parts) > 1:
+        parts = [_pooled(merge(parts))]
+    if resumed:
+        parts = [with_validation(honour_split(part, resumed), asked.train.seed) for part in parts]
+    else:
+        # A run that carries on from another must not validate on what that one trained on.
+        parts = [honour_split(part, parent_run) if parent_run else part for part in parts]
+        parts = [with_validation(part, asked.train.seed) for part in parts]
+    is_chosen = len(parts) > 1 or parts[0].is_validation_chosen
+    if asked.kept_classes:
+        parts = [dataset_of({}, asked.kept_classes), *parts]
+    dataset = replace(merge(parts), path=parts[-1].path, root=parts[-1].root, is_validation_chosen=is_chosen)
+    if not any(len(sample.objects) for sample in dataset.splits["train"]):
+        raise InputError(
+            f"{dataset.path}: the training images have no objects, so there is nothing to learn."
+        )
+    if not any(len(sample.objects) for sample in dataset.splits["val"]):
+        log.warning("The validation images have no objects, so AP cannot be measured during training.")
+    return dataset, seen
+
+
+def _pooled(dataset: Dataset) -> Dataset:
+    """For a run's record to divide again."""
+    pool = [*dataset.splits.get("train", ()), *dataset.splits.get("val", ())]
+    return replace(dataset, splits={"train": pool})
+
+
+def provenance_of(parent: Parent | None, dataset: Dataset, seen: frozenset[str], run: Path) -> Provenance:
+    return Provenance(
+        run=run.resolve().name,
+        date=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        parent=parent and parent.name,
+        data=dataset.path.resolve().name,
+        fingerprint=fingerprint(dataset),
+        images=short_digests((sample.digest for sample in dataset.splits["train"]), seen),
+    )
