@@ -14,7 +14,8 @@ from PIL import Image
 from teamdetr import files
 from teamdetr.console import count_of
 from teamdetr.detection.core.model_info import ModelInfo
-from teamdetr.detection.evaluation.scoring import evaluate_predictor
+from teamdetr.detection.data.dataset import Dataset
+from teamdetr.detection.evaluation.scoring import evaluate_model
 from teamdetr.detection.inference.batches import find_sources
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.embedding import embed
@@ -227,9 +228,10 @@ class Detector:
 
     def evaluate(
         self,
-        data: PathLike,
+        data: PathLike | Dataset,
         split: str | None = None,
         *,
+        against: ModelLike = None,
         threshold: float | None = None,
         iou: float | None = None,
         tile: int | None = None,
@@ -241,16 +243,19 @@ class Detector:
         That is COCO's AP, and the precision and recall at ``threshold``, from 0 to 1; None where undefined.
         ``split`` is "val" (the default), "test" or "train". ``save_predictions`` names a file for what was
         scored, as COCO results with the dataset's own ids, and ``csv`` one for each class's scores.
+        ``against`` is a second model or a COCO results file: the result gains the difference in AP, with its
+        95% interval. Images that a model trained on are left out, unless ``split`` is "train".
 
         >>> scores = Detector.load("runs/first").evaluate("scenes", "test", threshold=0.25)
         >>> 0 <= scores["AP"] <= 1, scores["threshold"]
         (True, 0.25)
         """
-        return evaluate_predictor(
-            self.predictor,
-            Path(data),
+        return evaluate_model(
+            self,
+            data,
             split,
-            self.run,
+            against=against,
+            device=self.device,
             threshold=threshold,
             iou=iou,
             tile=tile,
@@ -275,11 +280,11 @@ class Detector:
 
     def report(
         self,
-        data: PathLike,
+        data: PathLike | Dataset,
         out: PathLike,
         *,
         split: str | None = None,
-        against: "Detector | PathLike | None" = None,
+        against: ModelLike = None,
         threshold: float | None = None,
         iou: float | None = None,
     ) -> Path:
@@ -290,16 +295,10 @@ class Detector:
         >>> Detector.load("runs/first").report("scenes", "report").name  # doctest: +SKIP
         'index.html'
         """
-        from teamdetr.detection.report import Subject, write_report
+        from teamdetr.detection.report import write_report
 
-        subject = Subject(predictor=self.predictor, run=self.run)
-        other = (
-            Subject(predictor=against.predictor, run=against.run)
-            if isinstance(against, Detector)
-            else against
-        )
         return write_report(
-            subject, data, out, split=split, against=other, threshold=threshold, iou=iou, device=self.device
+            self, data, out, split=split, against=against, threshold=threshold, iou=iou, device=self.device
         )
 
     def export(

@@ -173,13 +173,13 @@ def capture_time(source: str | PathLike[str] | bytes) -> datetime | None:
     return None
 
 
-def fit_intensity_range(paths: Sequence[Path]) -> IntensityRange | None:
+def fit_intensity_range(paths: Sequence[Path | bytes]) -> IntensityRange | None:
     """The values that are black and white in a dataset's deep images. None if each is to be scaled alone.
 
     That is so if most of the images have 8 bits, or if one range would leave them with little contrast.
     """
     chosen = paths[:: -(-len(paths) // _FITTED_FILES) or 1]
-    candidates = [path for path in chosen if path.suffix.lower() not in _SUFFIXES_BY_FORMAT["JPEG"]]
+    candidates = [path for path in chosen if not _is_jpeg(path)]
     deep = []
     for index, path in enumerate(candidates):
         if 2 * (len(deep) + len(candidates) - index) <= len(chosen):
@@ -227,6 +227,13 @@ def _formats() -> list[str]:
     if "HEIF" not in Image.OPEN:
         pi_heif.register_heif_opener()
     return [name for name in _SUFFIXES_BY_FORMAT if name in Image.OPEN]
+
+
+def _is_jpeg(source: str | PathLike[str] | bytes) -> bool:
+    """A file by its name, which costs nothing."""
+    if isinstance(source, bytes):
+        return source.startswith(b"\xff\xd8")
+    return Path(source).suffix.lower() in _SUFFIXES_BY_FORMAT["JPEG"]
 
 
 def _is_tiff(file: BinaryIO) -> bool:

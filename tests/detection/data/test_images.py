@@ -248,7 +248,7 @@ def test_a_fitted_range_gives_one_value_one_grey_in_every_image(tmp_path):
     scenes = [(low + 300 * RAMP).astype(np.uint16) for low in (7000, 7100, 7210)]
     scenes[1][3, 3] = 16383
     fitted = fit_intensity_range(saved(*scenes))
-    assert fitted == (7000, 7510)
+    assert fitted == (7000, 7510) == fit_intensity_range([file.read_bytes() for file in saved(*scenes)])
     for scene in (scenes[0], np.full((9, 9), 7100, np.uint16)):
         assert difference(load_image(scene, intensity_range=fitted), (scene - 7000) / 2) <= 0.5
     for other_units in (CLEAN, CLEAN / 255, CLEAN * np.uint16(257)):
