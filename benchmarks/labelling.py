@@ -38,7 +38,7 @@ from teamdetr.detection.labelling.auditing import predict_out_of_fold, to_findin
 from teamdetr.detection.labelling.owl import OWL
 from teamdetr.detection.labelling.pipeline import label
 from teamdetr.detection.labelling.published import from_pretrained
-from teamdetr.detection.labelling.zero_shot import parse_words
+from teamdetr.detection.labelling.words import parse_words
 from teamdetr.files import write_json
 from teamdetr.imaging.images import load_image
 from teamdetr.runtime.clock import Clock

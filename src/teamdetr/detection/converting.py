@@ -1,7 +1,8 @@
 """``teamdetr data convert``: one or more datasets written as one, with classes joined by name."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -10,19 +11,29 @@ import numpy as np
 
 from teamdetr.console import count_of, log, some_of
 from teamdetr.detection.data.annotations import class_name
-from teamdetr.detection.data.dataset import Dataset, Sample, sample_of
-from teamdetr.detection.data.formats import FORMATS
-from teamdetr.detection.data.paths import SPLITS, fold
+from teamdetr.detection.data.dataset import Dataset, Sample
+from teamdetr.detection.data.formats import FORMATS, write_raw
+from teamdetr.detection.data.merging import merge, with_classes
+from teamdetr.detection.data.paths import fold
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.summary import short_summary, short_warnings
-from teamdetr.detection.data.writers import check_destination, write_dataset
+from teamdetr.detection.data.writers import (
+    Splits,
+    check_format,
+    move_order,
+    new_raw,
+    stage_images,
+    subfolders_of,
+)
 from teamdetr.errors import InputError, suggest
+from teamdetr.publishing import publishing
 
 Names = str | Sequence[str]
+Source = str | PathLike[str] | Dataset
 
 
 def convert_dataset(
-    data: str | PathLike[str] | Sequence[str | PathLike[str]],
+    data: Source | Sequence[Source],
     out: str | PathLike[str],
     format: str = "coco",
     *,
@@ -33,6 +44,8 @@ def convert_dataset(
     device: str = "auto",
 ) -> Path:
     """Write one or more datasets as one, joining their splits and their classes by name.
+
+    A picture that several of them hold is written once, with the labels of all.
 
     Args:
         data: A dataset in any format that is read, or several. What was saved in ``review`` is included.
@@ -49,37 +62,43 @@ def convert_dataset(
     >>> "sphere" in (folder / "data.yaml").read_text()
     True
     """
-    check_destination(Path(out), format, masks=bool(masks))
-    datasets = [read_dataset(path) for path in ([data] if isinstance(data, str | PathLike) else data)]
-    for dataset in datasets:
-        log.info(short_summary(dataset))
-        for warning in short_warnings(dataset):
+    check_format(format, masks=bool(masks))
+    given = [data] if isinstance(data, str | PathLike | Dataset) else data
+    with publishing(Path(out), order=move_order) as staging:
+        datasets = list(map(_read, given))
+        names = _new_names([name for each in datasets for name in each.classes], keep, drop, rename or {})
+        merged = merge([with_classes(dataset, names) for dataset in datasets])
+        splits = {
+            split: [_writable(sample, masks is not False) for sample in samples]
+            for split, samples in merged.splits.items()
+        }
+        samples = [sample for split in splits.values() for sample in split]
+        if not (objects := sum(len(sample.objects) for sample in samples)):
+            raise InputError("No object is left to write. Keep a class that has some.")
+        _tell_of_merging(datasets, merged)
+        for warning in _losses(samples, format, bool(masks)):
             log.warning(warning)
-    names = _new_names([name for dataset in datasets for name in dataset.classes], keep, drop, rename or {})
-    classes = list(dict.fromkeys(names.values()))
-    splits: dict[str, list[Sample]] = {}
-    for split in SPLITS:
-        for dataset in (dataset for dataset in datasets if split in dataset.splits):
-            labels = [classes.index(names[name]) if name in names else -1 for name in dataset.classes]
-            relabelled = [_relabelled(sample, labels, masks is not False) for sample in dataset.splits[split]]
-            splits.setdefault(split, []).extend(relabelled)
-    samples = [sample for split in splits.values() for sample in split]
-    if not (objects := sum(len(sample.objects) for sample in samples)):
-        raise InputError("No object is left to write. Keep a class that has some.")
-    for warning in _losses(samples, format, bool(masks)) + _clashes(datasets, classes):
-        log.warning(warning)
-    labelled_by = "; ".join(dict.fromkeys(filter(None, (dataset.labelled_by for dataset in datasets))))
-    if masks:
-        from teamdetr.detection.labelling.outlines import outlined  # imports torch
-
-        with outlined(splits, device) as with_masks:
-            write_dataset(out, with_masks, classes, format, labelled_by=labelled_by)
-    else:
-        write_dataset(out, splits, classes, format, labelled_by=labelled_by)
-    log.info(
-        f"Wrote {count_of(len(samples), 'image')} and {count_of(objects, 'object')} of {some_of(classes)}."
-    )
+        raw = new_raw(staging, merged.classes, format, merged.labelled_by)
+        with _outlined(splits, device) if masks else nullcontext(splits) as final:
+            stage_images(raw, final, subfolders_of(datasets))
+            write_raw(raw)
+    images = count_of(len(samples), "image")
+    log.info(f"Wrote {images} and {count_of(objects, 'object')} of {some_of(merged.classes)}.")
     return Path(out)
+
+
+def _read(source: Source) -> Dataset:
+    dataset = source if isinstance(source, Dataset) else read_dataset(source)
+    log.info(short_summary(dataset))
+    for warning in short_warnings(dataset):
+        log.warning(warning)
+    return dataset
+
+
+def _outlined(splits: Splits, device: str) -> AbstractContextManager[Splits]:
+    from teamdetr.detection.labelling.outlines import outlined  # imports torch
+
+    return outlined(splits, device)
 
 
 def _new_names(classes: list[str], keep: Names, drop: Names, rename: Mapping[str, str]) -> dict[str, str]:
@@ -108,16 +127,13 @@ def _known(written: str, known: list[str]) -> str:
     return name
 
 
-def _relabelled(sample: Sample, labels: list[int], keeps_masks: bool) -> Sample:
-    """``labels`` has the new position of each class, or -1."""
-    regions = sample.regions
-    regions = replace(
-        regions, labels=np.take(labels, regions.labels), columns=regions.columns if keeps_masks else {}
-    )
-    is_kept = (regions.labels >= 0) & (regions.box_sizes > 0).all(axis=1)
+def _writable(sample: Sample, keeps_masks: bool) -> Sample:
+    """Without regions that have no area. Its ids stay, so that results saved for the source fit the copy."""
+    regions = sample.regions if keeps_masks else sample.regions.with_columns(masks=None)
+    is_kept = (regions.box_sizes > 0).all(axis=1)
     is_crowd = np.arange(len(regions)) >= len(sample.objects)
-    new = sample_of(sample.path, regions[is_kept], is_crowd=is_crowd[is_kept])
-    return replace(sample, objects=new.objects, truth=new.truth)
+    new = sample.with_objects(regions[is_kept], is_crowd[is_kept])
+    return replace(new, truth=replace(new.truth, category_ids=sample.truth.category_ids))
 
 
 def _losses(samples: list[Sample], format: str, will_outline: bool) -> list[str]:
@@ -142,18 +158,17 @@ def _losses(samples: list[Sample], format: str, will_outline: bool) -> list[str]
     return losses
 
 
-def _clashes(datasets: list[Dataset], classes: list[str]) -> list[str]:
-    copies = defaultdict(list)
-    for dataset in datasets:
-        for digest, sample in {s.digest: s for split in dataset.splits.values() for s in split}.items():
-            copies[digest].append(sample.path.name)
-    clashes = []
-    if repeated := [names[0] for names in copies.values() if len(names) > 1]:
-        clashes.append(
-            f"The datasets share {count_of(len(repeated), 'image')}, written once for each with its own "
-            f"labels and split: {some_of(repeated)}."
+def _tell_of_merging(datasets: list[Dataset], merged: Dataset) -> None:
+    if repeats := sum(len(dataset.samples) for dataset in datasets) - len(merged.samples):
+        log.info(
+            f"Joined the labels of pictures that the datasets share: {count_of(repeats, 'image')} fewer."
         )
-    spellings = Counter(map(fold, classes))
-    if alike := [name for name in classes if spellings[fold(name)] > 1]:
-        clashes.append(f"These differ only in letter case; --rename joins them: {some_of(alike, 20)}.")
-    return clashes
+    if partial := [sample.unlabelled_classes for sample in merged.samples if sample.unlabelled_classes]:
+        log.info(
+            f"{count_of(len(partial), 'image')} had no labels made for some of the classes "
+            f"({some_of(sorted(frozenset.union(*partial)))}). They are marked, so that 'teamdetr train' does "
+            "not learn those as background there."
+        )
+    spellings = Counter(map(fold, merged.classes))
+    if alike := [name for name in merged.classes if spellings[fold(name)] > 1]:
+        log.warning(f"These differ only in letter case; --rename joins them: {some_of(alike, 20)}.")

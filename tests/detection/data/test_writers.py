@@ -1,5 +1,5 @@
+import json
 from dataclasses import replace
-from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -8,14 +8,18 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 
+from teamdetr.detection import converting
 from teamdetr.detection.core.masks import Mask, Masks
-from teamdetr.detection.data.dataset import new_sample, sample_of
+from teamdetr.detection.data.dataset import dataset_of, new_sample, sample_of
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.synthetic import generate_dataset
-from teamdetr.detection.data.writers import write_dataset
+from teamdetr.detection.data.writers import save_dataset, write_dataset
+from teamdetr.detection.evaluation.metrics import coco_results
 from teamdetr.errors import InputError, TeamDetrError
 from tests.detection.data.builders import FORMATS, Photo, build, contents, expected, orchard, put
+from tests.detection.predicting.stand_ins import detections
 
 CLASS_NAMES = ["no", "007", "null", "a: b", "<b>&", "#1", "vélo", "卡车", "two words", "it's", "1e3", "[x]"]
 STEMS = ["a", "A", "a-2", "a.png", "train", "classes", "街 1", ".hidden", "x.rf.0"]
@@ -139,39 +143,66 @@ def test_each_format_has_what_other_tools_demand(tmp_path):
     assert [corner.text for corner in element.find("bndbox")] == ["0", "5", "20", "6"]
 
 
-@pytest.mark.parametrize("format", FORMATS)
-def test_a_write_that_stops_anywhere_leaves_no_dataset(tmp_path, monkeypatch, format):
-    """Before each rename, the folder is as a killed process would leave it."""
-    data, out, rename, refusals = build(tmp_path / "source", "coco"), tmp_path / "out", Path.replace, []
+def test_a_write_that_fails_leaves_nothing(tmp_path):
+    build(tmp_path / "source", "coco")
     source = read_dataset(tmp_path / "source")
-
-    def checked_rename(path, target):
-        if target.is_relative_to(out):
-            with pytest.raises(InputError) as refusal:
-                read_dataset(out)
-            refusals.append(refusal)
-        return rename(path, target)
-
-    monkeypatch.setattr(Path, "replace", checked_rename)
-    put(out / ".partial-of-an-earlier-try" / "a.jpg", "")
-    write_dataset(out, source.splits, source.classes, format)
-    assert len(refusals) > 2 and contents(read_dataset(out)) == expected(data) and not list(out.glob(".*"))
-
     source.splits["val"][1].path.unlink()
     with pytest.raises(TeamDetrError, match=r"e\.jpg"):
-        write_dataset(tmp_path / "new", source.splits, source.classes, format)
-    assert not (tmp_path / "new").exists()
+        save_dataset(source, tmp_path / "new")
+    assert [path.name for path in tmp_path.iterdir()] == ["source"]
 
 
-@pytest.mark.parametrize("format", FORMATS)
-def test_an_update_adds_images_and_moves_none(tmp_path, format):
-    out = write_dataset(tmp_path / "out", {"train": [scored(tmp_path, "a.jpg", [0.5])]}, ["fig"], format)
-    (old,) = read_dataset(out).splits["train"]
-    samples = [scored(tmp_path / "second", "a.jpg", [0.25, 0.75]), old]
-    write_dataset(out, {"train": samples}, ["fig"], format, update=True, link=True)
-    found = {sample.path.name: sample.objects.scores.tolist() for sample in read_dataset(out).splits["train"]}
-    assert found == {"a.jpg": [0.5], "a-2.jpg": [0.25, 0.75]}
-    assert old.path.with_name("a-2.jpg").samefile(samples[0].path)
+def test_subfolders_and_their_equal_names_survive_every_format(tmp_path):
+    folders = [("train", "cam1"), ("train", "cam2"), ("val", "cam1/night")]
+    splits = {}
+    for number, (split, folder) in enumerate(folders, 1):
+        sample = scored(tmp_path / "export" / split / folder, "a.jpg", [number / 10] * number)
+        splits.setdefault(split, []).append(sample)
+    dataset = replace(dataset_of(splits, ["fig"]), root=tmp_path, labelled_by="owl")
+    for format in FORMATS:
+        dataset = read_dataset(save_dataset(dataset, tmp_path / format, format))
+        assert dataset.warnings == ()
+        for number, ((split, folder), sample) in enumerate(zip(folders, dataset.samples, strict=True), 1):
+            assert sample in dataset.splits[split] and sample.path.match(f"{folder}/a.jpg")
+            assert "export" not in sample.path.parts
+            assert sample.objects.scores.tolist() == pytest.approx([number / 10] * number)
+
+
+def test_a_second_convert_into_the_same_folder_is_refused_while_the_first_writes(tmp_path, monkeypatch):
+    data = build(tmp_path / "first", "coco")
+    build(tmp_path / "second", "yolo")
+    write = converting.write_raw
+
+    def interleaved(raw):
+        with pytest.raises(InputError, match="another command"):
+            converting.convert_dataset(tmp_path / "second", tmp_path / "out")
+        write(raw)
+
+    monkeypatch.setattr(converting, "write_raw", interleaved)
+    out = converting.convert_dataset(tmp_path / "first", tmp_path / "out")
+    assert contents(read_dataset(out)) == expected(data)
+
+
+def test_convert_keeps_the_ids_that_saved_results_use_and_names_faulty_masks(tmp_path, messages):
+    build(tmp_path / "yolo", "yolo")
+    source = read_dataset(tmp_path / "yolo")
+    file = converting.convert_dataset(source, tmp_path / "coco") / "annotations/instances_val.json"
+    coco = COCO(file)
+    samples = source.splits["val"]
+    perfect = [
+        detections([(source.classes[s.objects.labels[0]], *s.objects.boxes_xyxy[0])], (60, 40))
+        for s in samples
+    ]
+    scoring = COCOeval(coco, coco.loadRes(coco_results(source, samples, perfect)), "bbox")
+    scoring.evaluate()
+    scoring.accumulate()
+    scoring.summarize()
+    assert scoring.stats[0] == pytest.approx(1)
+
+    coco.dataset["annotations"][0]["segmentation"] = {"size": [1, 1], "counts": "?"}
+    file.write_text(json.dumps(coco.dataset))
+    converting.convert_dataset(tmp_path / "coco", tmp_path / "again")
+    assert "Its box is kept" in messages.text
 
 
 @pytest.mark.slow

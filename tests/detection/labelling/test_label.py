@@ -1,6 +1,7 @@
 """``teamdetr label`` and ``predict --save-dataset``, with teachers whose right answers are known."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -8,28 +9,31 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from teamdetr.detection.data.journal.corrections import read_corrections
-from teamdetr.detection.data.paths import relative_name
 from teamdetr.detection.data.reading import read_dataset
-from teamdetr.detection.labelling import few_shot, pipeline
+from teamdetr.detection.labelling import few_shot, zero_shot
 from teamdetr.detection.labelling.pipeline import label
-from teamdetr.detection.labelling.prelabelling import prelabel, working_in
+from teamdetr.detection.labelling.prelabelling import prelabel
 from teamdetr.detection.labelling.resuming import Journal
+from teamdetr.detection.storage import kinds
 from teamdetr.errors import InputError
+from teamdetr.publishing import locked
 from tests.detection.labelling.teachers import ColourOwl, Watched, labels_in, paint
 from tests.detection.predicting.films import lossless
-from tests.detection.predicting.stand_ins import assert_refused, painted
+from tests.detection.predicting.stand_ins import assert_refused, painted, save_tiny_model
 
 
 @pytest.fixture(autouse=True)
-def teachers(monkeypatch, tmp_path):
+def stand_ins(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(pipeline, "Owl", ColourOwl)
+    monkeypatch.setattr(zero_shot, "Owl", ColourOwl)
+    monkeypatch.setattr(few_shot, "Owl", ColourOwl)
     use(monkeypatch, Watched())
 
 
 def use(monkeypatch, predictor):
-    monkeypatch.setattr(pipeline, "open_predictor", lambda *_: predictor)
+    """What the MODEL called "any" is."""
+    kind = kinds.Kind("stand-in", "", lambda given, _: given == "any", predictor=lambda *_: predictor)
+    monkeypatch.setattr(kinds, "KINDS", [kind, *kinds.KINDS])
     return predictor
 
 
@@ -81,27 +85,64 @@ def test_examples_teach_classes_that_no_word_names_and_keep_their_own_labels(run
     assert [s.is_model_labelled for s in read_dataset("data").splits["train"]] == [False] * 3 + [True] * 5
 
 
+def test_one_photograph_with_low_scores_draws_no_warning_and_words_are_a_model(run_cli, monkeypatch):
+    def faint(self, image):
+        patches = sure(self, image)
+        return patches._replace(shifts=patches.shifts - 0.4)
+
+    sure = ColourOwl.patches
+    monkeypatch.setattr(ColourOwl, "patches", faint)
+    truth = paint("in", [0])
+    status, _, err = run_cli("label", "in", "--classes", "red,blue", "--out", "data")
+    assert status == 0 and "Warning" not in err and labels_in("data") == truth
+    assert all(one["score"] < 0.1 for one in coco("data")["annotations"])
+
+
 @pytest.mark.parametrize("format", ["coco", "yolo", "voc"])
-def test_a_second_batch_is_added_and_leaves_the_first_and_its_corrections(monkeypatch, format):
-    first = paint("in", range(2), ["red"])
-    label("in", "data", model="any", classes="red", format=format)
+def test_the_sources_folders_and_splits_are_kept(format):
+    homes = ["cam1", "cam2", "test/cam1", "valid/images"]
+    for number, home in enumerate(homes):
+        paint(f"in/{home}", [number])
+        Path(f"in/{home}/{number}.png").rename(f"in/{home}/{'a' if number < 2 else number}.png")
+    label("in", "data", model="any", format=format)
+    paint("monday/cam3", [5])
+    paint("monday/test", [6])
+    label(["monday/cam3", "monday/test/6.png"], "data", model="any")
+
     dataset = read_dataset("data")
-    file = relative_name(dataset.splits["train"][0].path, dataset.root)
-    moved = [{"label": "red", "box": [1, 2, 30, 40]}]
-    read_corrections(dataset.root).append(
-        [{"file": file, "size": [96, 64], "accepted": True, "objects": moved}]
+    assert dataset.warnings == () and all(sample.is_model_labelled for sample in dataset.samples)
+    assert {
+        (split, re.sub(r".*(JPEGImages|images/\w+)/", "", sample.path.as_posix())): sample.objects.boxes_xyxy[
+            0, 0
+        ]
+        for split, samples in dataset.splits.items()
+        for sample in samples
+    } == pytest.approx(
+        {
+            ("train", "cam1/a.png"): 4,
+            ("train", "cam2/a.png"): 5,
+            ("test", "cam1/2.png"): 6,
+            ("val", "3.png"): 7,
+            ("train", "cam3/5.png"): 9,
+            ("test", "6.png"): 10,
+        },
+        abs=0.01,
     )
 
-    second = paint("in/more", [5], ["green", "red"])
-    Path("in/more/5.png").rename("in/more/0.png")
-    model = use(monkeypatch, Watched())
-    label("in", "data", model="any")
 
-    assert model.seen == 1 and read_dataset("data").format == format
-    assert labels_in("data") == first | {"0.png": [("red", 1, 2, 30, 40)], "0-2.png": second["5.png"]}
-    uncorrected = read_dataset("data", corrected=False).splits["train"]
-    scores = np.concatenate([sample.objects.scores for sample in uncorrected])
-    assert scores.tolist() == pytest.approx([0.9] * 4) and all(s.is_model_labelled for s in uncorrected)
+def test_a_first_batch_in_a_folder_called_test_can_be_trained_on():
+    paint("test", [0])
+    assert list(read_dataset(label("test", "data", model="any")).splits) == ["train"]
+
+
+def test_the_dataset_names_the_model_but_not_where_it_lies(tmp_path):
+    paint("in", [0])
+    model = save_tiny_model(tmp_path / "cats-v2", ["cat"])
+    label("in", "data", model=model, threshold=0)
+    for name in ("data",):
+        assert coco(name)["info"]["labelled_by"].startswith("cats-v2 (")
+    with pytest.raises(InputError, match="predictor of your own"):
+        label("in", "third", model=object())
 
 
 def test_an_image_that_is_saved_in_another_format_is_added_only_once():
@@ -161,6 +202,7 @@ def test_a_video_gives_each_scene_once_though_it_is_noisy_or_comes_back():
     assert {file: rows[0][1] for file, rows in found.items()} == pytest.approx(
         {"clip-000000.jpg": 8, "clip-000003.jpg": 30, "clip-000008.jpg": 60}, abs=1
     )
+    assert {sample.group for sample in read_dataset("data").samples} == {"clip.mov"}
     assert list(labels_in(label(video, "sparse", model="any", interval=2))) == [
         "clip-000000.jpg",
         "clip-000008.jpg",
@@ -199,6 +241,6 @@ def test_bad_requests_are_refused_before_the_work_and_leave_nothing(run_cli, mon
         ("done", "--format"),
     ]:
         assert_refused(run_cli("label", "in", "--model", "any", "--format", "yolo", "--out", out), mention)
-    with working_in(Path("busy")):
+    with locked(Path("busy")):
         assert_refused(run_cli("label", "in", "--model", "any", "--out", "busy"), "another command")
     assert model.seen == 0 and sorted(file.name for file in Path("mine").iterdir()) == ["0.png", "1.png"]

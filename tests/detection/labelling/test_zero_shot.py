@@ -1,16 +1,20 @@
 """OWL against transformers' own pipeline, and what is made of its boxes."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
 
 from teamdetr.detection.data.dataset import new_sample
-from teamdetr.detection.labelling import examples
+from teamdetr.detection.labelling import examples, published
 from teamdetr.detection.labelling.owl import Owl
 from teamdetr.detection.labelling.pipeline import label
-from teamdetr.detection.labelling.zero_shot import parse_words, single_objects, sure_enough
+from teamdetr.detection.labelling.words import parse_words
+from teamdetr.detection.labelling.zero_shot import single_objects, sure_enough
 from teamdetr.errors import InputError
 from teamdetr.imaging.images import load_image
+from tests.detection.data.builders import put
 from tests.detection.labelling.teachers import ColourOwl, labels_in, paint, save_tiny_owl
 from tests.detection.predicting.stand_ins import detections, noise, rows_of
 
@@ -33,6 +37,28 @@ def test_scores_and_boxes_are_those_of_transformers(tmp_path, monkeypatch, kind,
     torch.testing.assert_close(patches.boxes_xyxy, inside, atol=10 * error, rtol=0)
     with pytest.raises(InputError, match="too long"):
         owl.queries(["cat", "a very long description of a dog"])
+
+
+def test_an_interrupted_download_is_completed_and_never_used(tmp_path, monkeypatch):
+    save_tiny_owl(tmp_path / "hub", "OwlViT")
+    (tmp_path / "hub/tokenizer.json").unlink()
+    repository = tmp_path / "cache/models--some--owlvit"
+    snapshot = shutil.copytree(tmp_path / "hub", repository / "snapshots" / ("0" * 40))
+    put(repository / "refs/main", "0" * 40)
+    put(repository / ".no_exist" / ("0" * 40) / "special_tokens_map.json", "")
+    for name in ("vocab.json", "merges.txt"):
+        (snapshot / name).unlink()
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+    with pytest.raises(InputError, match=r"vocab\.json could not be downloaded"):
+        Owl("some/owlvit", "cpu")
+    with pytest.raises(InputError, match="vocabulary"):
+        Owl(snapshot, "cpu")
+    monkeypatch.setattr(published, "fetch", lambda _, name: shutil.copy(tmp_path / "hub" / name, snapshot))
+    queries = Owl("some/owlvit", "cpu").queries(["cat", "dog"])
+    torch.testing.assert_close(queries, Owl(tmp_path / "hub", "cpu").queries(["cat", "dog"]))
+    assert not torch.allclose(*queries)
 
 
 def test_what_is_no_owl_is_refused(tmp_path):

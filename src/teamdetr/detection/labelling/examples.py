@@ -12,12 +12,11 @@ from torch.nn import functional as F
 from teamdetr.console import count_of, log
 from teamdetr.detection.core.boxes import iou
 from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
-from teamdetr.detection.data.dataset import Dataset, Sample
+from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.data.tiles import cut_samples
 from teamdetr.detection.evaluation.metrics import box_scores
 from teamdetr.detection.inference.detections import Detections
-from teamdetr.detection.labelling.owl import Owl, Patches, without_doubles
-from teamdetr.errors import InputError
+from teamdetr.detection.labelling.owl import Owl, Patches, suppress_duplicates
 from teamdetr.imaging.images import load_image
 from teamdetr.progress import track
 
@@ -28,22 +27,8 @@ _WEIGHT_DECAY = 0.01
 _STEP = 10  # L-BFGS does better with weights of about 1, and embeddings differ by little
 
 
-def trusted_samples(dataset: Dataset) -> list[Sample]:
-    """A model's labels are no examples, and a test split is never learnt from."""
-    splits = [
-        samples for name, samples in dataset.splits.items() if name != "test"
-    ] or dataset.splits.values()
-    trusted = [sample for samples in splits for sample in samples if not sample.is_model_labelled]
-    if not any(len(sample.objects) for sample in trusted):
-        raise InputError(
-            f"{dataset.path}: has no example to learn from, since a model's labels do not count. Correct and "
-            "accept about ten of its images with 'teamdetr review'."
-        )
-    return trusted
-
-
 class ExamplesPredictor:
-    """Doubles are removed already."""
+    """NMS is applied already."""
 
     def __init__(
         self, owl: Owl, samples: Sequence[Sample], classes: Sequence[str], tile: int | None = None
@@ -51,14 +36,14 @@ class ExamplesPredictor:
         name = f"{owl.name}, from {count_of(len(samples), 'example image')}"
         samples = _varied(cut_samples(samples, tile) if tile else samples)
         log.info(f"Learning from {count_of(len(samples), 'tile' if tile else 'image')}.")
-        patches = [owl.patches(load_image(sample.path)) for sample in track(samples, "Learning")]
+        patches = [owl.patches(load_image(sample.source)) for sample in track(samples, "Learning")]
         self._owl, self._classifier = owl, _Classifier.fit(patches, samples, classes)
         _cross_validate(patches, samples, classes)
         self.info = ModelInfo(
             name=name,
             classes=tuple(classes),
             category_ids=(None,) * len(classes),
-            preprocessing=Preprocessing(decoding=2, tile=tile or None),
+            preprocessing=Preprocessing(tile=tile or None),
         )
 
     def detect(self, images: Iterable[Image.Image], at_least: int = 0) -> Iterator[Detections]:
@@ -92,7 +77,7 @@ class _Classifier:
     def detect(self, patches: Patches) -> Detections:
         scores = (patches.embeddings @ self.weights + self.biases).sigmoid()
         boxes = patches.boxes_xyxy + self.nudges[scores.argmax(dim=1)] * _sizes(patches.boxes_xyxy)
-        return without_doubles(boxes, scores, patches.size, self.classes)
+        return suppress_duplicates(boxes, scores, patches.size, self.classes)
 
 
 def _targets(patches: Patches, sample: Sample, classes: int) -> tuple[Tensor, Tensor]:

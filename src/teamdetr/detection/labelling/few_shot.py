@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from teamdetr.console import log
-from teamdetr.detection.data.dataset import Sample
+from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.writers import write_dataset
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.opening import open_predictor
@@ -20,10 +20,25 @@ from teamdetr.detection.labelling.fusion import fuse
 from teamdetr.detection.labelling.owl import Owl
 from teamdetr.detection.labelling.quiet_training import train_quietly
 from teamdetr.detection.labelling.resuming import fingerprint
+from teamdetr.errors import InputError
 
 _SECONDS = 60  # of training
 _VALIDATION_IMAGES = 2  # a run needs some, but no example can be spared, so these are trained on as well
 _THRESHOLDS = (0.1, 0.5)  # the least and the greatest that is chosen
+
+
+def trusted_samples(dataset: Dataset) -> list[Sample]:
+    """A model's labels are no examples, and a test split is never learnt from."""
+    splits = [
+        samples for name, samples in dataset.splits.items() if name != "test"
+    ] or dataset.splits.values()
+    trusted = [sample for samples in splits for sample in samples if not sample.is_model_labelled]
+    if not any(len(sample.objects) for sample in trusted):
+        raise InputError(
+            f"{dataset.path}: has no example to learn from, since a model's labels do not count. Correct and "
+            "accept about ten of its images with 'teamdetr review'."
+        )
+    return trusted
 
 
 class FewShotPredictor:

@@ -1,6 +1,7 @@
 """OWL-ViT (Minderer et al., 2022) and OWLv2: a box for each patch of an image, and an embedding of it."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,15 +13,17 @@ from torchvision.ops import batched_nms, nms
 
 from teamdetr.detection.core.boxes import to_xyxy
 from teamdetr.detection.inference.detections import Detections
-from teamdetr.detection.labelling.published import from_pretrained
+from teamdetr.detection.labelling.published import complete_download, from_pretrained
 from teamdetr.errors import InputError
+from teamdetr.files import PathLike
 from teamdetr.runtime.cpu import fast_cpu, has_fast_bfloat16
 from teamdetr.runtime.devices import autocast, choose_device
 
 OWL = "google/owlvit-base-patch32"
 
+_TOKENIZER_FILES = ("tokenizer_config.json", "special_tokens_map.json", "vocab.json", "merges.txt")
 _MOST_DETECTIONS = 300
-_DOUBLE = 0.5  # the IoU from which two boxes of one class are on one object
+_SAME_OBJECT = 0.5  # the IoU from which two boxes of one class are on one object
 _SAME_BOX = 0.85  # the same, for two classes: a vest may well cover half of a person
 
 
@@ -37,16 +40,23 @@ class Patches(NamedTuple):
 class Owl:
     """Its results are on the CPU, whatever its device."""
 
-    def __init__(self, name: str = OWL, device: str = "auto") -> None:
-        self.name, self._device = name, choose_device(device)
+    def __init__(self, model: PathLike | None = None, device: str = "auto") -> None:
+        name = str(model or OWL)
+        self.name = Path(name).resolve().name if Path(name).is_dir() else name  # it is written into datasets
+        self._device = choose_device(device)
         self._dtype = torch.bfloat16 if self._device.type == "cpu" and has_fast_bfloat16() else None
         self._kind = from_pretrained("AutoConfig", name).model_type
         if self._kind not in ("owlvit", "owlv2"):
             raise InputError(
                 f"'{name}' is a {self._kind} model. Name an OWL-ViT or OWLv2 one, such as {OWL}."
             )
+        complete_download(name, _TOKENIZER_FILES)
         self._processor = from_pretrained("AutoProcessor", name)
         self._model = from_pretrained("AutoModelForZeroShotObjectDetection", name).to(self._device).eval()
+        if len(self._processor.tokenizer) < self._model.config.text_config.vocab_size / 2:
+            raise InputError(
+                f"'{name}': lacks its tokenizer's vocabulary. Copy or download all of its files."
+            )
 
     @torch.no_grad()
     def queries(self, texts: Sequence[str]) -> Tensor:
@@ -80,12 +90,12 @@ class Owl:
         )
 
 
-def without_doubles(
+def suppress_duplicates(
     boxes_xyxy: Tensor, scores: Tensor, size: tuple[int, int], classes: Sequence[str]
 ) -> Detections:
     """From a box (P, 4) and the classes' scores (P, C) of each patch: one class and one box for an object."""
     best, labels = scores.max(dim=1)
-    rows = batched_nms(boxes_xyxy, best, labels, _DOUBLE)
+    rows = batched_nms(boxes_xyxy, best, labels, _SAME_OBJECT)
     rows = rows[nms(boxes_xyxy[rows], best[rows], _SAME_BOX)][:_MOST_DETECTIONS]
     return Detections(
         boxes_xyxy=boxes_xyxy[rows].numpy(),

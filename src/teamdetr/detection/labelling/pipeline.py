@@ -1,50 +1,30 @@
 """From images or videos to a model-labelled dataset."""
 
 import math
-import os
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from teamdetr.console import count_of, log, one_line
-from teamdetr.detection.data.dataset import Dataset, Sample
-from teamdetr.detection.data.image_checks import check_images
-from teamdetr.detection.data.reading import read_dataset
-from teamdetr.detection.data.writers import check_destination, write_dataset
-from teamdetr.detection.inference.batches import find_sources
+from teamdetr.console import log, one_line
+from teamdetr.detection.data.annotations import class_name
+from teamdetr.detection.data.dataset import Dataset, Sample, sample_of
+from teamdetr.detection.data.writers import check_format
 from teamdetr.detection.inference.detections import Detections
-from teamdetr.detection.inference.opening import open_predictor
-from teamdetr.detection.inference.predictor import Predictor, chosen_classes
-from teamdetr.detection.inference.video.reading import is_video
-from teamdetr.detection.labelling.examples import trusted_samples
-from teamdetr.detection.labelling.few_shot import FewShotPredictor
-from teamdetr.detection.labelling.frames import save_frames
-from teamdetr.detection.labelling.outlines import outlined
-from teamdetr.detection.labelling.owl import OWL, Owl
-from teamdetr.detection.labelling.prelabelling import (
-    from_record,
-    report_saved,
-    resumed_records,
-    to_sample,
-    working_in,
-)
-from teamdetr.detection.labelling.resuming import Journal, stamp
-from teamdetr.detection.labelling.zero_shot import (
-    Words,
-    WordsPredictor,
-    parse_words,
-    sure_enough,
-    warn_if_unsure,
-)
+from teamdetr.detection.inference.outputs import Record
+from teamdetr.detection.labelling import teachers
+from teamdetr.detection.labelling.destination import open_destination
+from teamdetr.detection.labelling.photos import Photo, find_photos, readable_photos
+from teamdetr.detection.labelling.records import from_record, numbered, resumed_records
+from teamdetr.detection.labelling.teachers import Teacher
+from teamdetr.detection.labelling.words import Words
+from teamdetr.detection.storage.kinds import ModelLike, resolve
 from teamdetr.errors import InputError
 from teamdetr.extras import require
-from teamdetr.files import PathLike, check_writable, list_folder
-
-_SOURCES_FILE = Path(".teamdetr", "labelled.jsonl")  # the digests of the files that went into the dataset
+from teamdetr.files import PathLike
 
 
 def label(
@@ -52,8 +32,8 @@ def label(
     out: PathLike,
     *,
     classes: Words | None = None,
-    examples: PathLike | None = None,
-    model: PathLike | None = None,
+    examples: PathLike | Dataset | None = None,
+    model: ModelLike | None = None,
     format: str | None = None,
     masks: bool = False,
     threshold: float | None = None,
@@ -64,160 +44,103 @@ def label(
 ) -> Path:
     """Copy ``images`` (files, videos or folders) into the dataset ``out``, labelled by a model; return it.
 
-    The labels come from the words in ``classes`` (a list, or a dict from names to phrases), from the small
-    dataset ``examples``, or from ``model``. Beside one of those two, ``classes`` says which to keep. The
-    other keywords are the flags of ``teamdetr label``. An interrupted call carries on when it is made again,
-    and a later one adds to the dataset. Bad files are left out, and raise ``InputError`` at the end.
+    The labels come from the words in ``classes`` (zero-shot: a list, or a dict from names to phrases), from
+    the small dataset ``examples`` (few-shot), or from ``model``, which may be a ``Detector`` or a predictor
+    of your own. Beside one of those two, ``classes`` says which to keep. The other keywords are the flags of
+    ``teamdetr label``. An interrupted call carries on when it is made again, and a later one adds to the
+    dataset. Bad files are left out, and raise ``InputError`` at the end.
 
     >>> label("photos", "dataset", model="runs/first", format="yolo").name
     'dataset'
     >>> label("photos", "roads", classes=["pothole", "manhole cover"])  # doctest: +SKIP
     """
-    if (examples and model) or not (examples or model or classes is not None):
+    has_examples = examples is not None
+    has_model = model is not None
+    if (has_examples and has_model) or not (has_examples or has_model or classes is not None):
         raise InputError('Give one source of labels: --classes "a,b", --examples DATA or --model MODEL.')
     if interval is not None and not 0 <= interval < math.inf:
         raise InputError(f"The interval between frames is in seconds, 0 or more; got {interval}.")
+
+    def open_teacher(work: Path) -> Teacher:
+        if examples is not None:
+            return teachers.from_examples(examples, classes, owl, threshold, tile, work, device)
+        if has_model and resolve(model).kind.name != "words":
+            return teachers.from_model(model, classes, device)
+        return teachers.from_words(classes or "", model or owl, threshold, device)
+
     folder = Path(out)
-    sources = find_sources([images] if isinstance(images, str | os.PathLike) else images)
-    check_writable(folder, is_folder=True)
-    with working_in(folder) as work:
-        earlier = _earlier_batches(folder, format)
-        format = earlier.format if earlier else format or "coco"
-        check_destination(work / "unused", format, masks=masks)
-        predictor, kept, given = _open_source(classes, examples, model, tile, str(owl or OWL), work, device)
-        if masks and not predictor.info.masks:
-            require("transformers", "label")
-        readable, failures = _readable_images(sources, work, interval)
-        seen = Journal(folder / _SOURCES_FILE)
-        if new := _not_yet_in(earlier, seen, readable):
-            found = _find(predictor, [p for p in new if new[p] not in given], work, kept, threshold, tile)
-            names = list(dict.fromkeys([*(earlier.classes if earlier else ()), *kept]))
-            samples = [
-                replace(to_sample(path, given[digest], names), is_accepted=True)
-                if digest in given
-                else to_sample(path, found[path], names)
-                for path, digest in new.items()
-            ]
-            with outlined({"train": samples}, device) if masks else nullcontext({"train": samples}) as batch:
-                _write(batch["train"], earlier, folder, names, format, predictor.info.name)
-            for digest in new.values():
-                seen[digest] = True
-            log.info(f"To correct them: teamdetr review {folder}\nTo train on them: teamdetr train {folder}")
-    if failures:
-        summary = f"{count_of(len(failures), 'file')} could not be read; they are named above."
-        raise InputError(failures[0] if len(failures) == 1 else summary)
+    options: dict[str, Any] = {"masks": masks, "interval": interval, "threshold": threshold, "tile": tile}
+    for _ in label_photos(find_photos(images), folder, open_teacher, format, device=device, **options):
+        pass
+    log.info(f"To correct them: teamdetr review {folder}\nTo train on them: teamdetr train {folder}")
     return folder
 
 
-def _earlier_batches(folder: Path, format: str | None) -> Dataset | None:
-    """The dataset in the folder, without what ``review`` keeps beside it; None if the folder is empty."""
-    if not any(list_folder(folder)):
-        return None
-    refusal = f"{folder}: is not an empty folder, nor a model-labelled dataset to add to. Choose another."
-    try:
-        earlier = read_dataset(folder, corrected=False)
-    except InputError as error:
-        raise InputError(refusal) from error
-    if not (earlier.labelled_by and earlier.root.samefile(folder)):
-        raise InputError(refusal)
-    if format not in (None, earlier.format):
-        raise InputError(f"{folder}: has the format {earlier.format}. Leave out --format to add to it.")
-    return earlier
-
-
-def _open_source(
-    classes: Words | None,
-    examples: PathLike | None,
-    model: PathLike | None,
-    tile: int | None,
-    owl: str,
-    work: Path,
-    device: str,
-) -> tuple[Predictor, list[str], dict[str, Detections]]:
-    """What makes the labels, the classes to keep, and the examples' own labels by their images' digests."""
-    if model:
-        predictor = open_predictor(model, device)
-        return predictor, chosen_classes(classes, predictor.info.names), {}
-    if not examples:
-        phrases = parse_words(classes or "")
-        return WordsPredictor(Owl(owl, device), phrases), list(phrases), {}
-    dataset = read_dataset(examples)
-    kept, samples = chosen_classes(classes, dataset.classes), trusted_samples(dataset)
-    given = {}
-    for sample in samples:
-        objects, names = sample.objects, np.array(dataset.classes)[sample.objects.labels]
-        columns: dict[str, Any] = vars(objects) | {"labels": names, "scores": np.ones(len(names), np.float32)}
-        given[sample.digest] = Detections(**columns)[np.isin(names, kept)]
-    return FewShotPredictor(Owl(owl, device), samples, dataset.classes, tile, work, device), kept, given
-
-
-def _readable_images(
-    sources: Sequence[Path], work: Path, interval: float | None
-) -> tuple[dict[Path, str], list[str]]:
-    """The digest of each image, and of the frames that are taken from videos; and what went wrong."""
-    paths, errors = [], []
-    for source in sources:
-        if not is_video(source):
-            paths.append(source)
-            continue
-        log.info(f"Choosing frames of {source}")
-        try:
-            for frame in save_frames(source, work / stamp(source), interval):
-                paths.append(frame)  # one by one, since those before a damaged place are good
-        except InputError as error:
-            errors.append(error)
-    checked = check_images(paths, work)
-    errors += [facts for facts in checked.values() if isinstance(facts, InputError)]
-    digests = {path: facts.digest for path in paths if not isinstance(facts := checked[path], InputError)}
-    failures = [one_line(str(error)) for error in errors]
-    for failure in failures if len(failures) > 1 else ():
-        log.warning(failure)
-    return digests, failures
-
-
-def _not_yet_in(earlier: Dataset | None, seen: Journal, digests: Mapping[Path, str]) -> dict[Path, str]:
-    """``seen`` also knows the files that were saved in another format, as HEIC photographs are."""
-    if earlier is None:
-        return dict(digests)
-    held = {sample.digest for samples in earlier.splits.values() for sample in samples}
-    new = {path: digest for path, digest in digests.items() if digest not in held and digest not in seen}
-    if old := len(digests) - len(new):
-        log.info(
-            f"{earlier.path} has {old:,} of these {count_of(len(digests), 'image')} already, and keeps their "
-            "labels. To label them anew, name another folder."
-        )
-    return new
-
-
-def _find(
-    predictor: Predictor,
-    paths: Sequence[Path],
-    work: Path,
-    classes: Sequence[str],
-    threshold: float | None,
-    tile: int | None,
-) -> dict[Path, Detections]:
-    records = resumed_records(predictor, paths, work, threshold=threshold, classes=classes, tile=tile)
-    by_file = {record["file"]: from_record(record) for record in records}
-    found = [by_file[str(path)] for path in paths]
-    if isinstance(predictor, WordsPredictor):
-        warn_if_unsure(found, classes)
-        found = sure_enough(found, classes) if threshold is None else found
-    elif isinstance(predictor, FewShotPredictor) and threshold is None:
-        found = predictor.as_many_as_usual(found)
-    return dict(zip(paths, found, strict=True))
-
-
-def _write(
-    samples: Sequence[Sample],
-    earlier: Dataset | None,
+def label_photos(
+    photos: Sequence[Photo],
     folder: Path,
-    classes: Sequence[str],
-    format: str,
-    by: str,
-) -> None:
-    splits = dict(earlier.splits) if earlier else {}
-    splits["train"] = [*splits.get("train", ()), *samples]
-    models = dict.fromkeys([*(earlier.labelled_by.split("; ") if earlier else ()), by])
-    write_dataset(folder, splits, classes, format, labelled_by="; ".join(models), update=earlier is not None)
-    report_saved(samples, folder)
+    open_teacher: Callable[[Path], Teacher],
+    format: str | None,
+    *,
+    add: bool = True,
+    masks: bool = False,
+    interval: float | None = None,
+    device: str = "auto",
+    **options: Any,
+) -> Generator[Record, None, None]:
+    """The records of ``predict_files``, which takes the ``options``. At their end the dataset is written.
+
+    ``open_teacher`` is called with a folder for its work, once the destination has proved usable.
+    """
+    with open_destination(folder, format, add=add) as destination:
+        check_format(destination.format, masks=masks)
+        teacher = open_teacher(destination.work)
+        if masks and not teacher.predictor.info.masks:
+            require("transformers", "label")
+        readable, failures = readable_photos(photos, destination.work, interval)
+        new = destination.lacks(readable)
+        paths = [photo.path for photo in new if photo.digest not in teacher.examples]
+        options["classes"] = teacher.classes
+        found: dict[Path, Detections] = {}
+        try:
+            with closing(resumed_records(teacher.predictor, paths, destination.work, **options)) as records:
+                for record in records:
+                    found[Path(record["file"])] = from_record(record)
+                    yield record
+        except InputError as error:  # a file has gone or changed since it was checked
+            if not found:
+                raise
+            failures.append(one_line(str(error)))
+        if new := [photo for photo in new if photo.path in found or photo.digest in teacher.examples]:
+            classes, samples = _samples(new, found, teacher)
+            with _outlined(samples, device) if masks else nullcontext({"": samples}) as batch:
+                destination.add(list(zip(new, batch[""], strict=True)), classes, teacher.name)
+    if failures:
+        summary = f"{len(failures):,} of {len(photos):,} files could not be read; they are named above."
+        raise InputError(failures[0] if len(photos) == 1 else summary)
+
+
+def _samples(
+    photos: Sequence[Photo], found: dict[Path, Detections], teacher: Teacher
+) -> tuple[list[str], list[Sample]]:
+    """The classes, as a dataset spells them, and each photograph with its labels."""
+    names = list(map(class_name, teacher.classes))
+    classes = list(dict.fromkeys(names))
+    positions = np.array([classes.index(name) for name in names], np.int64)
+    selected = dict(zip(found, teacher.select(list(found.values())), strict=True)) if found else {}
+    samples = []
+    for photo in photos:
+        if example := teacher.examples.get(photo.digest):
+            truth = replace(example.truth, category_ids={})
+            sample = replace(example, path=photo.path, content=None, truth=truth, is_accepted=True)
+        else:
+            objects = numbered(selected[photo.path], teacher.classes)
+            sample = sample_of(photo.path, replace(objects, labels=positions[objects.labels]))
+        samples.append(replace(sample, digest=photo.digest, group=photo.group or sample.group))
+    return classes, samples
+
+
+def _outlined(samples: list[Sample], device: str) -> AbstractContextManager[dict[str, list[Sample]]]:
+    from teamdetr.detection.labelling.outlines import outlined  # imports torch
+
+    return outlined({"": samples}, device)

@@ -6,29 +6,23 @@ whole one, and the same command carries on from them.
 
 import shutil
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from filelock import FileLock, Timeout
 
 from teamdetr.console import count_of, log
-from teamdetr.detection.core.instances import Instances
-from teamdetr.detection.core.masks import Mask, Masks
 from teamdetr.detection.data.dataset import Sample, sample_of
 from teamdetr.detection.data.writers import check_destination, write_dataset
-from teamdetr.detection.inference.batches import predict_files
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.outputs import Record
 from teamdetr.detection.inference.predictor import Predictor, chosen_classes
 from teamdetr.detection.inference.video.reading import is_video
-from teamdetr.detection.labelling.resuming import Journal, fingerprint, stamp, with_estimate
+from teamdetr.detection.labelling.records import from_record, numbered, resumed_records
 from teamdetr.errors import InputError
 
 _WORK = Path(".teamdetr", "labelling")
-_SETTINGS = ("threshold", "iou", "classes", "tile")  # those of ``predict_files`` that change what is found
 
 
 def check_prelabelling(paths: Sequence[Path], folder: Path, format: str, out: Path | None = None) -> None:
@@ -88,41 +82,8 @@ def working_in(dataset: Path) -> Iterator[Path]:
                 folder.rmdir()
 
 
-def resumed_records(
-    predictor: Predictor, paths: Sequence[Path], work: Path, **options: Any
-) -> Iterator[Record]:
-    """As ``predict_files`` on images. What the same model has found before comes first, and from ``work``."""
-    journal = Journal(work / f"{fingerprint(predictor.info, *map(options.get, _SETTINGS))}.jsonl")
-    keys = {str(path): stamp(path) for path in paths}
-    remaining = [path for path in paths if keys[str(path)] not in journal]
-    yield from ({**journal[key], "file": file} for file, key in keys.items() if key in journal)
-    with closing(predict_files(predictor, remaining, **options)) as records:
-        for record in with_estimate(records, "Labelling", len(remaining), len(paths)):
-            journal[keys[record["file"]]] = record
-            yield record
-
-
-def from_record(record: Record) -> Detections:
-    found, size = record["detections"], (record["width"], record["height"])
-    masks = tuple(Mask.from_rle(one["mask"]) for one in found if "mask" in one)
-    return Detections(
-        boxes_xyxy=np.array([one["box"] for one in found], np.float32).reshape(-1, 4),
-        scores=np.array([one["score"] for one in found], np.float32),
-        labels=np.array([one["label"] for one in found], str),
-        masks=Masks(masks, *size) if masks else None,
-        width=size[0],
-        height=size[1],
-    )
-
-
 def to_sample(path: Path, found: Detections, classes: Sequence[str]) -> Sample:
     return sample_of(path, numbered(found, classes))
-
-
-def numbered(found: Detections, classes: Sequence[str]) -> Instances:
-    """With positions in ``classes`` for labels, as a dataset has them."""
-    objects: Instances = found
-    return replace(objects, labels=replace(found, classes=tuple(classes)).class_ids)
 
 
 def report_saved(samples: Sequence[Sample], folder: Path) -> None:

@@ -1,13 +1,14 @@
 """Opening the large published models, OWL-ViT and SAM, through transformers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from teamdetr.console import log
 from teamdetr.extras import require
-from teamdetr.pretrained.weights import DownloadError
+from teamdetr.pretrained.weights import DownloadError, fetch
 
 
 def from_pretrained(kind: str, name: str) -> Any:
@@ -23,6 +24,23 @@ def from_pretrained(kind: str, name: str) -> Any:
         except Exception as error:  # the errors share no base: HTTP, sockets, names, damaged files
             reason = str(error).strip().partition("\n")[0]
             raise DownloadError(f"'{name}' could not be downloaded or opened. {reason}") from error
+
+
+def complete_download(name: str, files: Iterable[str]) -> None:
+    """Fetch those of a hub model's files that the cache neither has nor knows to be absent.
+
+    transformers takes a file that an interrupted download left out for one that the model does not have,
+    and builds a tokenizer that knows no word.
+    """
+    from huggingface_hub import try_to_load_from_cache
+
+    for file in () if Path(name).is_dir() else files:
+        if try_to_load_from_cache(name, file) is None:
+            try:
+                fetch(name, file)
+            except DownloadError:
+                if try_to_load_from_cache(name, file) is None:  # or else the hub has said that there is none
+                    raise
 
 
 @cache  # a model comes in several parts

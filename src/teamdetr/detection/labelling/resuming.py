@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -48,13 +48,17 @@ class Journal:
         return self._values[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
+        self.update({key: value})
+
+    def update(self, values: Mapping[str, Any]) -> None:
         try:
             self.file.parent.mkdir(parents=True, exist_ok=True)
             with self.file.open("a", encoding="utf-8") as file:
-                file.write("\n" + json.dumps([key, value]))  # the line feed ends what a crash left
+                # The line feed ends what a crash left.
+                file.writelines("\n" + json.dumps(pair) for pair in values.items())
         except OSError as error:
             raise TeamDetrError(f"{self.file}: cannot be written ({error.strerror}).") from error
-        self._values[key] = value
+        self._values |= values
 
 
 def with_estimate(images: Iterable[T], doing: str, remaining: int, total: int) -> Iterator[T]:

@@ -8,18 +8,19 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from teamdetr.console import log, some_of
-from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
+from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.core.nms import pairwise_iou, to_xywh
 from teamdetr.detection.inference.detections import Detections
-from teamdetr.detection.labelling.owl import Owl, without_doubles
+from teamdetr.detection.inference.predictor import Predictor
+from teamdetr.detection.labelling.owl import Owl, suppress_duplicates
+from teamdetr.detection.labelling.words import Words, parse_words
 from teamdetr.errors import InputError
 
-Words = str | Iterable[str] | Mapping[str, str | Sequence[str]]
-
 _TEMPLATES = ("{}", "a photo of a {}")  # each has false alarms of its own, so their logits are averaged
-_MOST_PHRASES = 1000
 _LEAST_SCORE = 0.01
 _UNSURE = 0.15  # words fail for a class whose best scores stay below this
+_FEW_IMAGES = 5  # in which only a class that is never found is remarked on
+_MANY_IMAGES = 40  # from which ``_UNSURE`` holds
 
 _INSIDE = 0.8  # the share of a box that lies in another, for it to be a member or a part of that
 _RIVAL = 0.5  # of a box's score: a box inside it is a member if it has more, and a mere part if it has less
@@ -27,25 +28,8 @@ _FILLED = 0.35  # the share of a group's box that its members cover
 _SCENE = 0.85  # the share of the image from which a box with any member stands for the scene
 
 
-def parse_words(words: Words) -> dict[str, list[str]]:
-    """The phrases of each class. As text: "cat, pothole|hole in the road, RBC=red blood cell"."""
-    if isinstance(words, Mapping):
-        pairs = [(name, [said] if isinstance(said, str) else list(said)) for name, said in words.items()]
-    else:
-        entries = filter(str.strip, words.split(",") if isinstance(words, str) else words)
-        pairs = [(entry.split("=")[0].split("|")[0], entry.split("=", 1)[-1].split("|")) for entry in entries]
-    phrases: dict[str, list[str]] = {}
-    for name, said in pairs:
-        if not (name.strip() and any(map(str.strip, said))):
-            raise InputError(f'A class needs a name and a phrase, as in "RBC=red blood cell"; got {words!r}.')
-        phrases.setdefault(name.strip(), []).extend(filter(None, map(str.strip, said)))
-    if not 0 < sum(map(len, phrases.values())) <= _MOST_PHRASES:
-        raise InputError(f'Name from 1 to {_MOST_PHRASES:,} things to find, as in --classes "cat,dog".')
-    return phrases
-
-
 class WordsPredictor:
-    """A class scores as the best of its phrases. Doubles, groups and parts are removed already."""
+    """A class scores as the best of its phrases. Duplicates, groups and parts are removed already."""
 
     def __init__(self, owl: Owl, phrases: Mapping[str, Sequence[str]]) -> None:
         self._owl = owl
@@ -58,7 +42,6 @@ class WordsPredictor:
             name=f"{owl.name}, from the words {', '.join('|'.join(said) for said in phrases.values())}",
             classes=tuple(phrases),
             category_ids=(None,) * len(phrases),
-            preprocessing=Preprocessing(decoding=2),
             threshold=_LEAST_SCORE,
         )
 
@@ -68,7 +51,25 @@ class WordsPredictor:
             scores = torch.stack(
                 [part.amax(dim=1) for part in logits.split(self._counts, dim=1)], 1
             ).sigmoid()
-            yield single_objects(without_doubles(patches.boxes_xyxy, scores, patches.size, self.info.names))
+            yield single_objects(
+                suppress_duplicates(patches.boxes_xyxy, scores, patches.size, self.info.names)
+            )
+
+
+class _PhotoPredictor(WordsPredictor):
+    """For ``predict``, which sees one image at a time."""
+
+    def select(self, found: Detections) -> Detections:
+        """What is shown unless the user gives a threshold."""
+        return sure_enough([found], self.info.names)[0]
+
+
+def open_words(model: str, device: str, classes: Words | None) -> Predictor:
+    """OWL-ViT or OWLv2 as a MODEL."""
+    if classes is None:
+        raise InputError(f'{model} finds what you name. Give the words, as in --classes "helmet,person".')
+    phrases = parse_words(classes)
+    return _PhotoPredictor(Owl(model, device), phrases)
 
 
 def single_objects(found: Detections) -> Detections:
@@ -99,13 +100,20 @@ def sure_enough(found: Sequence[Detections], classes: Sequence[str]) -> list[Det
 
 
 def warn_if_unsure(found: Sequence[Detections], classes: Sequence[str]) -> None:
-    highs = _high(_best_scores(found, classes))
-    if unsure := [name for name, high in zip(classes, highs, strict=True) if high < _UNSURE]:
-        log.warning(
-            f"Words do not seem to work for {some_of(unsure, 20)}: the scores are low in nearly every image, "
-            "so expect these labels to be missing or wrong. Try plainer words, or draw boxes on about ten "
-            "images with 'teamdetr review', and label from those with --examples."
-        )
+    """Right boxes often score low, so only many images without a high score speak against a word."""
+    least = np.interp(len(found), (_FEW_IMAGES, _MANY_IMAGES), (_LEAST_SCORE, _UNSURE))
+    best = _best_scores(found, classes)
+    highs = best.max(axis=0) if len(found) <= _FEW_IMAGES else _high(best)
+    if not (unsure := some_of([name for name, high in zip(classes, highs, strict=True) if high < least], 20)):
+        return
+    if len(found) <= _FEW_IMAGES:
+        finding = f"Found no {unsure}. If any is there, other words may work for {unsure}:"
+    else:
+        finding = f"Words do not seem to work for {unsure}: the scores are low in nearly every image, so"
+    log.warning(
+        f"{finding} try plainer ones, or draw boxes on about ten images with 'teamdetr review', and label "
+        "from those with --examples."
+    )
 
 
 def _best_scores(found: Sequence[Detections], classes: Sequence[str]) -> NDArray[np.float32]:

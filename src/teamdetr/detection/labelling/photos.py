@@ -1,0 +1,86 @@
+"""The pictures that ``label`` is given, and the split, folder and group that each has in the dataset."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from teamdetr.console import log, one_line
+from teamdetr.detection.data.image_checks import check_images
+from teamdetr.detection.data.paths import absolute, shared_depth, split_of_folders
+from teamdetr.detection.data.writers import own_folders
+from teamdetr.detection.inference.batches import find_sources
+from teamdetr.detection.inference.video.reading import is_video
+from teamdetr.detection.labelling.frames import save_frames
+from teamdetr.detection.labelling.resuming import stamp
+from teamdetr.errors import InputError
+from teamdetr.files import PathLike
+
+_MOST_SOURCE_FOLDERS = 3  # of the names that tell several sources apart
+
+
+@dataclass(frozen=True, kw_only=True)
+class Photo:
+    """An image file; or a video, until its frames are taken."""
+
+    path: Path
+    folders: tuple[str, ...]  # between its source and itself
+    source_split: str | None  # that the source's own name stands for
+    group: str = ""
+    digest: str = ""
+
+    def split(self, is_first_batch: bool) -> str:
+        """A first batch is for training, even if its folder happens to be called "test"."""
+        return split_of_folders(self.folders) or (None if is_first_batch else self.source_split) or "train"
+
+
+def find_photos(sources: PathLike | Iterable[PathLike]) -> list[Photo]:
+    """The files named, and those in the folders named. Several folders each keep their own name."""
+    given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    files = find_sources(given)
+    if not files:
+        raise InputError("Name at least one image, video or folder.")
+    places = (absolute(Path(source).expanduser()) for source in given)
+    homes = {place if place.is_dir() else place.parent for place in places}
+    tops = {home.parts for home in homes if homes.isdisjoint(home.parents)}
+    shared = shared_depth(min(tops), max(tops))
+    photos = []
+    for file in files:
+        parts = absolute(file).parent.parts
+        depth = next((depth for depth in range(len(parts) + 1) if parts[:depth] in tops), len(parts))
+        # Sources that share only a drive would spell out where they lie on this computer.
+        start = max(shared, depth - _MOST_SOURCE_FOLDERS) if shared > 1 else max(depth - 1, 1)
+        own_names = (
+            parts[depth - 2 : depth] if parts[depth - 1].lower() == "images" else parts[depth - 1 : depth]
+        )
+        photos.append(Photo(path=file, folders=parts[start:], source_split=split_of_folders(own_names)))
+    return photos
+
+
+def readable_photos(
+    photos: Sequence[Photo], work: Path, interval: float | None
+) -> tuple[list[Photo], list[str]]:
+    """The images with their digests, and frames in place of the videos; and what went wrong."""
+    images, errors = [], []
+    for photo in photos:
+        if not is_video(photo.path):
+            images.append(photo)
+            continue
+        log.info(f"Choosing frames of {photo.path}")
+        group = "/".join((*own_folders(photo.folders), photo.path.name))
+        try:
+            for frame in save_frames(photo.path, work / stamp(photo.path), interval):
+                images.append(replace(photo, path=frame, group=group))  # those before any damage are good
+        except InputError as error:
+            errors.append(error)
+    checked = check_images([image.path for image in images], work)
+    readable = []
+    for image in images:
+        if isinstance(facts := checked[image.path], InputError):
+            errors.append(facts)
+        else:
+            readable.append(replace(image, digest=facts.digest))
+    failures = [one_line(str(error)) for error in errors]
+    for failure in failures if len(photos) > 1 else ():
+        log.warning(failure)
+    return readable, failures
