@@ -3,7 +3,9 @@
 import base64
 import io
 import socketserver
+import ssl
 import struct
+import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -13,7 +15,7 @@ _CREDENTIALS = base64.b64encode(f"admin:{PASSWORD}".encode()).decode()
 
 
 @contextmanager
-def serving(scheme, *answers):
+def serving(scheme, *answers, certificate=None):
     """Each answer is given the socket's file, for one connection. Yields the URL and the paths asked for."""
     remaining, asked = iter(answers), []
 
@@ -38,7 +40,7 @@ def serving(scheme, *answers):
 
             if headers.get("Authorization") != f"Basic {_CREDENTIALS}":
                 reply("401 Unauthorized", 'WWW-Authenticate: Basic realm="camera"')
-                return scheme == "rtsp"
+                return scheme.startswith("rtsp")
             if method == "DESCRIBE":
                 sdp = "v=0\r\ns=camera\r\nc=IN IP4 127.0.0.1\r\nt=0 0\r\n"
                 sdp += "m=video 0 RTP/AVP 33\r\na=control:track\r\n"
@@ -57,6 +59,10 @@ def serving(scheme, *answers):
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
         server.daemon_threads = True
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate, certificate.with_suffix(".key"))
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield f"{scheme}://admin:{PASSWORD}@127.0.0.1:{server.server_address[1]}/live?token=s3cr", asked
@@ -79,6 +85,30 @@ def mjpeg(images, pause=0.02):
 def download(data, kind="application/octet-stream"):
     head = f"HTTP/1.0 200 OK\r\nContent-Type: {kind}\r\nContent-Length: {len(data)}\r\n\r\n"
     return lambda socket: socket.write(head.encode() + data)
+
+
+def without_length(data, seconds=0.0, pieces=20):
+    """A file that is sent over so many seconds, and ends with the connection."""
+
+    def answer(socket):
+        socket.write(b"HTTP/1.0 200 OK\r\n\r\n")
+        size = len(data) // pieces + 1
+        for start in range(0, len(data), size):
+            socket.write(data[start : start + size])
+            time.sleep(seconds / pieces)
+
+    return answer
+
+
+def redirect(url):
+    return lambda socket: socket.write(f"HTTP/1.0 302 Found\r\nLocation: {url}\r\n\r\n".encode())
+
+
+def self_signed(file, name="IP:127.0.0.1"):
+    command = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=camera -addext"
+    files = "-out", file, "-keyout", file.with_suffix(".key")
+    subprocess.run([*command.split(), f"subjectAltName={name}", *files], check=True, capture_output=True)
+    return file
 
 
 def rtp(transport_stream):

@@ -1,5 +1,8 @@
+import errno
+import shutil
 import signal
 import threading
+import time
 import traceback
 from fractions import Fraction
 from itertools import pairwise, repeat
@@ -9,12 +12,21 @@ from types import SimpleNamespace
 import pytest
 
 from teamdetr import InputError
-from teamdetr.detection.inference.video import streams
-from teamdetr.detection.inference.video.streams import Stream, open_source, to_source
+from teamdetr.detection.inference.video import connecting, streams
+from teamdetr.detection.inference.video.addresses import Stream, to_source, told_apart
+from teamdetr.detection.inference.video.streams import open_source
 from teamdetr.engine.interrupts import handling
-from tests.detection.predicting.films import av, box_at, film, use, watch
-from tests.detection.predicting.servers import download, mjpeg, rtp, serving
-from tests.detection.predicting.stand_ins import ColourFinder, assert_refused, json_lines, painted
+from tests.detection.predicting.films import av, box_at, film, watch
+from tests.detection.predicting.servers import (
+    download,
+    mjpeg,
+    redirect,
+    rtp,
+    self_signed,
+    serving,
+    without_length,
+)
+from tests.detection.predicting.stand_ins import ColourFinder, assert_refused, json_lines, painted, stand_in
 
 RED, BLUE = (painted([(name, *box_at(0))]) for name in ("red", "blue"))
 
@@ -44,7 +56,7 @@ class StoppingAt(ColourFinder):
 
 @pytest.mark.parametrize(("command", "number"), [("track", signal.SIGINT), ("predict", signal.SIGTERM)])
 def test_a_stream_is_reconnected_and_ends_whole_on_a_signal(run_cli, monkeypatch, command, number):
-    use(monkeypatch, StoppingAt(5, number))
+    stand_in(monkeypatch, StoppingAt(5, number))
     with serving("http", mjpeg([RED] * 40), lambda socket: None, mjpeg(repeat(BLUE))) as (url, _):
         status, out, err = run_cli(command, "any", url, "--json", "--out", "out", "--csv", "out/a.csv")
     records = json_lines(out)
@@ -85,7 +97,7 @@ def test_rtsp_keeps_the_cameras_times_and_a_source_that_stays_away_ends_the_job(
 
 
 def test_a_silent_source_counts_as_lost(monkeypatch):
-    monkeypatch.setattr(streams, "_TIMEOUT", 2.0)
+    monkeypatch.setattr(connecting, "SILENCE_SECONDS", 2.0)
     is_over = threading.Event()
 
     def stalling(socket):
@@ -102,6 +114,104 @@ def test_a_recording_on_a_server_is_read_whole_and_once(run_cli, finder):
     with serving("http", download(film("a.mp4", movflags="faststart").read_bytes())) as (url, _):
         status, out, _ = run_cli("predict", "any", url, "--json", "--out", "out")
     assert (status, [record["frame"] for record in json_lines(out)]) == (0, list(range(8)))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("a.ts", {}), ("a.mkv", {}), ("a.h264", {}), ("a.mp4", {"movflags": "frag_keyframe+empty_moov"})],
+)
+def test_so_is_one_whose_length_the_server_does_not_state(run_cli, finder, name, options):
+    data = film(name, [Fraction(n, 25) for n in range(20)], **options).read_bytes()
+    with serving("http", *[without_length(data)] * 3) as (url, _):
+        status, out, _ = run_cli("track", "any", url, "--json", "--line", "40,0,40,64", "--reconnect", 0.1)
+    *frames, last = json_lines(out)
+    assert (status, [record["frame"] for record in frames]) == (0, list(range(20)))
+    assert last["summary"]["lines"] == [{"in": {"red": 1}, "out": {}}]
+
+
+def test_a_recording_that_is_played_like_a_camera_ends_when_it_begins_again(run_cli, finder):
+    pictures = [painted([("red", *box_at(n))]) for n in range(20)]
+    with serving("http", *[mjpeg(pictures)] * 3) as (url, _):
+        status, out, err = run_cli("predict", "any", url, "--json", "--reconnect", 0.1)
+    assert (status, json_lines(out)[-1]["frame"]) == (0, 19) and "it is a recording" in err
+
+
+def test_a_stream_that_comes_at_its_own_pace_is_live():
+    data = film("a.ts", [Fraction(n, 25) for n in range(100)], codec="mpeg2video").read_bytes()
+    with serving("http", without_length(data, 5, 100)) as (url, _), open_source(to_source(url)) as video:
+        frames = video.frames()
+        first = next(frames)
+        time.sleep(0.5)
+        assert next(frames).index > first.index + 1
+
+
+def test_a_live_source_that_shows_a_still_picture_is_no_recording():
+    answers = mjpeg([RED] * 20, 0), mjpeg([RED] * 30 + [BLUE], 0)
+    with serving("http", *answers) as (url, _), open_source(to_source(url)) as video:
+        assert next(f for f in video.frames() if f.image.getpixel((20, 40))[2] > 200).index == 50
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificates")
+@pytest.mark.parametrize("scheme", ["https", "rtsps"])
+def test_a_password_goes_only_to_a_server_whose_certificate_is_trusted(monkeypatch, tmp_path, scheme):
+    clip = film("a.ts", [Fraction(n, 25) for n in range(50)], codec="mpeg2video").read_bytes()
+    answer = download(clip) if scheme == "https" else rtp(clip)
+
+    def is_opened(certificate):
+        with serving(scheme, answer, certificate=certificate) as (url, asked):
+            try:
+                connecting.connect(to_source(url)).close()
+            except InputError as error:
+                assert asked == [] and "certificate" in str(error) and "s3cr" not in str(error)
+                return False
+        return True
+
+    own = self_signed(tmp_path / "own.pem")
+    misnamed = self_signed(tmp_path / "misnamed.pem", "DNS:camera.invalid")
+    assert not is_opened(own)
+    monkeypatch.setenv("SSL_CERT_FILE", str(own))
+    assert is_opened(own)
+    monkeypatch.setenv("SSL_CERT_FILE", str(misnamed))
+    assert not is_opened(misnamed)
+    monkeypatch.setenv("TEAMDETR_INSECURE_TLS", "1")
+    assert is_opened(misnamed)
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificates")
+def test_a_redirect_leads_to_no_untrusted_server(tmp_path):
+    with (
+        serving("https", certificate=self_signed(tmp_path / "a.pem")) as (untrusted, asked),
+        serving("http", redirect(untrusted)) as (url, first_asked),
+        pytest.raises(InputError, match="cannot be opened"),
+    ):
+        connecting.connect(to_source(url))
+    assert first_asked and not asked
+
+
+def test_addresses_that_look_alike_are_numbered():
+    given = [to_source(f"http://127.0.0.1/{name}.mp4") for name in ("a", "b")]
+    assert list(map(str, told_apart(given))) == ["http://127.0.0.1/***", "http://127.0.0.1/*** (2)"]
+
+
+def test_a_macs_camera_that_has_no_frame_yet_is_asked_again(monkeypatch):
+    class Impatient:
+        """As AVFoundation does, it answers EAGAIN between frames."""
+
+        def __init__(self):
+            self._card = av.open("color=red:size=64x48:duration=0.4", format="lavfi")
+            self._packets = self._card.demux()
+
+        def __getattr__(self, name):
+            return getattr(self._card, name)
+
+        def demux(self):
+            for packet in self._packets:
+                yield packet
+                raise av.error.BlockingIOError(errno.EAGAIN, "Resource temporarily unavailable")
+
+    monkeypatch.setattr(streams, "connect", lambda _: Impatient())
+    with open_source(Stream(0), reconnect=0) as video:
+        assert list(video.frames())[-1].index == 9
 
 
 def test_an_address_that_a_file_names_is_never_opened(run_cli, finder):
@@ -133,13 +243,19 @@ def test_a_wrong_password_is_named_and_never_shown(finder, scheme):
 @pytest.mark.parametrize(
     ("given", "shown"),
     [
-        ("RTSP://me:s3cr@t@127.0.0.1:554/a", "rtsp://***@127.0.0.1:554/a"),
-        ("http://s3cr@127.0.0.1/a@2x.mp4", "http://***@127.0.0.1/a@2x.mp4"),
-        ("http://127.0.0.1/a.cgi?user=me&pwd=s3cr", "http://127.0.0.1/a.cgi?user=***&pwd=***"),
+        ("RTSP://me:s3cr@t@127.0.0.1:554/live", "rtsp://***@127.0.0.1:554/live "),
+        ("rtsp://127.0.0.1/Streaming/Channels/101", "rtsp://127.0.0.1/Streaming/Channels/101 "),
+        ("http://s3cr@127.0.0.1/a@2x.mp4", "http://***"),
+        ("http://127.0.0.1/video.cgi?user=me&pwd=s3cr", "http://127.0.0.1/video.cgi?*** "),
+        ("rtsps://127.0.0.1:7441/s3cr?enableSrtp", "rtsps://127.0.0.1:7441/*** "),
+        ("http://127.0.0.1/live/s3cr.flv", "http://127.0.0.1/live/*** "),
+        ("http://127.0.0.1/lives3cr/video.mp4", "http://127.0.0.1/*** "),
+        ("http://127.0.0.1?s3cr", "http://127.0.0.1?*** "),
+        ("http://127.0.0.1/live#s3cr", "http://127.0.0.1/live#*** "),
         ("http://127.0.0.1:81/a.cgi?pwd=x@s3cr", "http://***"),
-        ("rtsp://127.0.0.1/user=me_password=s3cr_channel=1.sdp", "rtsp://127.0.0.1/user=***"),
+        ("rtsp://127.0.0.1/user=me_password=s3cr_channel=1.sdp", "rtsp://127.0.0.1/***"),
         ("rtsp://me:s3cr/s3cr#@127.0.0.1/a", "%2F"),
-        ("rtsp://me:s3cr=s3cr&s3cr@127.0.0.1/a", "rtsp://***@127.0.0.1/a"),
+        ("rtsp://me:s3cr=s3cr&s3cr@127.0.0.1/a", "rtsp://***@127.0.0.1/***"),
         ("rtsp:/me:s3cr@127.0.0.1/a", "no such file"),
         ("me:s3cr@127.0.0.1/a", "no such file"),
         ("ftp://me:s3cr@127.0.0.1/a", "begins with"),
@@ -173,7 +289,7 @@ def test_a_number_is_a_camera_of_the_system(run_cli, finder, monkeypatch, platfo
     devices = [SimpleNamespace(name=name, media_types=[kind]) for name, kind in kinds.items()]
     monkeypatch.setattr(av, "open", test_card)
     monkeypatch.setattr(av, "enumerate_input_devices", lambda format: devices)
-    monkeypatch.setattr(streams, "sys", SimpleNamespace(platform=platform))
+    monkeypatch.setattr(connecting, "sys", SimpleNamespace(platform=platform))
     status, out, _ = run_cli("predict", "any", 1, "--json", "--reconnect", 0)
     last = json_lines(out)[-1]
     assert (status, opened) == (0, [device])

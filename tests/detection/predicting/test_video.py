@@ -5,6 +5,7 @@ import weakref
 from fractions import Fraction
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,8 +16,15 @@ from PIL import Image
 from teamdetr import InputError
 from teamdetr.detection.inference.batches import predict_files
 from teamdetr.detection.inference.video import reading, writing
-from tests.detection.predicting.films import av, box_at, film, use, watch
-from tests.detection.predicting.stand_ins import ColourFinder, assert_refused, json_lines, painted, rows_of
+from tests.detection.predicting.films import av, box_at, film, watch
+from tests.detection.predicting.stand_ins import (
+    ColourFinder,
+    assert_refused,
+    json_lines,
+    painted,
+    rows_of,
+    stand_in,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +41,10 @@ def here(tmp_path, monkeypatch):
         ("a.ts", "libx264", Fraction(25)),
         ("a.h264", "libx264", Fraction(25)),
         ("a.webm", "libvpx-vp9", Fraction(1, 2)),
+        ("a.264", "libx264", Fraction(25)),
+        ("a.asf", "wmv2", Fraction(25)),
+        ("a.mxf", "mpeg2video", Fraction(25)),
+        ("a.vob", "mpeg2video", Fraction(25)),
     ],
 )
 def test_a_video_gives_a_record_a_frame_and_a_video_of_the_same_rate(run_cli, finder, name, codec, rate):
@@ -93,6 +105,79 @@ def test_sound_from_other_containers_still_plays(run_cli, finder, name):
 def test_sound_that_mp4_cannot_hold_is_left_out(run_cli, finder):
     status, _, err = run_cli("predict", "any", film("a.mov", sound="pcm_s16le"), "--out", "out")
     assert (status, len(watch("out/a.mp4")[1])) == (0, 8) and "silent" in err
+
+
+@pytest.mark.parametrize("hours", [2, 30])
+def test_a_pause_keeps_its_length(run_cli, finder, hours):
+    times = [Fraction(n, 25) + (3600 * hours if n >= 4 else 0) for n in range(8)]
+    status, out, _ = run_cli("predict", "any", film("a.mkv", times), "--json", "--out", "out")
+    assert status == 0
+    assert [record["time"] for record in json_lines(out)] == pytest.approx(times, abs=1e-3)
+    assert watch("out/a.mp4")[1][4].time == pytest.approx(3600 * min(hours, 8), abs=2)
+
+
+@pytest.mark.parametrize(
+    ("stamps", "times"),
+    [
+        ([0, 1, 900, 3, 4], [0, 1, 2, 3, 4]),  # one stray stamp
+        ([0, 1, -900, 3, 4], [0, 1, 2, 3, 4]),
+        ([0, 1, 2, 900], [0, 1, 2, 3]),
+        ([0, 60, 120, 180, 181], [0, 60, 120, 180, 181]),  # a time-lapse
+        ([0, 1, -900, -899, -800, -799], [0, 1, 2, 3, 102, 103]),  # the clock is set back, and then a pause
+        ([None, None, None], [0, 1, 2]),
+    ],
+)
+def test_time_stamps_that_the_next_frame_belies_are_mended(stamps, times):
+    with reading.open_video(film("a.mp4", rate=1)) as video:
+        assert [time for time, _ in video._timed(SimpleNamespace(time=stamp) for stamp in stamps)] == times
+
+
+@pytest.mark.parametrize(
+    ("curve", "levels"),
+    [
+        (16, (0.58, 0.38)),
+        (18, (0.75, 0.38)),
+    ],  # PQ and HLG: white paper and an 18% grey card, from ITU-R BT.2408
+)
+def test_hdr_video_looks_like_a_photograph(curve, levels):
+    white, grey = levels
+    red = {16: (0.533, 0.328, 0.221), 18: (0.709, 0.267, 0.130)}[curve]  # sRGB's own, at the level of white
+    signal = np.array([[white] * 3, [grey] * 3, red]).repeat(32, axis=0)[None].repeat(64, axis=0)
+    luma = signal @ (0.2627, 0.6780, 0.0593)
+    chroma = (signal[..., 2] - luma) / 1.8814, (signal[..., 0] - luma) / 1.4746
+    planes = [64 + 876 * luma, *(512 + 896 * plane for plane in chroma)]
+    with av.open("a.mkv", "w") as container:
+        stream = container.add_stream("ffv1", 25, width=96, height=64, pix_fmt="yuv444p10le")
+        frame = av.VideoFrame(96, 64, "yuv444p10le")
+        for plane, values in zip(frame.planes, planes, strict=True):
+            plane.update(values.round().astype("<u2").tobytes())
+        for tagged in (stream.codec_context, frame):
+            tagged.color_trc, tagged.color_primaries, tagged.colorspace, tagged.color_range = curve, 9, 9, 1
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    with reading.open_video(Path("a.mkv")) as video:
+        image = next(video.frames()).image
+    assert image.getpixel((16, 9)) == pytest.approx((245,) * 3, abs=8)
+    assert image.getpixel((48, 9)) == pytest.approx((105,) * 3, abs=12)
+    assert image.getpixel((80, 9)) == pytest.approx((245, 10, 10), abs=22)
+
+
+def test_a_video_is_known_by_its_content_whatever_its_name():
+    painted([]).save("picture.rec", "JPEG")
+    Path("notes.rec").write_text("no video")
+    film("a.ts").rename("gate.rec")
+    film("a.mp4").rename("yard.rec")
+    assert {file.stem for file in Path().iterdir() if reading.holds_video(file)} == {"gate", "yard"}
+
+
+def test_a_video_with_sound_plays_if_the_process_is_killed():
+    path = film("a.mp4", [Fraction(n, 25) for n in range(100)], sound="aac")
+    with reading.open_video(path) as video, writing.write_video(Path("out.mp4"), video) as writer:
+        for frame in video.frames():
+            writer.write(frame.image, frame.time)
+        Path("killed.mp4").write_bytes(Path("out.mp4").read_bytes())  # all that the system has been given
+    assert len(watch("killed.mp4")[1]) >= 50
+    with av.open("killed.mp4") as container:
+        assert sum(frame.samples for frame in container.decode(audio=0)) >= 2 * 8000
 
 
 def test_wide_pixels_are_made_square(finder):
@@ -201,7 +286,7 @@ def test_decoding_predicting_and_encoding_overlap(run_cli, monkeypatch):
     monkeypatch.setattr(reading.Video, "as_shown", meeting_at(3, reading.Video.as_shown))
     predictor, detect = ColourFinder(), meeting_at(2, ColourFinder().detect)
     predictor.detect = lambda images, at_least=0: (found for image in images for found in detect([image]))
-    use(monkeypatch, predictor)
+    stand_in(monkeypatch, predictor)
     assert run_cli("predict", "any", film("a.mp4"), "--out", "out")[0] == 0
     assert len(watch("out/a.mp4")[1]) == 8
 

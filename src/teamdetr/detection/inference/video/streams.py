@@ -1,96 +1,32 @@
-"""Cameras and network streams. Only an address that the user gives is opened, never one that a file names."""
+"""Opening any source. A live one is kept up with and reconnected; a recording is read whole, and once."""
 
-import os
 import queue
-import re
-import sys
 import threading
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from itertools import chain, islice
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from teamdetr.console import log
-from teamdetr.detection.inference.video.reading import FILE_FORMATS, Frame, Video, open_video
+from teamdetr.detection.inference.video.addresses import Source, Stream, to_source, told_apart
+from teamdetr.detection.inference.video.connecting import connect
+from teamdetr.detection.inference.video.reading import Frame, Video, open_video
 from teamdetr.errors import InputError
-from teamdetr.extras import require
-from teamdetr.files import PathLike
+
+__all__ = ["Source", "Stream", "to_source", "told_apart"]
 
 RECONNECT_SECONDS = 60.0
-_TIMEOUT = 10.0  # seconds of silence that count as a lost connection
 _SECONDS_BETWEEN_TRIES = 0.5
 _UNTIMED_FORMATS = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")  # FFmpeg invents their time stamps
-
-# No playlist format is on these lists. FFmpeg studies a stream for 5 seconds unless it is told otherwise.
-_HTTP = {
-    "format_whitelist": ",".join([FILE_FORMATS, *_UNTIMED_FORMATS]),
-    "protocol_whitelist": "http,https,httpproxy,tcp,tls",
-    "analyzeduration": "500000",
-}
-_RTSP = _HTTP | {
-    "format_whitelist": "rtsp",
-    "protocol_whitelist": "tcp,tls,rtp,udp",
-    "rtsp_flags": "prefer_tcp",
-}
-_OPTIONS_BY_SCHEME = {"http": _HTTP, "https": _HTTP, "rtsp": _RTSP, "rtsps": _RTSP}
-
-
-@dataclass(frozen=True)
-class Stream:
-    """A camera's number or a URL. As text it shows no password."""
-
-    address: int | str = field(repr=False)
-
-    def __str__(self) -> str:
-        return f"camera {self.address}" if isinstance(self.address, int) else _without_secrets(self.address)
-
-    @property
-    def stem(self) -> str:
-        """For the names of output files."""
-        return f"camera-{self.address}" if isinstance(self.address, int) else "stream"
-
-
-Source = Path | Stream
-
-
-def to_source(given: PathLike | int | Stream) -> Source:
-    """A file or folder that exists; or else a camera's number or a URL."""
-    if isinstance(given, Stream):
-        return given
-    if not isinstance(given, str | os.PathLike | Integral):
-        raise InputError(f"A source is a path, a camera's number or a URL; got {type(given).__name__}.")
-    text = str(given) if isinstance(given, Integral) else os.fspath(given)  # type: ignore[arg-type]
-    if not isinstance(given, Integral) and os.path.exists(text):  # noqa: PTH110 (this one never raises)
-        return Path(text)
-    if re.fullmatch("[0-9]{1,3}", text) and not isinstance(given, os.PathLike):
-        return Stream(int(text))
-    scheme, separator, rest = text.strip().partition("://")
-    if not separator:
-        raise InputError(
-            f"{_without_secrets(text) if ':' in text[2:] else text}: there is no such file or folder."
-        )
-    stream = Stream(f"{scheme.lower()}://{rest}")
-    if scheme.lower() not in _OPTIONS_BY_SCHEME:
-        raise InputError(f"{stream}: a stream's address begins with rtsp://, rtsps://, http:// or https://.")
-    with suppress(ValueError):
-        if (parts := urlsplit(text.strip())).hostname and parts.port != 0 and rest.isprintable():
-            return stream
-    raise InputError(
-        f"{stream}: the address has no usable host and port. "
-        "In a password, write / as %2F, ? as %3F, # as %23 and [ as %5B."
-    )
-
-
-def _without_secrets(url: str) -> str:
-    """Cameras take passwords before an @, and in parameters of many names."""
-    if login := re.fullmatch(r"(?s)(\w+:/+|(?!\w+:/))(.*:.*|[^/]*)@(.*)", url):
-        is_parameter = re.search("=[^&]*$", login[2])  # perhaps, and then its value goes on after the @
-        url = f"{login[1]}***@{re.sub('^[^&]+', '***', login[3]) if is_parameter else login[3]}"
-    return re.sub(r"=[^&]*", "=***", url)
+_FASTEST_CAMERA = 120  # frames a second, assumed of a stream that has no time stamps
+_PACE_SECONDS = 0.5  # over which a source's pace is measured
+_LONGEST_BURST = 20  # seconds of video, which a live source may send at once to a new viewer
+_LARGEST_BURST = 100_000_000  # bytes
+_OPENING_PACKETS = 100  # by which a replay is known
 
 
 def check_reading(every: Any, reconnect: Any) -> None:
@@ -101,8 +37,10 @@ def check_reading(every: Any, reconnect: Any) -> None:
 
 
 @contextmanager
-def open_source(source: Source, every: int = 1, reconnect: float = RECONNECT_SECONDS) -> Iterator[Video]:
-    """Any video. A recording that a server holds is read whole, as a file is."""
+def open_source(
+    source: Source, every: int = 1, reconnect: float = RECONNECT_SECONDS
+) -> Iterator["Video | _LiveVideo"]:
+    """A video file, a camera or a stream."""
     check_reading(every, reconnect)
     if isinstance(source, Path):
         if source.is_dir():
@@ -110,58 +48,92 @@ def open_source(source: Source, every: int = 1, reconnect: float = RECONNECT_SEC
         with open_video(source, every) as video:
             yield video
         return
-    container = _connect(source)
-    length = container.duration if container.format.name == "rtsp" else container.size
-    is_live = (length or 0) <= 0
-    video = _LiveVideo(source, container, every, reconnect) if is_live else Video(source, container, every)
-    with closing(video):
-        yield video
+    video = Video(source, connect(source), every)
+    is_recording = isinstance(source.address, str) and _is_recording(video)
+    with closing(video if is_recording else _LiveVideo(video, every, reconnect)) as opened:
+        yield opened
 
 
-def _connect(stream: Stream) -> Any:
-    av = require("av", "video")
-    target, format = stream.address, None
-    try:
-        if isinstance(target, int):
-            target, format, options = _camera(target)
-        else:
-            options = _OPTIONS_BY_SCHEME[urlsplit(target).scheme]
-        return av.open(
-            target, "r", format, container_options=options, timeout=_TIMEOUT, metadata_errors="replace"
-        )
-    except av.error.ExitError:
-        reason = f"no answer in {_TIMEOUT:g} seconds"
-    except (av.error.InvalidDataError, av.error.ArgumentError):
-        reason = "it sends no video in a known format; playlists such as HLS are not read"
-    except (av.FFmpegError, OSError) as error:
-        reason = str(error.strerror)
-    # Raised out here, so that it is not chained to PyAV's error, which holds the password.
-    raise InputError(f"{stream}: cannot be opened ({reason}).")
+def _is_recording(video: Video) -> bool:
+    """Whether its server states a length, or sends it faster than it plays, as no camera can for long."""
+    format = video.container.format.name
+    if format == "rtsp":
+        return video.seconds > 0
+    if video.states_size:
+        return True
+    if format == "mpjpeg":  # each picture replaces the last, by definition
+        return False
+    rest = video.packets
+    held: list[Any] = []
+    size = 0
+    played = played_before = 0.0
+    checked = time.monotonic()
+    is_fast = True
+    for packet in rest:
+        held.append(packet)
+        size += packet.size
+        if format in _UNTIMED_FORMATS:
+            played = len(held) / _FASTEST_CAMERA
+        elif packet.pts is not None:
+            played = float(packet.pts * video.time_base) - video.start
+        if (waited := time.monotonic() - checked) > _PACE_SECONDS:
+            is_fast = played - played_before > 1.5 * waited
+            played_before = played
+            checked += waited
+        if not is_fast or played > _LONGEST_BURST or size > _LARGEST_BURST:
+            break
+    video.packets = chain(held, rest)
+    return is_fast and time.monotonic() - checked < 2 * _PACE_SECONDS  # or it fell silent
 
 
-def _camera(number: int) -> tuple[str, str, dict[str, str]]:
-    """What this system calls the camera, FFmpeg's driver for it, and the driver's options."""
-    if sys.platform == "darwin":
-        return f"{number}:none", "avfoundation", {"framerate": "30"}  # few offer the default of 29.97
-    if sys.platform != "win32":
-        return f"/dev/video{number}", "v4l2", {}
-    devices = require("av", "video").enumerate_input_devices("dshow")
-    names = [device.name for device in devices if "video" in device.media_types]
-    if number >= len(names):
-        raise InputError(f"camera {number}: there is none. This computer has {len(names)}, numbered from 0.")
-    return f"video={names[number]}", "dshow", {}
+class _Replays:
+    """Knows a recording that is sent at a camera's pace: each connection begins as the last one did."""
+
+    def __init__(self) -> None:
+        self._opening: list[int] = []  # checksums of the first packets of the last connection
+
+    def is_replay(self, video: Video) -> bool:
+        """Reads only as far as the two agree, which for a camera is one packet."""
+        rest = video.packets
+        held = []
+        agreeing = 0
+        for checksum, packet in zip(self._opening, rest, strict=False):
+            held.append(packet)
+            if zlib.crc32(packet) != checksum:
+                break
+            agreeing += 1
+        if agreeing == len(self._opening) > 0:
+            held += islice(rest, 1)
+            has_ended = len(held) == agreeing
+            if has_ended or len(set(self._opening)) > 1:  # a live source may show one still picture
+                return True
+        video.packets = self._noting(chain(held, rest))
+        return False
+
+    def _noting(self, packets: Iterator[Any]) -> Iterator[Any]:
+        for number, packet in enumerate(packets):
+            if number == 0:
+                self._opening = []
+            if number < _OPENING_PACKETS:
+                self._opening.append(zlib.crc32(packet))
+            yield packet
 
 
-class _LiveVideo(Video):
+class _LiveVideo:
     """A thread keeps up with the source, and ``frames`` gives the newest that it has."""
 
-    def __init__(self, stream: Stream, container: Any, every: int, reconnect: float) -> None:
-        super().__init__(stream, container, every)
-        self.seconds = 0
-        self._address, self._reconnect = stream, reconnect
+    seconds = 0.0
+    start = 0.0
+
+    def __init__(self, first: Video, every: int, reconnect: float) -> None:
+        self.source = first.source
+        self.rate = first.rate
+        self.time_base = first.time_base
+        self._every = every
+        self._reconnect = reconnect
         self._news: queue.SimpleQueue[Any] = queue.SimpleQueue()  # a frame; at the end, None or an error
         self._is_closed = threading.Event()
-        self._receiver = threading.Thread(target=self._receive, name="receiver", daemon=True)
+        self._receiver = threading.Thread(target=self._receive, args=(first,), name="receiver", daemon=True)
         self._receiver.start()
 
     def frames(self) -> Iterator[Frame]:
@@ -174,34 +146,42 @@ class _LiveVideo(Video):
                 return
             if isinstance(news, Exception):
                 raise news
-            index, moment, frame = news
-            yield Frame(index=index, time=moment, image=self.as_shown(frame))
+            index, (moment, video, frame) = news
+            yield Frame(index=index, time=moment, image=video.as_shown(frame))
 
     def close(self) -> None:
         self._is_closed.set()
         self._receiver.join(1)  # one that waits for a silent source closes it later
 
-    def _receive(self) -> None:
+    def _receive(self, first: Video) -> None:
         try:
-            for index, (moment, frame) in enumerate(self._across_connections()):
+            for index, timed in enumerate(self._across_connections(first)):
                 if index % self._every == 0:
                     with suppress(queue.Empty):
                         self._news.get_nowait()  # nobody took it in time
-                    self._news.put((index, moment, frame))
+                    self._news.put((index, timed))
             self._news.put(None)
         except Exception as error:
             self._news.put(error)
 
-    def _across_connections(self) -> Iterator[tuple[float, Any]]:
+    def _across_connections(self, video: Video | None) -> Iterator[tuple[float, Video, Any]]:
         """Times count from the first frame, and run on while the source is away."""
-        container, began, moment, deadline = self._container, None, -1.0, 0.0
+        replays = _Replays()
+        began = None
+        moment = -1.0
+        deadline = 0.0
         while True:
             offset = None
             try:
-                container = container or _connect(self._address)
-                is_timed = container.format.name not in _UNTIMED_FORMATS
-                with container:
-                    for stated, frame in Video(self._address, container).decoded():
+                video = video or Video(self.source, connect(self.source))
+                with closing(video):
+                    if isinstance(self.source.address, str) and replays.is_replay(video):
+                        log.info(
+                            f"{self.source}: begins again as before, so it is a recording and has ended."
+                        )
+                        return
+                    is_timed = video.container.format.name not in _UNTIMED_FORMATS
+                    for stated, frame in video.decoded():
                         if self._is_closed.is_set():
                             return
                         now = time.monotonic()
@@ -209,17 +189,17 @@ class _LiveVideo(Video):
                         if offset is None or not is_timed:
                             offset = max(now - began, moment + 1e-3) - stated
                         moment = stated + offset
-                        yield moment, frame
+                        yield moment, video, frame
             except InputError:
                 if began is None:
                     raise
-            container = None
+            video = None
             if not self._reconnect or self._is_closed.is_set():
                 return
             if offset is not None:
-                log.warning(f"{self._address}: was lost. Trying for {self._reconnect:g} s to reconnect.")
+                log.warning(f"{self.source}: was lost. Trying for {self._reconnect:g} s to reconnect.")
                 deadline = time.monotonic() + self._reconnect
             elif time.monotonic() > deadline:
-                raise InputError(f"{self._address}: was lost, and not back after {self._reconnect:g} s.")
+                raise InputError(f"{self.source}: was lost, and not back after {self._reconnect:g} s.")
             if self._is_closed.wait(_SECONDS_BETWEEN_TRIES):
                 return
