@@ -64,7 +64,7 @@ class Outliner(ColourFinder):
 
     def __init__(self):
         super().__init__()
-        self.info = replace(self.info, masks=True)
+        self.info = replace(self.info, columns=("masks",))
 
     def detect(self, images, at_least=0):
         for image in images:
@@ -73,8 +73,3 @@ class Outliner(ColourFinder):
                 Mask.from_array((np.asarray(image) == COLOURS[name]).all(axis=2)) for name in found.labels
             ]
             yield replace(found, masks=Masks(tuple(masks), *image.size))
-
-
-def use(monkeypatch, predictor):
-    """The commands get this predictor, whatever MODEL they name."""
-    monkeypatch.setattr("teamdetr.detection.inference.opening.open_predictor", lambda *_: predictor)

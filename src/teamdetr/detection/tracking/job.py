@@ -1,7 +1,8 @@
-"""One video, camera or stream, tracked from its first frame to its last."""
+"""One video, folder of frames, camera or stream, tracked from its first frame to its last."""
 
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -10,19 +11,18 @@ from teamdetr.console import log, one_line
 from teamdetr.detection.inference.detections import Detections, in_words
 from teamdetr.detection.inference.outputs import Record, ResultWriter, append, json_line
 from teamdetr.detection.inference.predictor import Predictor, predict, with_thresholds
-from teamdetr.detection.inference.video.reading import Frame
-from teamdetr.detection.inference.video.streams import (
-    RECONNECT_SECONDS,
-    Stream,
-    check_reading,
-    open_source,
-    to_source,
-)
-from teamdetr.detection.tracking.counting import Counts, to_line, to_zone
+from teamdetr.detection.inference.video.addresses import Stream, to_source
+from teamdetr.detection.inference.video.folders import FrameFolder
+from teamdetr.detection.inference.video.reading import Frame, FrameSource
+from teamdetr.detection.inference.video.streams import RECONNECT_SECONDS, check_reading, open_source
+from teamdetr.detection.tracking.counting import Counts
 from teamdetr.detection.tracking.overlay import overlay_of
-from teamdetr.detection.tracking.tracker import WEAK_SHARE, Tracker, require_trackers
+from teamdetr.detection.tracking.shapes import to_line, to_zone
+from teamdetr.detection.tracking.tracker import WEAK_SHARE, Tracker
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
+from teamdetr.imaging.images import is_image
+from teamdetr.publishing import locked
 
 
 class Tracking:
@@ -53,8 +53,10 @@ class Tracking:
         every: int = 1,
         max_age: float | None = None,
         reconnect: float = RECONNECT_SECONDS,
+        fps: float | None = None,
     ) -> None:
-        self._predictor, self._source = predictor, to_source(source)
+        self._predictor = predictor
+        self._source = to_source(source)
         classes = classes if classes is None or isinstance(classes, str) else list(classes)
         self._options: dict[str, Any] = {"iou": iou, "classes": classes, "tile": tile}
         predict(predictor, [], **self._options)  # checks them
@@ -63,19 +65,25 @@ class Tracking:
         if max_age is not None and not (isinstance(max_age, Real) and 0 < max_age <= 3600):
             raise InputError(f"max_age is a number of seconds, above 0 and up to 3600; got {max_age!r}.")
         self._counts = Counts([*map(to_line, lines)], [*map(to_zone, zones)])
-        require_trackers()
 
-        self._outputs, self._records_file = ResultWriter(Path(out) if out else None), None
-        columns = ["id"] + ["area"] * predictor.info.masks
+        opening: AbstractContextManager[FrameSource]
+        if isinstance(self._source, Path) and self._source.is_dir():
+            opening = nullcontext(FrameFolder(self._source, predictor.info.preprocessing.load, every, fps))
+        elif fps is not None:
+            raise InputError(f"fps is for a folder of frames. {self._source} has times of its own.")
+        elif isinstance(self._source, Path) and is_image(self._source):
+            raise InputError(
+                f"{self._source}: is an image, not a video. For numbered frames, name their folder."
+            )
+        else:
+            opening = open_source(self._source, every, reconnect)
+
+        self._outputs = ResultWriter(Path(out) if out else None)
+        self._csv_columns = ["id", "area"] if predictor.info.masks else ["id"]
+        self._has_csv = bool(csv)
         if csv:
-            self._outputs.add_csv(Path(csv), columns)
-        if out:
-            self._records_file = self._outputs.new_file("tracks", ".jsonl")
-            self._outputs.add_table(self._records_file, json_line)
-            self._outputs.add_table(self._outputs.new_file("tracks", ".txt"), _mot_lines)
-            if not csv:
-                self._outputs.add_csv(self._outputs.new_file("tracks", ".csv"), columns)
-        self._steps = self._run(every, max_age, reconnect)
+            self._outputs.add_csv(Path(csv), self._csv_columns)
+        self._steps = self._run(opening, max_age)
 
     def __iter__(self) -> Iterator[tuple[Frame, Detections]]:
         with closing(self._steps):
@@ -98,38 +106,63 @@ class Tracking:
         return self.summary
 
     def _run(
-        self, every: int, max_age: float | None, reconnect: float
+        self, opening: AbstractContextManager[FrameSource], max_age: float | None
     ) -> Generator[tuple[Frame, Detections, Record], None, None]:
-        counts, options = self._counts, {"threshold": WEAK_SHARE * self._threshold, **self._options}
-        confident = followed = 0
-        try:
-            with (
-                open_source(self._source, every, reconnect) as video,
-                self._outputs.writing_frames(video) as write,
-            ):
-                interval = 1 / float(video.rate)
-                max_age = max_age or max(1, 3 * interval)
-                tracker = Tracker(self._threshold, float(video.rate), max_age)
-                for number, frame in enumerate(video.frames()):
-                    if number == 0:
-                        _check_in_view(counts, frame)
-                    (found,) = predict(self._predictor, [frame.image], **options)
-                    tracked = counts.update(tracker.update(found, frame.time), frame.time, interval)
-                    counts.forget(before=frame.time - 2 * max_age - 1)
+        counts = self._counts
+        with opening as video, self._tables(), self._outputs.writing_frames(video) as write:
+            tracker = Tracker(self._threshold, float(video.rate), max_age)
+            confident = followed = 0
+            try:
+                for frame, found in self._detected(video):
+                    tracked = tracker.update(found, frame.time)
+                    counts.forget(before=tracker.horizon)
+                    tracked = counts.update(tracked, frame.time, tracker.interval, tracker.origins)
                     confident += int((found.scores >= self._threshold).sum())
-                    followed += len(tracked)
+                    followed += len(tracked) + len(tracker.origins)
                     overlay = overlay_of(counts) if self._outputs.folder else None
                     stays = {"zones": counts.stays()} if counts.zones else {}
                     yield frame, tracked, write(frame, tracked, overlay, **stays)
-        finally:
-            if self._records_file and self._records_file.exists():
-                append(self._records_file, json_line({"summary": self.summary}))
-            if confident >= 10 and followed < confident / 4:
-                log.warning(
-                    f"Only {followed:,} of {confident:,} detections joined a track. An object's boxes must "
-                    "overlap from one frame to the next: skip fewer frames, or raise the threshold if most "
-                    "are false. If the frames come slowly, raise --max-age."
-                )
+            finally:
+                counts.finish()
+                if confident >= 10 and followed < confident / 4:
+                    log.warning(
+                        f"Only {followed:,} of {confident:,} detections joined a track. An object must stay "
+                        "in place or move steadily over three frames: skip fewer frames, or raise the "
+                        "threshold if most detections are false."
+                    )
+
+    def _detected(self, video: FrameSource) -> Iterator[tuple[Frame, Detections]]:
+        """In the pixels of the first frame, so that lines and tracks stay in place if the size changes."""
+        size = None
+        for frame in video.frames():
+            if size is None:
+                size = frame.image.size
+                _check_in_view(self._counts, frame)
+            weakest = WEAK_SHARE * self._threshold
+            (found,) = predict(self._predictor, [frame.image], threshold=weakest, **self._options)
+            if frame.image.size == size:
+                yield frame, found
+            else:
+                yield replace(frame, image=frame.image.resize(size)), found.resized(size)
+
+    @contextmanager
+    def _tables(self) -> Iterator[None]:
+        """Their names are chosen under the folder's lock, so two jobs never write into one table."""
+        outputs = self._outputs
+        if not outputs.folder:
+            yield
+            return
+        with locked(outputs.folder):
+            records_file = outputs.new_file("tracks", ".jsonl")
+            outputs.add_table(records_file, json_line)
+            outputs.add_table(outputs.new_file("tracks", ".txt"), _mot_lines)
+            if not self._has_csv:
+                outputs.add_csv(outputs.new_file("tracks", ".csv"), self._csv_columns)
+            try:
+                yield
+            finally:
+                if records_file.exists():
+                    append(records_file, json_line({"summary": self.summary}))
 
 
 def _check_in_view(counts: Counts, frame: Frame) -> None:

@@ -9,7 +9,8 @@ from PIL import Image, ImageDraw
 
 from teamdetr.detection.inference.fonts import label, printable
 from teamdetr.detection.inference.outputs import Overlay
-from teamdetr.detection.tracking.counting import Counts, inward
+from teamdetr.detection.tracking.counting import Counts
+from teamdetr.detection.tracking.shapes import inward
 
 _MOST_CLASSES = 8  # that get a counter
 
