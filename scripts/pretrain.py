@@ -23,7 +23,7 @@ from torch.nn import functional as F
 from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.evaluation.metrics import evaluate
-from teamdetr.detection.evaluation.scoring import summary_line
+from teamdetr.detection.evaluation.tables import summary_line
 from teamdetr.detection.models.layers import MLP
 from teamdetr.detection.models.presets import create_model
 from teamdetr.detection.training.augment import AugmentConfig

@@ -21,6 +21,6 @@ def test_a_new_column_goes_from_a_coco_file_through_mosaics_to_predict_json(tmp_
     settings = NANO | {"architecture.columns": "[weights]", "train.validations": 1}
     assert run_cli("train", data, "--epochs", 10, "--out", tmp_path / "run", *as_flags(settings))[0] == 0
     status, output, _ = run_cli("predict", tmp_path / "run", data, "--json", "--out", tmp_path / "found")
-    found = [each for image in json.loads(output) for each in image["detections"]]
+    found = [each for line in output.splitlines() for each in json.loads(line)["detections"]]
     assert status == 0 and {each["label"] for each in found} == by_name.keys()
     assert np.median([abs(each["kilograms"] - by_name[each["label"]]) for each in found]) < 0.3

@@ -27,7 +27,7 @@ def demo(
 ) -> None:
     """Draw scenes, train a detector on them for two minutes, and show what it finds."""
     from teamdetr.detection.demo import run_demo
-    from teamdetr.detection.evaluation.scoring import score_table
+    from teamdetr.detection.evaluation.tables import score_table
     from teamdetr.files import new_folder
 
     folder = new_folder(out, default=Path("runs/demo"))
@@ -74,7 +74,7 @@ def train(
     flags |= {f"train.{name}": options.pop(name) for name in ("epochs", "minutes", "seed", "device")}
     finished = start(flags, assignments=options.pop("set"), clock=clock, **options)
     if finished.is_first:
-        from teamdetr.detection.evaluation.scoring import score_table
+        from teamdetr.detection.evaluation.tables import score_table
 
         print_line(f"The kept model, in validation: {score_table(finished.best)}\nSaved in {finished.folder}")
 

@@ -46,9 +46,9 @@ def test_without_the_old_images_nothing_that_the_old_class_needs_changes(folder,
         folder / NEW, weights=tmp_path / "alone", keep_classes=True, epochs=2, set=QUIET, out=tmp_path / "run"
     )
     assert "--earlier-data" in messages.text and both.info.threshold == parent.info.threshold
-    for key, before in parent.model.state_dict().items():
+    for key, before in parent.module.state_dict().items():
         torch.testing.assert_close(
-            both.model.state_dict()[key][: len(before)] if before.ndim else before, before
+            both.module.state_dict()[key][: len(before)] if before.ndim else before, before
         )
 
 

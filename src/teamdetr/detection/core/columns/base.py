@@ -46,6 +46,10 @@ class Column:
         """The keys that each object's record gains, with N values each."""
         return {self.key: [None if np.isnan(value) else value for value in values.tolist()]}
 
+    def from_json(self, each: Sequence[Any], size: Sequence[int]) -> Any:
+        """The column, from each object's value under ``key``, as ``to_json`` wrote it."""
+        return self.collect(each, size)
+
     def to_table(self, values: Any) -> Mapping[str, Any]:
         """The columns that a table gains. ``table_keys`` names them."""
         return {self.key: values}
