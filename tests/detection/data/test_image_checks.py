@@ -38,10 +38,10 @@ def test_the_cache_is_read_and_anything_else_only_costs_time(tmp_path, decoded, 
     (cache,) = (tmp_path / "cache").rglob("*.json")
     stamp = json.loads(cache.read_text())["files"][str(files[0])][0]
     record = {str(files[0]): [stamp, 7, 8, 6, "abc", "AAAA", 5.0]}
-    put(cache, json.dumps({"format_version": 3, "files": record}))
+    put(cache, json.dumps({"format_version": 4, "files": record}))
     assert check_images(files[:1], tmp_path) == {files[0]: ImageFacts(7, 8, 6, "abc", bytes(3), 5.0)}
 
-    for text in (json.dumps({"format_version": 4, "files": record}), "{cut", "[]"):
+    for text in (json.dumps({"format_version": 5, "files": record}), "{cut", "[]"):
         put(cache, text)
         assert check_images(files[:1], tmp_path) == fresh
 

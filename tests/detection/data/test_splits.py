@@ -1,3 +1,4 @@
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -6,11 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from teamdetr.detection.core.provenance import short_digests
 from teamdetr.detection.data.dataset import Dataset, new_sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import honour_split, save_split, select_split, with_validation
 from teamdetr.errors import InputError
 from tests.detection.data.builders import Photo, build, put
+from tests.detection.data.pictures import ALTERATIONS, pan, picture, sample, stills
 
 
 def dataset_of(**splits):
@@ -19,7 +22,7 @@ def dataset_of(**splits):
         split: [
             replace(
                 new_sample(Path(f"{split}{n}.jpg"), (9, 9), [[1, 1, 5, 5]] * len(labels), labels),
-                digest=f"{split}#{n}",
+                digest=f"{split}#{n}".ljust(32),
             )
             for n, labels in enumerate(images)
         ]
@@ -108,20 +111,126 @@ def test_the_split_is_honoured_after_a_move_but_not_for_other_data(tmp_path):
 
 
 def test_version_1_of_the_record_is_read(tmp_path, messages):
-    record = '{"renamed.jpg": "train#1", "train3.jpg": "edited", "lost.jpg": "lost"}'
+    record = '{"renamed.jpg": "train#1%s", "train3.jpg": "edited", "lost.jpg": "lost"}' % (" " * 25)
     put(tmp_path / "split.json", f'{{"format_version": 1, "validation": {record}}}')
-    assert names(honour_split(dataset_of(train=[[0]] * 5), tmp_path).splits["val"]) == [
-        "train1.jpg",
-        "train3.jpg",
-    ]
-    assert "lacks 1 validation image" in messages.text
+    # A name says nothing: after renumbering, it is that of an image which was trained on.
+    assert names(honour_split(dataset_of(train=[[0]] * 5), tmp_path).splits["val"]) == ["train1.jpg"]
+    assert "lacks 2 validation images" in messages.text
 
 
-@pytest.mark.parametrize(("text", "message"), [('{"format_version": 2}', "newer"), ("[]", "does not list")])
+@pytest.mark.parametrize(
+    ("text", "message"), [('{"format_version": 3}', "Upgrade"), ('{"format_version": 2}', "does not list")]
+)
 def test_an_unusable_record_is_refused(tmp_path, text, message):
     put(tmp_path / "split.json", text)
     with pytest.raises(InputError, match=message):
         honour_split(dataset_of(train=[[0]]), tmp_path)
+
+
+def of(train, **splits):
+    return replace(dataset_of(), splits={"train": train, **splits})
+
+
+def sides(samples, seed=0):
+    """Of each image: t for training, v for validation, and a dot for neither."""
+    splits = with_validation(of(samples), seed).splits
+    return "".join("v" if one in splits["val"] else "t" if one in splits["train"] else "." for one in samples)
+
+
+def altered_copies(seed):
+    image = picture(seed)
+    kinds = ("mirrored", "cropped", "brightened")
+    return [
+        sample(f"{kind}{seed}.jpg", copy, box=box)
+        for kind in kinds
+        for copy, box in [ALTERATIONS[kind](image)]
+    ]
+
+
+RELATED = {
+    "a group": lambda n: [sample(f"{n}-{k}x.jpg", picture(9 * n + k), group=f"clip{n}") for k in range(3)],
+    "a burst": lambda n: [
+        sample(f"{3 * n + k}.jpg", picture(9 * n + k), seconds=600 * n + k) for k in range(3)
+    ],
+    "named frames": lambda n: [sample(f"{n}_mp4-{k}.jpg", picture(9 * n + k)) for k in range(3)],
+    "Roboflow's copies": lambda n: [sample(f"{n}_jpg.rf.a{k}.jpg", picture(9 * n + k)) for k in range(3)],
+    "near-copies": altered_copies,
+}
+
+
+@pytest.mark.parametrize("kind", RELATED)
+def test_related_images_stay_on_one_side(kind):
+    found = sides([one for number in range(10) for one in RELATED[kind](number)])
+    assert sorted(found[start : start + 3] for start in range(0, 30, 3)) == ["ttt"] * 8 + ["vvv"] * 2
+
+
+def video(seed, frames, labels=(0,), group=""):
+    return [
+        sample(f"v{seed}-{n}.jpg", frame, labels, group=group) for n, frame in enumerate(pan(seed, frames))
+    ]
+
+
+@pytest.mark.parametrize("group", ["clip.mp4", ""])
+def test_a_single_video_is_split_by_time_with_a_gap_that_a_resumed_run_keeps(tmp_path, group):
+    frames = video(0, 60, group=group)
+    assert re.fullmatch(r"t{35,45}\.{3,}v{12}", sides(frames))
+    chosen = with_validation(of(frames), 0)
+    save_split(chosen, tmp_path)
+    assert with_validation(honour_split(of(frames), tmp_path), 1).splits == chosen.splits
+
+
+def test_two_videos_stay_whole_unless_each_has_a_class_of_its_own():
+    assert sides(video(0, 30) + video(1, 20)) == "t" * 30 + "v" * 20
+    assert re.fullmatch(r"(t+\.+v+){2}", sides(video(0, 30) + video(1, 20, [1])))
+
+
+def test_the_span_of_a_video_is_taken_where_it_has_objects():
+    frames = [*video(0, 60)[:40], *video(0, 60, labels=())[40:]]
+    assert re.fullmatch(r"t+\.+v{12}\.+t+", sides(frames))
+
+
+def test_a_fixed_camera_is_split_by_its_bursts():
+    samples = []
+    for number in range(30):
+        image, box = picture(0), (10 + 4 * number, 50, 13 + 4 * number, 53)
+        image.paste("white", box)
+        samples.append(sample(f"{number}.jpg", image, box=box, seconds=number // 3 * 600 + number % 3))
+    found = sides(samples)
+    assert sorted(found[start : start + 3] for start in range(0, 30, 3)) == ["ttt"] * 8 + ["vvv"] * 2
+
+
+def digests_of(samples):
+    return short_digests(one.digest for one in samples)
+
+
+@pytest.mark.parametrize("parent_has", ["its run", "only its images", "given splits"])
+def test_a_grown_dataset_validates_on_a_new_class_and_on_nothing_that_the_parent_saw(tmp_path, parent_has):
+    old, new = stills(range(20)), stills(range(20, 30), [1])
+    given = {"val": stills(range(40, 44))} if parent_has == "given splits" else {}
+    first = with_validation(of(old, **given), 0)
+    save_split(first, tmp_path / "first")
+    run = None if parent_has == "only its images" else tmp_path / "first"
+    grown = of(new + old + altered_copies(0), **given)
+    second = with_validation(grown, 5, digests_of(first.splits["train"]), run)
+
+    validated = set(names(second.splits["val"]))
+    assert labels_of(second.splits["val"]) == labels_of(second.splits["train"]) == {0, 1}
+    assert validated.isdisjoint(names(first.splits["train"] + second.splits["train"]))
+    assert not run or validated > set(names(first.splits["val"]))
+    assert len({"photo-0.jpg" in validated, *(name in validated for name in names(altered_copies(0)))}) == 1
+    save_split(second, tmp_path / "second")
+    assert names(honour_split(grown, tmp_path / "second").splits["val"]) == names(second.splits["val"])
+
+
+def test_given_validation_images_that_are_trained_on_are_left_out(tmp_path):
+    train, val = stills(range(10)), stills(range(10, 14))
+    dataset = of(train, val=[*val, *stills([0])])
+    divided = with_validation(dataset, 0, digests_of(val[:1]))
+    assert divided.splits == {"train": train, "val": val[1:]}
+    save_split(divided, tmp_path)
+    assert honour_split(dataset, tmp_path).splits == divided.splits
+    same = with_validation(of(train, val=stills(range(10))), 0).splits
+    assert len(same["val"]) == 2 and not set(names(same["val"])) & set(names(same["train"]))
 
 
 def test_selecting_the_split_to_score():

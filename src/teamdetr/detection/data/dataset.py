@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from PIL import Image
 
 from teamdetr.detection.core.instances import Instances, concatenate
 from teamdetr.detection.core.masks import Masks
+from teamdetr.imaging.images import load_image
 
 IN_MEMORY = "memory"
 
@@ -55,6 +58,11 @@ class Sample:
         return self.path if self.content is None else self.content
 
     @property
+    def identity(self) -> str:
+        """Its digest or, for a sample that was made without one, its path."""
+        return self.digest or str(self.path)
+
+    @property
     def width(self) -> int:
         return self.objects.width
 
@@ -75,6 +83,10 @@ class Sample:
             columns={name: values[rows] for name, values in truth.columns.items()},
         )
         return concatenate([self.objects, crowds])
+
+    def image(self) -> Image.Image:
+        """Its pixels, upright and in RGB."""
+        return load_image(self.source)
 
     def with_objects(self, objects: Instances, is_crowd: NDArray[np.bool_] | None = None) -> "Sample":
         """The same image with other labels. Those that ``is_crowd`` marks are regions to ignore."""
@@ -108,7 +120,16 @@ def new_sample(
     return sample_of(path, objects, image_id)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+class Division(NamedTuple):
+    """How a run departs from a dataset's own splits. Images are named by their ``identity``."""
+
+    validation: frozenset[str]  # set aside from the training images
+    gap: frozenset[str]  # next to those in time, and so not used at all
+    skipped: frozenset[str]  # of the dataset's own validation images, since they are trained on
+    amends_given: bool  # the dataset has validation images of its own
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Dataset:
     """Labelled images in splits. ``teamdetr.Dataset`` adds the methods that need the layers above."""
 
@@ -120,11 +141,15 @@ class Dataset:
     warnings: tuple[str, ...] = ()
     root: Path = Path()  # the folder that files are named from
     shared_images: tuple[tuple[tuple[str, Path], ...], ...] = ()  # (split, file) groups with equal bytes
-    is_validation_chosen: bool = False  # "val" was set aside from the training images, not given
+    division: Division | None = None  # if the splits are a run's, and not the dataset's own
     labelled_by: str = ""  # the model that made labels, if the dataset names one
     corrected_images: int = 0  # whose labels come from `review`
 
     @property
+    def is_validation_chosen(self) -> bool:
+        return self.division is not None
+
+    @cached_property
     def samples(self) -> list[Sample]:
         """Those of all splits, each once."""
         return list(dict.fromkeys(sample for split in self.splits.values() for sample in split))

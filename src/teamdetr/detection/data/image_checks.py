@@ -2,26 +2,26 @@
 
 import base64
 import hashlib
+import io
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from teamdetr.detection.data.cache import cache_folder
 from teamdetr.errors import InputError, TeamDetrError
 from teamdetr.files import read_json, write_json
-from teamdetr.imaging.images import THUMBNAIL_SIDE, measure_image
+from teamdetr.imaging.images import capture_time, measure_image
 from teamdetr.progress import track
 from teamdetr.runtime.cores import thread_count
 
-_FORMAT_VERSION = 3
+_FORMAT_VERSION = 4
 _DATASETS_REMEMBERED = 64
 _FILES_PER_TASK = 32
+_EPOCH = datetime(1970, 1, 1)  # a camera's clock has no time zone
 
 
 class ImageFacts(NamedTuple):
@@ -52,37 +52,10 @@ def check_images(paths: Sequence[Path], root: Path) -> dict[Path, ImageFacts | I
         finally:  # what was done before Ctrl-C need not be done again
             for path, stamp in stamps.items():
                 if isinstance(facts := results.get(path), ImageFacts):
-                    remembered[str(path)] = [
-                        stamp,
-                        *facts[:4],
-                        base64.b64encode(facts.thumbnail).decode(),
-                        facts.time,
-                    ]
+                    levels = base64.b64encode(facts.thumbnail).decode()
+                    remembered[str(path)] = [stamp, *facts[:4], levels, facts.time]
             _save(cache_file, remembered)
     return results
-
-
-def look_alikes(some: Sequence[ImageFacts], others: Sequence[ImageFacts]) -> list[tuple[int, int]]:
-    """The position of each of ``some`` that looks like one of ``others``, and the position of that one."""
-
-    def levels(images: Sequence[ImageFacts]) -> NDArray[np.float32]:
-        joined = b"".join(image.thumbnail for image in images)
-        return np.frombuffer(joined, np.uint8).reshape(-1, THUMBNAIL_SIDE**2).astype(np.float32) - 128
-
-    known = levels(others)
-    order = known.mean(axis=1).argsort()
-    known = known[order]
-    means, squares = known.mean(axis=1), np.square(known).mean(axis=1)
-    pairs = []
-    for index, image in enumerate(levels(some)):
-        # Saving again moves the levels by a small share of the contrast. Blank images never match.
-        allowed = min(0.04 * image.std() + 0.4, 0.1 * image.std())
-        low, high = np.searchsorted(means, image.mean() + np.array([-allowed, allowed], np.float32))
-        if low < high:
-            errors = squares[low:high] + (image @ image - 2 * (known[low:high] @ image)) / len(image)
-            if errors.min() < allowed**2:
-                pairs.append((index, int(order[low + errors.argmin()])))
-    return pairs
 
 
 def _stamp(path: Path) -> str:
@@ -90,7 +63,7 @@ def _stamp(path: Path) -> str:
         status = path.stat()
     except OSError:
         return ""
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {THUMBNAIL_SIDE}"
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def _check_in_parallel(paths: list[Path], results: dict[Path, ImageFacts | InputError]) -> None:
@@ -106,20 +79,23 @@ def _check_in_parallel(paths: list[Path], results: dict[Path, ImageFacts | Input
             pool.shutdown(cancel_futures=True)
 
 
-def check_image(path: Path) -> ImageFacts | InputError:
+def check_image(source: Path | bytes) -> ImageFacts | InputError:
+    """Of a file, or of its bytes."""
     digest = hashlib.sha256()
     try:
-        if not path.is_file():
-            return InputError(f"{path}: is not a file.")
-        width, height, orientation, thumbnail = measure_image(path)
-        with path.open("rb") as file:
+        if isinstance(source, Path) and not source.is_file():
+            return InputError(f"{source}: is not a file.")
+        width, height, orientation, thumbnail = measure_image(source)
+        with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
             while block := file.read(2**20):
                 digest.update(block)
     except InputError as error:
         return InputError(str(error))  # a new one, since the traceback holds on to the decoded pixels
     except OSError as error:
-        return InputError(f"{path}: cannot be read ({error.strerror}).")
-    return ImageFacts(width, height, orientation, digest.hexdigest()[:32], thumbnail)
+        return InputError(f"{source!s}: cannot be read ({error.strerror}).")
+    taken = capture_time(source)
+    time = None if taken is None else (taken - _EPOCH).total_seconds()
+    return ImageFacts(width, height, orientation, digest.hexdigest()[:32], thumbnail, time)
 
 
 def _load(cache_file: Path) -> dict[str, Any]:

@@ -2,14 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 from teamdetr.console import count_of, some_of
+from teamdetr.detection.data.copies import confirmed
 from teamdetr.detection.data.dataset import Sample
-from teamdetr.detection.data.image_checks import look_alikes
+from teamdetr.detection.data.near_copies import copies_between
 from teamdetr.detection.data.paths import fold, relative_name
+
+_MOST_CONFIRMED = 50  # pairs; each may cost decoding both images, and every command that reads data waits
 
 
 def check_splits(
@@ -17,7 +19,29 @@ def check_splits(
 ) -> tuple[tuple[tuple[tuple[str, Path], ...], ...], list[str]]:
     """The groups of equal files that splits share, and the warnings."""
     shared = _shared_images(splits)
-    return shared, _doubts(splits, classes, root, shared) + _saved_again(splits, facts, root)
+    return shared, _doubts(splits, classes, root, shared) + _near_copies(splits, classes, root)
+
+
+def _near_copies(splits: Mapping[str, Sequence[Sample]], classes: Sequence[str], root: Path) -> list[str]:
+    if len(splits) < 2:
+        return []
+    samples = [sample for split in splits.values() for sample in split]
+    sides = [side for side, split in enumerate(splits.values()) for _ in split]
+    found = copies_between([sample.thumbnail for sample in samples], sides)
+    unequal = (pair for pair in found if samples[pair.first].digest != samples[pair.second].digest)
+    pairs = list({frozenset(pair[:2]): pair for pair in unequal}.values())
+    names = [
+        f"{relative_name(copy.second.path, root)} and {relative_name(copy.first.path, root)}"
+        for copy in confirmed(samples, classes, pairs[:_MOST_CONFIRMED])
+    ]
+    count = ("at least " if len(pairs) > _MOST_CONFIRMED else "") + count_of(
+        len(names), "nearly identical image"
+    )
+    warning = (
+        f"Splits share {count}, which makes scores look better than they are: {some_of(names, 3)}. "
+        "`teamdetr data split` keeps such images together."
+    )
+    return [warning] if names else []
 
 
 def _shared_images(splits: Mapping[str, Sequence[Sample]]) -> tuple[tuple[tuple[str, Path], ...], ...]:
@@ -26,20 +50,6 @@ def _shared_images(splits: Mapping[str, Sequence[Sample]]) -> tuple[tuple[tuple[
         for sample in samples:
             copies[sample.digest].append((split, sample.path))
     return tuple(tuple(group) for group in copies.values() if group[0][0] != group[-1][0])
-
-
-def _saved_again(splits: Mapping[str, Sequence[Sample]], facts: Mapping[Path, Any], root: Path) -> list[str]:
-    pairs = []
-    for earlier, later in combinations(splits.values(), 2):
-        digests = {sample.digest for sample in earlier}
-        others = [sample for sample in later if sample.digest not in digests]
-        for one, other in look_alikes([facts[s.path] for s in others], [facts[s.path] for s in earlier]):
-            pairs.append(" and ".join(relative_name(s.path, root) for s in (others[one], earlier[other])))
-    warning = (
-        f"Splits share {count_of(len(pairs), 'nearly identical image')}, as when a picture is saved again, "
-        f"which makes scores look better than they are: {some_of(pairs, 3)}."
-    )
-    return [warning] if pairs else []
 
 
 def _doubts(

@@ -5,9 +5,11 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
+import numpy as np
+
 from teamdetr.console import log
 from teamdetr.detection.core.provenance import Provenance, short_digests
-from teamdetr.detection.data.dataset import Dataset, dataset_of
+from teamdetr.detection.data.dataset import Dataset, Division, dataset_of
 from teamdetr.detection.data.merging import merge
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import honour_split, with_validation
@@ -53,26 +55,41 @@ def training_data(
         for warning in short_warnings(part):
             log.warning(warning)
     parent_run = run_folder_of(Path(asked.weights)) if asked.weights else None
-    seen = trained_images(parent.info, parent_run, parts[0]) if parent else frozenset()
-    if resumed and len(parts) > 1:
-        parts = [_pooled(merge(parts))]
+    seen = _seen_by(parent, parent_run, parts[0]) if parent else frozenset()
+    whole = merge(parts)
     if resumed:
-        parts = [with_validation(honour_split(part, resumed), asked.train.seed) for part in parts]
+        recorded = honour_split(_pooled(whole) if len(parts) > 1 else whole, resumed)
+        dataset = with_validation(recorded, asked.train.seed)
     else:
-        # A run that carries on from another must not validate on what that one trained on.
-        parts = [honour_split(part, parent_run) if parent_run else part for part in parts]
-        parts = [with_validation(part, asked.train.seed) for part in parts]
-    is_chosen = len(parts) > 1 or parts[0].is_validation_chosen
+        dataset = merge([with_validation(part, asked.train.seed, seen, parent_run) for part in parts])
+        if len(parts) > 1:
+            dataset = replace(dataset, division=_division_of(whole, dataset))
     if asked.kept_classes:
-        parts = [dataset_of({}, asked.kept_classes), *parts]
-    dataset = replace(merge(parts), path=parts[-1].path, root=parts[-1].root, is_validation_chosen=is_chosen)
-    if not any(len(sample.objects) for sample in dataset.splits["train"]):
+        dataset = replace(merge([dataset_of({}, asked.kept_classes), dataset]), division=dataset.division)
+    dataset = replace(dataset, path=parts[-1].path, root=parts[-1].root)
+    if not any(len(sample.objects) for sample in dataset.splits.get("train", ())):
         raise InputError(
             f"{dataset.path}: the training images have no objects, so there is nothing to learn."
         )
-    if not any(len(sample.objects) for sample in dataset.splits["val"]):
-        log.warning("The validation images have no objects, so AP cannot be measured during training.")
     return dataset, seen
+
+
+def _seen_by(parent: Parent, run: Path | None, dataset: Dataset) -> frozenset[str]:
+    """A model that does not list its images is taken not to have seen those of only new classes."""
+    seen = trained_images(parent.info, run, dataset)
+    if parent.info.provenance.images:
+        return seen
+    known = [label for label, name in enumerate(dataset.classes) if name in parent.info.classes]
+    labelled = (sample for sample in dataset.samples if len(sample.objects))
+    new = [sample for sample in labelled if not np.isin(sample.objects.labels, known).any()]
+    return seen if not known else seen.difference(short_digests(sample.digest for sample in new))
+
+
+def _division_of(whole: Dataset, divided: Dataset) -> Division:
+    """What turns the pooled images of several datasets into these splits."""
+    validation = frozenset(sample.identity for sample in divided.splits["val"])
+    unused = {sample.identity for sample in whole.samples} - {sample.identity for sample in divided.samples}
+    return Division(validation, gap=frozenset(unused), skipped=frozenset(), amends_given=False)
 
 
 def _pooled(dataset: Dataset) -> Dataset:
@@ -82,11 +99,12 @@ def _pooled(dataset: Dataset) -> Dataset:
 
 
 def provenance_of(parent: Parent | None, dataset: Dataset, seen: frozenset[str], run: Path) -> Provenance:
+    gap = dataset.division.gap if dataset.division else ()  # too like the training images to be scored on
     return Provenance(
         run=run.resolve().name,
         date=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         parent=parent and parent.name,
         data=dataset.path.resolve().name,
         fingerprint=fingerprint(dataset),
-        images=short_digests((sample.digest for sample in dataset.splits["train"]), seen),
+        images=short_digests((sample.digest for sample in dataset.splits["train"]), seen, gap),
     )
