@@ -51,9 +51,7 @@ def runs(monkeypatch):
     noted = []
 
     def train(data, seconds, *_):
-        noted.append(
-            (seconds, {sample.path.read_bytes() for sample in read_dataset(data).splits["train"]}, [])
-        )
+        noted.append((seconds, {sample.path.read_bytes() for sample in data.splits["train"]}, []))
 
     def predict(_, paths, threshold, real=auditing.predict):
         paths = list(paths)
@@ -84,7 +82,9 @@ def test_no_image_nor_its_copy_is_judged_by_a_model_that_saw_it(spoiled, runs):
     auditing.audit(spoiled, minutes=3)
     assert len(runs) == 4 and runs[0][0] <= 180 / 4
     assert sum(len(judged) for _, _, judged in runs) == 25
-    assert all(learnt.isdisjoint(judged) and len(learnt) == 18 for _, learnt, judged in runs)
+    assert all(
+        learnt.isdisjoint(judged) and len(learnt) + len(set(judged)) == 24 for _, learnt, judged in runs
+    )
 
 
 def test_an_object_in_a_crowd_region_is_not_missing(spoiled):

@@ -12,19 +12,19 @@ import numpy as np
 
 from teamdetr.console import count_of, log
 from teamdetr.detection.core.instances import Instances
-from teamdetr.detection.data.dataset import Dataset, Sample
+from teamdetr.detection.data.dataset import Dataset, Sample, dataset_of
+from teamdetr.detection.data.groups import find_ties
 from teamdetr.detection.data.paths import relative_name
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.summary import short_warnings
-from teamdetr.detection.data.writers import write_dataset
 from teamdetr.detection.evaluation.metrics import box_scores, match_detections
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.opening import open_predictor
 from teamdetr.detection.inference.predictor import predict
 from teamdetr.detection.labelling.findings import Finding, save_findings
 from teamdetr.detection.labelling.label_issues import find_doubts
-from teamdetr.detection.labelling.prelabelling import numbered
 from teamdetr.detection.labelling.quiet_training import Settings, train_quietly
+from teamdetr.detection.labelling.records import numbered
 from teamdetr.engine.display import duration
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
@@ -42,7 +42,9 @@ _MOST_DETECTIONS = 300
 _WEAK_AP50 = 0.3
 
 
-def audit(data: PathLike, *, minutes: float = 5, device: str = "auto", set: Settings = None) -> list[Finding]:
+def audit(
+    data: PathLike | Dataset, *, minutes: float = 5, device: str = "auto", set: Settings = None
+) -> list[Finding]:
     """The doubtful labels of the dataset ``data``, the most certain first, within about ``minutes``.
 
     Each is a dict, as ``teamdetr data audit --json`` prints it. ``set`` holds settings of the training runs,
@@ -55,18 +57,18 @@ def audit(data: PathLike, *, minutes: float = 5, device: str = "auto", set: Sett
 
 
 def audit_dataset(
-    data: PathLike, minutes: float, device: str, clock: Clock, settings: Settings = None
+    data: PathLike | Dataset, minutes: float, device: str, clock: Clock, settings: Settings = None
 ) -> list[Finding]:
     if not 0 < minutes < math.inf:
         raise InputError(f"minutes must be a finite number above 0; got {minutes}.")
-    dataset = read_dataset(data)
+    dataset = data if isinstance(data, Dataset) else read_dataset(data)
     for warning in short_warnings(dataset):
         log.warning(warning)
-    samples = list({sample.path: sample for split in dataset.splits.values() for sample in split}.values())
+    samples = list({sample.path: sample for sample in dataset.samples}.values())
     if (count := len({sample.digest for sample in samples if len(sample.objects)})) < _LEAST_IMAGES:
         raise InputError(
-            f"{data}: has {count_of(count, 'different image')} with labels, and an audit needs at least "
-            f"{_LEAST_IMAGES}. Look through them with 'teamdetr review' instead."
+            f"{dataset.path}: has {count_of(count, 'different image')} with labels, and an audit needs at "
+            f"least {_LEAST_IMAGES}. Look through them with 'teamdetr review' instead."
         )
     found = predict_out_of_fold(samples, dataset.classes, 60 * minutes, device, clock, settings)
     score = box_scores(samples, found, dataset.classes)["AP50"]
@@ -74,8 +76,9 @@ def audit_dataset(
     if score < _WEAK_AP50:
         log.warning("They are weak judges, so expect many false alarms. More --minutes would help.")
     findings = to_findings(dataset, samples, found)
-    save_findings(dataset.root, findings)
-    log.info(f"To walk through the findings and fix them: teamdetr review {data}")
+    if dataset is not data:
+        save_findings(dataset.root, findings)
+        log.info(f"To walk through the findings and fix them: teamdetr review {data}")
     return findings
 
 
@@ -89,7 +92,7 @@ def predict_out_of_fold(
 ) -> list[Detections]:
     """Each sample's detections, of any score, by the time that the clock reads ``seconds``."""
     wanted = _SECONDS_A_FOLD[0] + _SECONDS_A_FOLD[1] * len(samples)
-    folds = _deal(samples, int(np.clip(seconds / wanted, *_FOLDS)))
+    folds = _deal(samples, classes, int(np.clip(seconds / wanted, *_FOLDS)))
     found: dict[Sample, Detections] = {}
     pace = _PREDICTION_SECONDS
     for number, held_out in enumerate(folds):
@@ -104,30 +107,41 @@ def predict_out_of_fold(
         log.info(
             f"Fold {number + 1} of {len(folds)}: training on {len(train):,} images for {duration(share)}."
         )
+        val = [sample for sample in held_out if len(sample.objects)][:_VALIDATION_IMAGES]
+        data = dataset_of({"train": train, "val": val}, classes)
         with tempfile.TemporaryDirectory(prefix="teamdetr-audit-") as folder:
-            val = [sample for sample in held_out if len(sample.objects)][:_VALIDATION_IMAGES]
-            data = write_dataset(Path(folder, "data"), {"train": train, "val": val}, classes, link=True)
-            predictor = open_predictor(train_quietly(data, share, device, settings), device)
-            started, paths = clock.seconds(), (sample.path for sample in track(held_out, "Judging"))
-            for sample, seen in zip(held_out, predict(predictor, paths, threshold=0), strict=True):
+            predictor = open_predictor(
+                train_quietly(data, share, device, settings, Path(folder, "run")), device
+            )
+            started = clock.seconds()
+            images = (sample.source for sample in track(held_out, "Judging"))
+            for sample, seen in zip(held_out, predict(predictor, images, threshold=0), strict=True):
                 found[sample] = replace(seen, columns={})[: max(_MOST_DETECTIONS, 2 * len(sample.objects))]
             pace = (clock.seconds() - started) / len(held_out)
     return [found[sample] for sample in samples]
 
 
-def _deal(samples: Sequence[Sample], count: int) -> list[list[Sample]]:
-    """Into at most so many folds. Rare classes are spread over them, and copies of an image stay together."""
+def _deal(samples: Sequence[Sample], classes: Sequence[str], count: int) -> list[list[Sample]]:
+    """Into at most so many folds, over which rare classes are spread.
+
+    Near-copies and bursts stay together, since a judge that has learnt a mistake from one repeats it on the
+    other. Of a group that is too large for that, only equal files do.
+    """
     totals = Counter(label for sample in samples for label in sample.objects.labels.tolist())
+    key_of: dict[Sample, str] = {}
+    for group in find_ties(samples, classes).groups(samples):
+        is_small = len(group) <= len(samples) / (2 * count)
+        key_of |= {sample: (group[0] if is_small else sample).identity for sample in group}
 
     def rarest(sample: Sample) -> tuple[float, int]:
         return min(
             ((totals[label], label) for label in sample.objects.labels.tolist()), default=(math.inf, 0)
         )
 
-    digests = dict.fromkeys(sample.digest for sample in sorted(samples, key=lambda s: (rarest(s), s.digest)))
-    count = min(count, len({sample.digest for sample in samples if len(sample.objects)}))
-    fold_of = {digest: number % count for number, digest in enumerate(digests)}
-    return [[sample for sample in samples if fold_of[sample.digest] == fold] for fold in range(count)]
+    keys = dict.fromkeys(key_of[sample] for sample in sorted(samples, key=lambda s: (rarest(s), s.identity)))
+    count = min(count, len({key_of[sample] for sample in samples if len(sample.objects)}))
+    fold_of = {key: number % count for number, key in enumerate(keys)}
+    return [[sample for sample in samples if fold_of[key_of[sample]] == fold] for fold in range(count)]
 
 
 def to_findings(dataset: Dataset, samples: Sequence[Sample], found: Sequence[Detections]) -> list[Finding]:
@@ -152,5 +166,6 @@ def to_findings(dataset: Dataset, samples: Sequence[Sample], found: Sequence[Det
         if fix and kind == "wrong_class":
             fix["box"] = own["box"]
         file = relative_name(samples[image].path, dataset.root)
-        findings.append({"file": file, "kind": kind, **own, "score": round(score, 4), "fix": fix})
+        finding = {"file": file, "kind": kind, **own, "score": round(score, 4), "fix": fix}
+        findings.append({**finding, "digest": samples[image].digest})
     return findings

@@ -10,6 +10,7 @@ from teamdetr.files import read_json, write_json
 from teamdetr.stored import Format
 
 # "file", "kind", "box", "label", "score", and "fix": the box and label that should stand there, if any.
+# Those since version 0.2 also have the image's "digest".
 Finding = dict[str, Any]
 
 FINDINGS_FILE = Path(".teamdetr", "audit.json")

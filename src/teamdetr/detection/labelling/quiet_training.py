@@ -12,8 +12,10 @@ from teamdetr.engine.interrupts import Interrupted
 Settings = Sequence[str] | Mapping[str, Any] | None
 
 
-def train_quietly(data: Path, seconds: float, device: str, settings: Settings) -> Path:
-    """The model of a run beside ``data``. Its messages would speak of folders that are about to go.
+def train_quietly(
+    data: Any, seconds: float, device: str, settings: Settings, out: Path | None = None
+) -> Path:
+    """The model of a run in the new folder ``out``. Its messages would speak of folders that are about to go.
 
     It validates once, at its end, so the validation images have no say in which model is kept.
     """
@@ -21,7 +23,9 @@ def train_quietly(data: Path, seconds: float, device: str, settings: Settings) -
     level = log.level
     log.setLevel(logging.ERROR)
     try:
-        return start({"data": data}, config=config, assignments=settings, out=data.with_name("run")).model
+        return start(
+            {"data": data}, config=config, assignments=settings, out=out or data.with_name("run")
+        ).model
     except Interrupted as error:
         raise Interrupted("Stopped before the end.", error.exit_status - 128) from error
     finally:
