@@ -1,15 +1,17 @@
 """How the time and memory of reading a dataset grow with its size. For Linux and macOS.
 
-    python benchmarks/data_scale.py [reading] [checking] [--scale 1.0]
+    python benchmarks/data_scale.py [reading] [checking] [copies] [--scale 1.0]
 
 reading:  a generated file like COCO's train2017 (118,000 images, 860,000 boxes with polygons), and YOLO and
           VOC datasets, each beside a tenth of itself. The images are tiny, so the labels are what counts.
 checking: decoding photo-sized images on one thread, on all cores, and with the results remembered.
+copies:   `data check` on up to 20,000 generated scenes, of which a twentieth are altered copies of others.
 
 Every figure comes from a fresh process. The data goes into a temporary folder, about 1 GB of it.
 """
 
 import argparse
+import itertools
 import json
 import multiprocessing
 import os
@@ -23,8 +25,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageEnhance, ImageOps
 
+from teamdetr import Dataset
 from teamdetr.detection.data.dataset import new_sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.synthetic import SceneConfig, draw_scene
@@ -140,8 +143,38 @@ def checking(scratch: Path, scale: float) -> None:
     print(f"| Unchanged since the last check | {cost_of_reading(folder)} |")
 
 
+def copies(scratch: Path, scale: float) -> None:
+    alterations = {
+        "mirrored": ImageOps.mirror,
+        "brightened": lambda image: ImageEnhance.Brightness(image).enhance(1.3),
+        "cropped": lambda image: image.crop((8, 6, 124, 122)),
+        "shifted": lambda image: image.crop((-6, 4, 122, 132)),
+    }
+    config = SceneConfig(size=(128, 128), objects=(2, 4))
+    scenes = []
+    for number in range(round(19_000 * scale)):
+        scenes.append(scratch / f"{number}.jpg")
+        draw_scene(config, number).image.save(scenes[-1])
+    print("| Images | Planted copies found | False matches | Check, after reading |")
+    print("|---" * 4 + "|")
+    for originals in (scenes[: len(scenes) // 10], scenes[: len(scenes) // 2], scenes):
+        planted = []
+        for original, (kind, alter) in zip(originals[::19], itertools.cycle(alterations.items())):
+            planted.append(original.with_stem(f"{original.stem}-{kind}"))
+            alter(Image.open(original)).save(planted[-1])
+        nothing = [[]] * (len(originals) + len(planted))
+        dataset = Dataset.from_arrays(originals + planted, nothing, nothing, classes=CLASSES)
+        start = time.process_time()
+        sets = dataset.check()["near_copies"]
+        seconds = time.process_time() - start
+        sources = [[Path(image["file"]).stem.partition("-")[0] for image in images] for images in sets]
+        found = sum(len(names) - len(set(names)) for names in sources)
+        false = sum(len(set(names)) - 1 for names in sources)
+        print(f"| {len(dataset):,} | {found} of {len(planted)} | {false} | {seconds:.1f} s CPU |", flush=True)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (reading, checking)}
+    parts = {part.__name__: part for part in (reading, checking, copies)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", help="all by default")
     parser.add_argument("--scale", type=float, default=1.0, help="a share of the full sizes")

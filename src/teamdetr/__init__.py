@@ -9,15 +9,21 @@ from teamdetr.version import __version__ as __version__
 if TYPE_CHECKING:
     from teamdetr.detection.api import train
     from teamdetr.detection.converting import convert_dataset
+    from teamdetr.detection.data.splitting import split_dataset
+    from teamdetr.detection.datasets import Dataset
     from teamdetr.detection.detector import Detector
     from teamdetr.detection.inference.detections import Detections
     from teamdetr.detection.labelling.auditing import audit
     from teamdetr.detection.labelling.pipeline import label
+    from teamdetr.detection.labelling.selection import select_images
+    from teamdetr.engine.callbacks import Callback
     from teamdetr.web.review import review as review
     from teamdetr.web.serve import serve as serve
 
 # ``review`` and ``serve`` need the web extra, so ``import *`` must not ask for them.
 __all__ = [
+    "Callback",
+    "Dataset",
     "Detections",
     "Detector",
     "InputError",
@@ -25,18 +31,24 @@ __all__ = [
     "audit",
     "convert_dataset",
     "label",
+    "select_images",
+    "split_dataset",
     "train",
 ]
 
 # Imported on first use, since torch takes seconds to load and the command's --help needs none of it.
 _HOMES = {
+    "Callback": "engine.callbacks",
+    "Dataset": "detection.datasets",
     "Detections": "detection.inference.detections",
     "Detector": "detection.detector",
     "audit": "detection.labelling.auditing",
     "convert_dataset": "detection.converting",
     "label": "detection.labelling.pipeline",
     "review": "web.review",
+    "select_images": "detection.labelling.selection",
     "serve": "web.serve",
+    "split_dataset": "detection.data.splitting",
     "train": "detection.api",
 }
 

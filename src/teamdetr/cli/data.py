@@ -1,4 +1,4 @@
-"""``teamdetr data``: check, audit and convert datasets."""
+"""``teamdetr data``: check, audit, convert, split and grow datasets."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from teamdetr.cli.task_options import AsJson, Device, add_group, print_line
-from teamdetr.console import log
+from teamdetr.console import log, one_line
 from teamdetr.errors import InputError
 
 _DATA_HELP = "A dataset's folder or zip file, or its annotation or YAML file."
@@ -16,7 +16,8 @@ Data = Annotated[Path, Argument(help=_DATA_HELP)]
 
 
 def register(app: typer.Typer) -> None:
-    add_group(app, "data", "Check, audit or convert a dataset.", check=check, audit=audit, convert=convert)
+    commands = {"check": check, "audit": audit, "convert": convert, "split": split, "select": select}
+    add_group(app, "data", "Check, audit, convert, split or grow a dataset.", **commands)
 
 
 def check(
@@ -24,7 +25,7 @@ def check(
     as_json: AsJson = False,
     boxes: Annotated[bool, Option("--boxes", help="List every image with its boxes too.")] = False,
 ) -> None:
-    """Show a dataset's classes, splits and object scales, and each problem with its file."""
+    """Show a dataset's classes and splits, its near-copies, and each problem with its file."""
     from teamdetr.detection.data.reading import read_dataset
     from teamdetr.detection.data.summary import describe, full_summary
 
@@ -89,6 +90,52 @@ def convert(
             )
         )
     )
+
+
+def split(
+    data: Data,
+    out: Annotated[Path, Option(metavar="DATASET", help="A new or empty folder.")],
+    val: Annotated[float, Option(help="Share of the images for validation.")] = 0.2,
+    test: Annotated[float, Option(help="Share of the images for testing.")] = 0.1,
+    by: Annotated[
+        str,
+        Option(
+            metavar="auto|folder|time|REGEX",
+            help="What stays together: videos, bursts and near-copies; each folder; the latest photographs "
+            "by EXIF time; or the files in whose path a regular expression finds the same text.",
+        ),
+    ] = "auto",
+    seed: Annotated[int, Option(help="Another seed holds other images out.")] = 0,
+    anew: Annotated[bool, Option("--anew", help="Also move the images that were split before.")] = False,
+    format: Annotated[str | None, Option(help="coco, yolo or voc. Default: the data's own.")] = None,
+) -> None:
+    """Make train, val and test splits that are balanced by class and share no video or near-copy."""
+    from teamdetr.detection.data.splitting import split_dataset
+
+    print_line(str(split_dataset(data, out, val=val, test=test, by=by, seed=seed, anew=anew, format=format)))
+
+
+def select(
+    images: Annotated[Path, Argument(help="A folder of new photographs.")],
+    model: Annotated[str, Option("--model", metavar="MODEL", help="Any model that `predict` takes.")],
+    count: Annotated[int, Option(metavar="N", help="How many to choose.")],
+    known: Annotated[
+        Path | None, Option(metavar="DATA", help="The dataset that is labelled already.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Copy them into a new or empty folder.")
+    ] = None,
+    classes: Annotated[
+        str | None, Option(metavar="A,B", help="The only classes that count, or the words for OWL-ViT.")
+    ] = None,
+    as_json: AsJson = False,
+    device: Device = "auto",
+) -> None:
+    """Choose the photographs most worth labelling: unlike each other and the known ones, and not empty."""
+    from teamdetr.detection.labelling.selection import select_images
+
+    chosen = select_images(images, model, count, known=known, out=out, classes=classes, device=device)
+    print_line(json.dumps(chosen) if as_json else "\n".join(one_line(choice["file"]) for choice in chosen))
 
 
 def _renames(given: list[str]) -> dict[str, str]:

@@ -10,7 +10,9 @@ import numpy as np
 from rich.cells import cell_len, set_cell_size
 
 from teamdetr.console import count_of, some_of
+from teamdetr.detection.core.instances import Instances
 from teamdetr.detection.data.cleaning import in_words
+from teamdetr.detection.data.copies import Copy, find_copies, sets_of
 from teamdetr.detection.data.dataset import IN_MEMORY, Dataset, Sample
 from teamdetr.detection.data.formats import FORMATS
 from teamdetr.detection.data.journal.corrections import CORRECTIONS_FILE
@@ -31,7 +33,9 @@ def short_summary(dataset: Dataset) -> str:
         for name, samples in dataset.splits.items()
     )
     classes = f"{count_of(len(dataset.classes), 'class')} ({some_of(dataset.classes)})"
-    return " ".join([f"{dataset.path}: {_title(dataset)}, {classes}; {sizes}.", *_state_of_labels(dataset)])
+    return " ".join(
+        [f"{dataset.path}: {_title(dataset)}, {classes}; {sizes or 'no images'}.", *_state_of_labels(dataset)]
+    )
 
 
 def _title(dataset: Dataset) -> str:
@@ -87,10 +91,16 @@ def short_warnings(dataset: Dataset, most: int = 5) -> list[str]:
 def describe(dataset: Dataset, *, with_boxes: bool = False) -> dict[str, Any]:
     """Everything that ``data check`` reports, ready for JSON."""
     masks, mask_warnings = check_masks(dataset)
+    copies = _describe_copies(dataset)
     return {
         "format": dataset.format,
         "classes": list(dataset.classes),
-        "warnings": [*dataset.warnings, *unvalidated_classes(dataset), *mask_warnings],
+        "warnings": [
+            *dataset.warnings,
+            *unvalidated_classes(dataset),
+            *mask_warnings,
+            *map(_disagreement_in_words, copies["label_conflicts"]),
+        ],
         "labelled_by": dataset.labelled_by or None,
         "splits": {
             name: {**_describe_split(dataset, split, with_boxes), "masks": masks[name]}
@@ -100,6 +110,46 @@ def describe(dataset: Dataset, *, with_boxes: bool = False) -> dict[str, Any]:
             [{"split": split, "file": relative_name(path, dataset.root)} for split, path in group]
             for group in dataset.shared_images
         ],
+        **copies,
+    }
+
+
+def _describe_copies(dataset: Dataset) -> dict[str, list[Any]]:
+    split_of = {sample: split for split, samples in dataset.splits.items() for sample in samples}
+    copies = find_copies(dataset.samples, dataset.classes)
+
+    def named(sample: Sample) -> dict[str, Any]:
+        return {"split": split_of[sample], "file": relative_name(sample.path, dataset.root)}
+
+    def with_unmatched(sample: Sample, copy: Copy) -> dict[str, Any]:
+        rows = [one.row for one in copy.disagreements if one.sample is sample]
+        return {**named(sample), **_describe_objects(sample.objects[rows], dataset.classes)}
+
+    sets = sets_of(dataset.samples, ((copy.first, copy.second) for copy in copies))
+    return {
+        "near_copies": [list(map(named, members)) for members in sets if len(members) > 1],
+        "label_conflicts": [
+            [with_unmatched(copy.first, copy), with_unmatched(copy.second, copy)]
+            for copy in copies
+            if copy.disagreements
+        ],
+    }
+
+
+def _disagreement_in_words(pair: Sequence[dict[str, Any]]) -> str:
+    files = " and ".join(image["file"] for image in pair)
+    extras = [
+        f"only the {which} has {some_of(image['labels'])}"
+        for which, image in zip(("first", "second"), pair, strict=True)
+        if image["labels"]
+    ]
+    return f"{files}: show the same picture, but their labels disagree: {'; '.join(extras)}."
+
+
+def _describe_objects(objects: Instances, classes: Sequence[str]) -> dict[str, list[Any]]:
+    return {
+        "boxes": objects.boxes_xyxy.astype(np.float64).round(3).tolist(),
+        "labels": [classes[label] for label in objects.labels],
     }
 
 
@@ -126,8 +176,7 @@ def _describe_split(dataset: Dataset, samples: Sequence[Sample], with_boxes: boo
                 "file": relative_name(sample.path, dataset.root),
                 "width": sample.width,
                 "height": sample.height,
-                "boxes": sample.objects.boxes_xyxy.astype(np.float64).round(3).tolist(),
-                "labels": [dataset.classes[label] for label in sample.objects.labels],
+                **_describe_objects(sample.objects, dataset.classes),
             }
             for sample in samples
         ]
@@ -188,7 +237,15 @@ def _remarks(report: dict[str, Any]) -> list[str]:
     lines = []
     if len(splits) > 1:
         lines.append(f"Identical images in more than one split: {len(shared):,}.")
-        lines += ["  " + " = ".join(f"{c['file']} ({c['split']})" for c in group) for group in shared[:10]]
+    if copies := report["near_copies"]:
+        across = [group for group in copies if group[0]["split"] != group[-1]["split"]]
+        within = [group for group in copies if group[0]["split"] == group[-1]["split"]]
+        lines.append(
+            f"Sets of copies and near-copies: {len(across):,} across splits, {len(within):,} within one."
+        )
+        lines += [
+            "  " + some_of([f"{c['file']} ({c['split']})" for c in group]) for group in (across + within)[:10]
+        ]
     if set(splits) != {"test"} and not {"train", "val"} <= set(splits):
         lines.append("There is no separate validation split, so `train` will set some images aside for one.")
     if (most := max(facts["most_objects_in_an_image"] for facts in splits.values())) > 100:
