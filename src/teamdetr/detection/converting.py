@@ -139,10 +139,10 @@ def _writable(sample: Sample, keeps_masks: bool) -> Sample:
 def _losses(samples: list[Sample], format: str, will_outline: bool) -> list[str]:
     title, holds = FORMATS[format].title, FORMATS[format].holds
     crowds = sum(int(sample.truth.is_crowd.sum()) for sample in samples)
-    masks = sum(
-        mask is not None for s in samples if s.objects.masks is not None for mask in s.objects.masks.items
-    )
-    bare = sum(len(sample.objects) for sample in samples) - masks
+    outlined = (sample.objects.masks.items for sample in samples if sample.objects.masks is not None)
+    have_masks = [[mask is not None for mask in items] for items in outlined]
+    masks = sum(map(sum, have_masks))
+    bare = sum(image.count(False) for image in have_masks if any(image))
     losses = []
     if crowds and "crowds" not in holds:
         losses.append(
@@ -150,10 +150,10 @@ def _losses(samples: list[Sample], format: str, will_outline: bool) -> list[str]
         )
     if masks and "masks" not in holds:
         losses.append(f"{title} has only boxes, so it loses {count_of(masks, 'mask')}.")
-    if masks and bare and format == "yolo" and not will_outline:
+    if bare and format == "yolo" and not will_outline:
         losses.append(
-            f"YOLO cannot mix boxes and masks, so the box stands as the mask of {count_of(bare, 'object')}. "
-            "Outline them with --masks, or write only boxes with --no-masks."
+            "YOLO cannot mix boxes and masks in one image, so the box stands as the mask of "
+            f"{count_of(bare, 'object')}. Outline them with --masks, or write only boxes with --no-masks."
         )
     return losses
 

@@ -13,7 +13,7 @@ from torchvision.ops import batched_nms, nms
 
 from teamdetr.detection.core.boxes import to_xyxy
 from teamdetr.detection.inference.detections import Detections
-from teamdetr.detection.labelling.published import complete_download, from_pretrained
+from teamdetr.detection.labelling.published import fetch_tokenizer, from_pretrained
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
 from teamdetr.runtime.cpu import fast_cpu, has_fast_bfloat16
@@ -21,7 +21,6 @@ from teamdetr.runtime.devices import autocast, choose_device
 
 OWL = "google/owlvit-base-patch32"
 
-_TOKENIZER_FILES = ("tokenizer_config.json", "special_tokens_map.json", "vocab.json", "merges.txt")
 _MOST_DETECTIONS = 300
 _SAME_OBJECT = 0.5  # the IoU from which two boxes of one class are on one object
 _SAME_BOX = 0.85  # the same, for two classes: a vest may well cover half of a person
@@ -50,7 +49,7 @@ class Owl:
             raise InputError(
                 f"'{name}' is a {self._kind} model. Name an OWL-ViT or OWLv2 one, such as {OWL}."
             )
-        complete_download(name, _TOKENIZER_FILES)
+        fetch_tokenizer(name)
         self._processor = from_pretrained("AutoProcessor", name)
         self._model = from_pretrained("AutoModelForZeroShotObjectDetection", name).to(self._device).eval()
         if len(self._processor.tokenizer) < self._model.config.text_config.vocab_size / 2:

@@ -1,6 +1,6 @@
 """Opening the large published models, OWL-ViT and SAM, through transformers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -9,6 +9,8 @@ from typing import Any
 from teamdetr.console import log
 from teamdetr.extras import require
 from teamdetr.pretrained.weights import DownloadError, fetch
+
+_TOKENIZER_FILES = ("tokenizer_config.json", "special_tokens_map.json", "vocab.json", "merges.txt")
 
 
 def from_pretrained(kind: str, name: str) -> Any:
@@ -26,20 +28,22 @@ def from_pretrained(kind: str, name: str) -> Any:
             raise DownloadError(f"'{name}' could not be downloaded or opened. {reason}") from error
 
 
-def complete_download(name: str, files: Iterable[str]) -> None:
-    """Fetch those of a hub model's files that the cache neither has nor knows to be absent.
+def fetch_tokenizer(name: str) -> None:
+    """Fetch those of a hub model's tokenizer files that the cache neither has nor knows to be absent.
 
     transformers takes a file that an interrupted download left out for one that the model does not have,
     and builds a tokenizer that knows no word.
     """
     from huggingface_hub import try_to_load_from_cache
 
-    for file in () if Path(name).is_dir() else files:
+    if Path(name).is_dir() or isinstance(try_to_load_from_cache(name, "tokenizer.json"), str):
+        return
+    for file in _TOKENIZER_FILES:
         if try_to_load_from_cache(name, file) is None:
             try:
                 fetch(name, file)
-            except DownloadError:
-                if try_to_load_from_cache(name, file) is None:  # or else the hub has said that there is none
+            except DownloadError as error:
+                if getattr(getattr(error.__cause__, "response", None), "status_code", None) != 404:
                     raise
 
 
