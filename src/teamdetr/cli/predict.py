@@ -11,8 +11,6 @@ from typer import Argument, Option
 from teamdetr.cli.detection import Iou, Model, Threshold, Tile
 from teamdetr.cli.task_options import Device, print_line
 from teamdetr.console import log
-from teamdetr.errors import InputError
-from teamdetr.files import unused
 
 JsonLines = Annotated[bool, Option("--json", help="Print a line of JSON for each image or frame.")]
 Csv = Annotated[Path | None, Option(metavar="FILE", help="Write a table with a row for each detection.")]
@@ -46,7 +44,9 @@ def predict(
         ),
     ],
     threshold: Threshold = None,
-    classes: Classes = None,
+    classes: Annotated[
+        str | None, Option(metavar="A,B", help="Keep only these classes. For OWL-ViT: the things to find.")
+    ] = None,
     iou: Iou = None,
     tile: Tile = None,
     out: Annotated[
@@ -59,6 +59,16 @@ def predict(
     as_json: JsonLines = False,
     csv: Csv = None,
     crops: Annotated[bool, Option("--crops", help="Save each object as a picture, in DIR/crops.")] = False,
+    per_image: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a table with each image's time and counts.")
+    ] = None,
+    sort: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="File each image under the classes that it shows, or 'empty'."),
+    ] = None,
+    blur: Annotated[
+        bool, Option("--blur", help="Hide the objects in the pictures, and draw nothing.")
+    ] = False,
     save_dataset: Annotated[
         Path | None, Option(metavar="DIR", help="Copy the images here, with the predictions as labels.")
     ] = None,
@@ -68,39 +78,28 @@ def predict(
     device: Device = "auto",
 ) -> None:
     """Find objects in images, videos and streams, and draw them."""
-    from teamdetr.detection.inference.batches import find_sources, predict_files, summaries
-    from teamdetr.detection.inference.opening import open_predictor
-    from teamdetr.detection.inference.video.reading import is_video
-    from teamdetr.detection.inference.video.streams import Stream, to_source
+    from teamdetr.detection.inference.batches import predict_files, summaries
+    from teamdetr.detection.inference.video.addresses import Stream, to_source
 
-    streams = [source for source in map(to_source, sources) if isinstance(source, Stream)]
-    paths = find_sources(source for source in sources if save_dataset or to_source(source) not in streams)
-    if crops or not (as_json or csv or save_dataset):
-        out = out or unused(Path("runs/predict"))
+    given = [to_source(source) for source in sources]
+    streams = sum(isinstance(source, Stream) for source in given)
     if format and not save_dataset:
         log.warning("--format does nothing without --save-dataset. For results, use --csv FILE or --json.")
-    format = format or "coco"
-    if save_dataset:
-        from teamdetr.detection.labelling.prelabelling import check_prelabelling, prelabel
-
-        check_prelabelling(paths, save_dataset, format, out)
-        if csv and csv.resolve().is_relative_to(save_dataset.resolve()):
-            raise InputError(f"{csv}: would lie in the dataset's folder. Name another place.")
-    if every > 1 and not (streams or any(map(is_video, paths))):
-        log.warning("--every does nothing here, since no source is a video.")
     options: dict[str, Any] = {"threshold": threshold, "iou": iou, "classes": classes, "tile": tile}
-    options |= {"out": out, "csv": csv, "crops": crops, "every": every}
-    options |= reconnecting(reconnect, bool(streams))
+    options |= {"out": out, "csv": csv, "per_image": per_image, "sort": sort, "crops": crops, "blur": blur}
+    options |= {"every": every, "device": device, **reconnecting(reconnect, bool(streams))}
 
-    predictor = open_predictor(model, device)
     if save_dataset:
-        records = prelabel(predictor, paths, save_dataset, format, **options)
+        from teamdetr.detection.labelling.prelabelling import prelabel
+
+        records = prelabel(model, sources, save_dataset, format or "coco", **options)
     else:
-        records = predict_files(predictor, [*paths, *streams], **options)
+        pictures = not (as_json or csv or per_image or sort)
+        records = predict_files(model, given, pictures=pictures, **options)
     try:
         with closing(records):
             for line in map(json.dumps, records) if as_json else summaries(records):
                 print_line(line)
     except KeyboardInterrupt:
-        if paths:  # a stream has no other end
+        if streams < len(given):  # a stream has no other end
             raise

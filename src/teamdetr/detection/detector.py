@@ -1,7 +1,9 @@
 """A trained detector, as users hold it. Importing this, and running an exported model, needs no PyTorch."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from itertools import tee
 from pathlib import Path
@@ -12,23 +14,24 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from teamdetr import files
-from teamdetr.console import count_of
+from teamdetr.console import count_of, log, one_line
 from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.data.dataset import Dataset
 from teamdetr.detection.evaluation.scoring import evaluate_model
-from teamdetr.detection.inference.batches import find_sources
+from teamdetr.detection.inference.batches import predict_files
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.embedding import embed
 from teamdetr.detection.inference.opening import open_predictor
-from teamdetr.detection.inference.predictor import Predictor, predict, with_thresholds
+from teamdetr.detection.inference.predictor import Predictor, chosen_classes, predict, with_thresholds
+from teamdetr.detection.inference.sources import predict_paths
+from teamdetr.detection.inference.video.addresses import to_source
 from teamdetr.detection.inference.video.reading import Frame, is_video
-from teamdetr.detection.inference.video.streams import open_source, to_source
-from teamdetr.detection.labelling.prelabelling import check_prelabelling, prelabel
+from teamdetr.detection.inference.video.streams import open_source
 from teamdetr.detection.storage.kinds import ModelLike, resolve
 from teamdetr.detection.storage.runs import config_file_of
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
-from teamdetr.imaging.images import ImageSource, find_images
+from teamdetr.imaging.images import ImageSource, find_images, has_pages
 
 if TYPE_CHECKING:
     from torch import nn
@@ -130,18 +133,78 @@ class Detector:
     ) -> Detections | list[Detections]:
         """The objects in an image: a file, a file's bytes, a PIL image or an RGB array.
 
-        A folder, or any iterable of images, gives a list. Each result's ``source`` is its image.
+        A folder, or any iterable of images, gives a list. Each result's ``source`` is its image. A bad file
+        in a folder is named in a warning and left out.
 
         >>> detector = Detector.load("runs/first")
         >>> found = detector.predict("photo.jpg", threshold=0.3, classes=detector.classes[:1])
         >>> len(detector.predict("photos"))
         4
         """
+        options: dict[str, Any] = {"threshold": threshold, "iou": iou, "classes": classes, "tile": tile}
+        if _is_folder(source):
+            return list(self.predict_each(source, **options))
         many = _images_in(source)
-        sources, images = tee(map(_remembered, [source] if many is None else many))
-        every = predict(self.predictor, images, threshold=threshold, iou=iou, classes=classes, tile=tile)
-        results = [replace(found, source=given) for found, given in zip(every, sources, strict=True)]
+        results = list(self._predict_all([source] if many is None else many, options))
         return results[0] if many is None else results
+
+    def predict_each(
+        self,
+        source: Any,
+        threshold: float | None = None,
+        *,
+        iou: float | None = None,
+        classes: str | Iterable[str] | None = None,
+        tile: int | None = None,
+    ) -> Iterator[Detections]:
+        """As ``predict``, one result at a time, so that any number of images takes little memory.
+
+        A file with several pages, in a folder or by itself, gives a result for each ``page``.
+
+        >>> [found.source.suffix for found in Detector.load("runs/first").predict_each("photos")]
+        ['.jpg', '.jpg', '.jpg', '.jpg']
+        """
+        kept = chosen_classes(classes, self.classes)
+        options = {"threshold": threshold, "iou": iou, "classes": kept, "tile": tile}
+        predict(self.predictor, [], **options)  # a wrong setting is refused at once
+        many = _images_in(source)
+        if isinstance(source, str | os.PathLike):
+            return self._predict_paths([_remembered(path) for path in many or [source]], options)
+        return self._predict_all([source] if many is None else many, options)
+
+    def _predict_all(self, images: Iterable[Any], options: dict[str, Any]) -> Iterator[Detections]:
+        """One result for each, so that they can be paired: a bad image raises."""
+        sources, inputs = tee(map(_remembered, images))
+        for found, source in zip(predict(self.predictor, inputs, **options), sources, strict=True):
+            if isinstance(source, Path) and has_pages(source):
+                log.warning(f"{source}: this is the first of its pages. predict_each(file) gives them all.")
+            yield replace(found, source=source)
+
+    def _predict_paths(self, paths: Sequence[Any], options: dict[str, Any]) -> Iterator[Detections]:
+        has_results = False
+        for path, found, _, page, error in predict_paths(self.predictor, paths, **options):
+            if found is not None:
+                has_results = True
+                yield replace(found, source=path, page=page or 0)
+            elif error and (len(paths) == 1 or (path == paths[-1] and not has_results)):
+                raise error
+            else:
+                log.warning(one_line(str(error)))
+
+    def predict_files(self, sources: PathLike | Iterable[PathLike], **options: Any) -> dict[str, int]:
+        """Do all that ``teamdetr predict`` does, and return how often each class was found.
+
+        The ``options`` are its flags: ``out``, ``csv``, ``per_image``, ``sort``, ``crops``, ``blur``,
+        ``threshold``, ``iou``, ``classes``, ``tile`` and ``every``. After an interruption, the same call
+        carries on. Bad files are named, and raise ``InputError`` at the end.
+
+        >>> Detector.load("runs/first").predict_files("photos", threshold=1, per_image="counts.csv")
+        {}
+        """
+        given = [sources] if isinstance(sources, str | os.PathLike) else sources
+        places = {key: Path(options[key]) for key in ("out", "csv", "per_image", "sort") if options.get(key)}
+        with closing(predict_files(self, given, **options | places)) as records:
+            return dict(Counter(found["label"] for record in records for found in record["detections"]))
 
     def predict_video(
         self,
@@ -188,11 +251,11 @@ class Detector:
         out: PathLike | None = None,
         **options: Any,
     ) -> "Tracking":
-        """Follow and count the objects in a video file, a camera (by its number) or an RTSP or HTTP stream.
+        """Follow and count the objects in a video, a folder of frames, a camera (by number) or a stream.
 
         Each of ``lines`` is (x1, y1, x2, y2), and each of ``zones`` a polygon's corners, in pixels. ``out``
         is a folder for the video and the tables. The ``options`` are those of ``teamdetr track``: ``csv``,
-        ``classes``, ``iou``, ``tile``, ``every``, ``max_age`` and ``reconnect``.
+        ``classes``, ``iou``, ``tile``, ``every``, ``max_age``, ``fps`` and ``reconnect``.
 
         Loop over the result for each frame and its objects, which have ``ids``, or ask for the counts:
 
@@ -219,11 +282,10 @@ class Detector:
         >>> Detector.load("runs/first").prelabel("photos", "to-review", "yolo").name
         'to-review'
         """
+        from teamdetr.detection.labelling.prelabelling import prelabel
+
         given = [source] if isinstance(source, str | os.PathLike) else source
-        paths = find_sources([Path(path) for path in given])
-        check_prelabelling(paths, Path(out), format)
-        for _ in prelabel(self.predictor, paths, Path(out), format, threshold=threshold, tile=tile):
-            pass
+        deque(prelabel(self, given, Path(out), format, threshold=threshold, tile=tile), 0)
         return Path(out)
 
     def evaluate(
@@ -340,10 +402,14 @@ class Detector:
         return f"Detector({self.info.name}, {count_of(len(self.classes), 'class')}, on {self.device})"
 
 
+def _is_folder(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) and os.path.isdir(source)  # noqa: PTH112 (never raises)
+
+
 def _images_in(source: Any) -> Iterable[Any] | None:
     """Those of a folder or an iterable; None if the source is one image."""
     if isinstance(source, str | os.PathLike):
-        if not os.path.isdir(source):  # noqa: PTH112 (Path's raises on a name that is too long)
+        if not _is_folder(source):
             return None
         if not (paths := find_images(source)):
             raise InputError(f"{source}: this folder holds no images.")

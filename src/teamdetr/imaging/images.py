@@ -117,6 +117,8 @@ def load_pages(
 
 def has_pages(source: str | PathLike[str]) -> bool:
     """Whether a file holds several pictures. ``load_image`` gives the first."""
+    if _is_jpeg(source):
+        return False
     with _opened(source) as file:
         if _is_tiff(file):
             from teamdetr.imaging.tiff import Tiff
@@ -196,6 +198,9 @@ def fit_intensity_range(paths: Sequence[Path | bytes]) -> IntensityRange | None:
 def _opened(source: str | PathLike[str] | bytes, max_pixels: int = MAX_IMAGE_PIXELS) -> Iterator[BinaryIO]:
     """The file. Whatever goes wrong with it in the block becomes an ``InputError`` that names it."""
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MAX_IMAGE_PIXELS stands in for it
+    warnings.filterwarnings(
+        "ignore", module="PIL.TiffImagePlugin"
+    )  # of tags that are damaged, and not needed
     if isinstance(source, bytes):
         with _naming_failures("The image", max_pixels):
             yield io.BytesIO(source)

@@ -53,12 +53,17 @@ class Tiff:
         page = self._page(number)
         count = page.samplesperpixel
         is_photograph = page.bitspersample == 8 and page.photometric == _PLAIN[1] and count <= 4
-        is_grey = page.bitspersample <= 8 and count == 1 and page.sampleformat == 1
+        is_grey = (
+            page.bitspersample <= 8
+            and page.sampleformat == 1
+            and page.extrasamples in ((), (2,))
+            and count <= 2
+        )
         if page.photometric not in _PLAIN or is_photograph or is_grey or page.bitspersample == 12:
             return None
         is_deep_rgb = (page.bitspersample, page.photometric, page.planarconfig) == (16, _PLAIN[1], 1)
         lacks_codec = page.compression not in tifffile.TIFF.DECOMPRESSORS or page.predictor == 3
-        if lacks_codec and (count == 1 or is_deep_rgb):
+        if lacks_codec and (count == 1 or (is_deep_rgb and count <= 4)):
             return None  # Pillow's libtiff has the codecs, for the layouts that Pillow knows
         check_size(page.imagewidth, page.imagelength * page.imagedepth * -(-count // 4))
         try:

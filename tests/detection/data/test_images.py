@@ -232,6 +232,14 @@ def test_every_page_is_read(tmp_path, suffix):
     assert [difference(got, page) for got, page in zip(load_pages(file), pages, strict=True)] == [0, 0, 0]
 
 
+@pytest.mark.parametrize(
+    "image", [Image.fromarray(GREY).convert("LA"), Image.fromarray(GREY / np.float32(255))]
+)
+def test_lzw_needs_no_further_package(tmp_path, image):
+    image.save(tmp_path / "a.tif", compression="tiff_lzw")
+    assert difference(load_image(tmp_path / "a.tif"), GREY) == 0
+
+
 def test_a_maps_overviews_are_no_pages(tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
         tiff.write(CLEAN)

@@ -11,7 +11,7 @@ from pycocotools import mask as oracle_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from teamdetr import Detector
+from teamdetr import Detections, Detector, InputError
 from teamdetr.detection.core.model_info import Preprocessing
 from teamdetr.detection.inference.detections import from_slots
 from tests.detection.predicting.stand_ins import COLOURS, ColourFinder
@@ -47,6 +47,22 @@ def test_masks_reach_arrays_json_and_tables(outliner):
     assert [record["area"] for record in records] == found.to_pandas()["area"].tolist() == areas
     np.testing.assert_array_equal(found.to_supervision().mask, wanted)
     assert outliner.predict(ovals([])).to_supervision().is_empty()
+
+
+def test_detections_come_back_from_json_and_from_supervision(outliner):
+    found = replace(outliner.predict(ovals(ROWS)), ids=np.arange(len(ROWS)))
+    record = found.to_dict()
+    assert Detections.from_dict(record).to_dict() == record
+    theirs = found.to_supervision()
+    assert Detections.from_supervision(theirs).to_dict() == record
+
+    theirs.data, theirs.mask, theirs.confidence = {}, None, None
+    ours = Detections.from_supervision(theirs, ovals(ROWS), classes=found.classes)
+    assert (ours.labels.tolist(), ours.width) == (found.labels.tolist(), found.width)
+    assert len(Detections.from_supervision(theirs.empty(), size=(9, 9))) == 0
+    for wrong, message in (({}, "size"), ({"size": (9, 9), "classes": ["red"]}, "has no name")):
+        with pytest.raises(InputError, match=message):
+            Detections.from_supervision(theirs, **wrong)
 
 
 def test_a_picture_is_tinted_inside_the_mask_only(outliner):

@@ -75,7 +75,8 @@ def test_by_default_each_call_gets_a_new_folder(run_cli, finder):
             f"{Path('in/a.png')}: 1 red, 1 blue",
             f"{Path('in/deeper/b.png')}: nothing",
         ]
-        assert sorted(file.name for file in folder.iterdir()) == ["a.jpg", "b.jpg", "detections.jsonl"]
+        assert sorted(file.name for file in folder.iterdir()) == ["a.jpg", "deeper", "detections.jsonl"]
+        assert (folder / "deeper" / "b.jpg").is_file()
         assert rows_of(json_lines((folder / "detections.jsonl").read_text())[0]) == ROWS
 
 
@@ -197,7 +198,7 @@ def test_bad_input_gives_one_message(run_cli, model):
         assert_refused(run_cli("predict", model, good, "--threshold", threshold), "from 0 to 1")
     assert_refused(run_cli("predict", model, good, "--save-dataset", good), "not an empty folder")
     assert_refused(run_cli("predict", model, good, "--save-dataset", "d", "--format", "yollo"), "'yolo'")
-    assert_refused(run_cli("predict", model, good, "--save-dataset", "d", "--out", "d"), "another folder")
+    assert_refused(run_cli("predict", model, good, "--save-dataset", "d", "--out", "d"), "another place")
     Path("clip.mp4").touch()
     assert_refused(run_cli("predict", model, "clip.mp4", "--save-dataset", "d"), "is a video")
     assert not Path("runs").exists()
@@ -214,7 +215,7 @@ def test_predictions_load_again_as_a_dataset(run_cli, finder, format):
 
     dataset = read_dataset("data")
     read = {
-        sample.path.name: sorted(
+        "/".join(sample.path.parts[-2:]): sorted(
             (dataset.classes[label], *box)
             for label, box in zip(
                 sample.objects.labels, sample.objects.boxes_xyxy.round(2).tolist(), strict=True
@@ -223,7 +224,7 @@ def test_predictions_load_again_as_a_dataset(run_cli, finder, format):
         for sample in dataset.splits["train"]
     }
     assert (dataset.format, dataset.warnings) == (format, ())
-    assert read == {"a.png": ROWS, "a-2.png": ROWS[:1], "empty.png": []}
+    assert read == {"x/a.png": ROWS, "y/a.png": ROWS[:1], "z/empty.png": []}
     assert finder.evaluate("data")["AP"] == pytest.approx(1)
 
 
@@ -337,6 +338,24 @@ def test_embeddings_put_a_copy_nearer_than_another_image(model):
     np.testing.assert_allclose(in_one_pass, vectors, atol=1e-5)
     with pytest.raises(InputError, match="no embeddings"):
         Detector(ColourFinder()).embed(images)
+
+
+def test_words_are_the_classes_of_a_zero_shot_model(run_cli, monkeypatch):
+    def open_words(model, device, words):
+        assert words == "red=red square,blue"
+        predictor = ColourFinder()
+        predictor.select = lambda found: found[:1]
+        return predictor
+
+    monkeypatch.setattr("teamdetr.detection.labelling.zero_shot.open_words", open_words)
+    command = "predict", "google/owlvit-base-patch32", save(painted(ROWS), "a.png"), "--json"
+    assert rows_of(json_lines(run_cli(*command, "--classes", "red=red square,blue")[1])[0]) == ROWS[1:]
+    assert (
+        rows_of(json_lines(run_cli(*command, "--classes", "red=red square,blue", "--threshold", 0.1)[1])[0])
+        == ROWS
+    )
+    assert_refused(run_cli(*command), "--classes")
+    assert_refused(run_cli("export", command[1], "--out", "a.onnx"), "zero-shot")
 
 
 def test_masks_reach_the_json_the_table_the_picture_and_the_crops(run_cli, monkeypatch):

@@ -3,8 +3,9 @@
 import importlib
 import io
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,12 @@ from PIL import Image
 
 from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.core.instances import Instances
+from teamdetr.detection.core.masks import Mask, Masks
 from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.core.nms import nms
 from teamdetr.detection.inference.drawing import draw
 from teamdetr.errors import InputError
-from teamdetr.imaging.images import ImageSource, load_image
+from teamdetr.imaging.images import ImageSource, full_size, load_image, load_pages
 
 _NOTEBOOK_SIDE = 1280  # pixels; a notebook stores its pictures
 _MOST_DENSE_PIXELS = 2**28  # of all masks together, as one array
@@ -43,6 +45,7 @@ class Detections(Instances):
     labels: NDArray[np.str_]
     classes: tuple[str, ...]  # all that the model knows
     source: ImageSource | None  # what ``predict`` was given; a file stays on disk
+    page: int  # of that file, from 0
     intensity_range: tuple[float, float] | None  # the model's, so that a deep image is drawn as it saw it
 
     def __init__(
@@ -50,11 +53,84 @@ class Detections(Instances):
         *,
         classes: tuple[str, ...] = (),
         source: ImageSource | None = None,
+        page: int = 0,
         intensity_range: tuple[float, float] | None = None,
         **objects: Any,
     ) -> None:
         super().__init__(**objects)
-        vars(self).update(classes=classes, source=source, intensity_range=intensity_range)
+        vars(self).update(classes=classes, source=source, page=page, intensity_range=intensity_range)
+
+    @classmethod
+    def from_dict(cls, record: Mapping[str, Any]) -> "Detections":
+        """From what ``to_dict`` gave, or from a line of ``teamdetr predict --json``.
+
+        >>> one = {"box": [1, 2, 30, 40], "score": 0.9, "label": "cat"}
+        >>> Detections.from_dict({"width": 96, "height": 64, "detections": [one]})
+        Detections(1 cat in 96 × 64 pixels)
+        """
+        found = record["detections"]
+        size = record["width"], record["height"]
+        columns = {
+            name: column.from_json([one.get(column.key) for one in found], size)
+            for name, column in COLUMNS.items()
+            if any(column.key in one for one in found)
+        }
+        return cls(
+            boxes_xyxy=np.array([one["box"] for one in found], np.float32).reshape(-1, 4),
+            scores=np.array([one["score"] for one in found], np.float32),
+            labels=np.array([one["label"] for one in found], str),
+            width=size[0],
+            height=size[1],
+            columns=columns,
+        )
+
+    @classmethod
+    def from_supervision(
+        cls,
+        detections: Any,
+        image: ImageSource | None = None,
+        *,
+        classes: Sequence[str] = (),
+        size: tuple[int, int] | None = None,
+    ) -> "Detections":
+        """From ``supervision.Detections``, which has ways in from Ultralytics, transformers and others.
+
+        Args:
+            image: the one that they were found in, for its size and for drawing.
+            classes: the name of each class id, if the detections have no ``class_name``.
+            size: the image's (width, height), if neither the image nor a mask is given.
+
+        >>> found = teamdetr.Detector.load("runs/first").predict("photo.jpg", threshold=0)
+        >>> Detections.from_supervision(found[:2].to_supervision(), "photo.jpg")
+        Detections(... in 96 × 64 pixels)
+        """
+        count = len(detections)
+        masks = detections.mask if count else None
+        if image is not None:
+            size = full_size(load_image(image, at_least=(1, 1)))
+        elif size is None and masks is not None:
+            size = masks[0].shape[::-1]
+        if size is None:
+            raise InputError(
+                "supervision does not keep the image's size. Pass the image, or size=(width, height)."
+            )
+        columns = {name: detections.data[name] for name in COLUMNS if name in detections.data}
+        if masks is not None:
+            columns["masks"] = Masks(tuple(_small_mask(mask, size) for mask in masks), *size)
+        found = cls(
+            boxes_xyxy=np.array(detections.xyxy, np.float32).reshape(-1, 4),
+            scores=np.array(
+                [1] * count if detections.confidence is None else detections.confidence, np.float32
+            ),
+            labels=_names_of(detections, classes),
+            width=size[0],
+            height=size[1],
+            columns=columns,
+            ids=detections.tracker_id,
+            classes=tuple(classes),
+            source=image,
+        )
+        return found[np.argsort(-found.scores, kind="stable")]
 
     @property
     def class_ids(self) -> NDArray[np.int64]:
@@ -79,15 +155,9 @@ class Detections(Instances):
         >>> found = teamdetr.Detector.load("runs/first").predict("photo.jpg")
         >>> found.draw(scores=False).save("found.jpg")
         """
-        image = self.source if image is None else image
-        if image is None:
+        if image is None and self.source is None:
             raise InputError("These detections do not hold their image. Pass it: draw(image).")
-        return draw(
-            load_image(image, intensity_range=self.intensity_range),
-            self,
-            self._known_classes(),
-            scores=scores,
-        )
+        return draw(self._load(image), self, self._known_classes(), scores=scores)
 
     def to_dict(self) -> dict[str, Any]:
         """As the JSON values that ``teamdetr predict`` prints. A mask becomes COCO's RLE, with its area.
@@ -124,7 +194,11 @@ class Detections(Instances):
         >>> found[:2].to_supervision().xyxy.shape
         (2, 4)
         """
-        supervision, masks = _library("supervision"), self.masks
+        supervision = _library("supervision")
+        masks = self.masks
+        others = {
+            name: np.array(values) for name, values in self.with_columns(masks=None, ids=None).columns.items()
+        }
         if masks is None:
             mask = None
         elif np.prod(masks.shape) > _MOST_DENSE_PIXELS and hasattr(supervision, "CompactMask"):
@@ -137,8 +211,14 @@ class Detections(Instances):
             confidence=self.scores.copy(),
             class_id=self.class_ids,
             tracker_id=None if self.ids is None else self.ids.copy(),
-            data={"class_name": self.labels.copy()},
+            data={"class_name": self.labels.copy(), **others},
         )
+
+    def _load(self, image: Any = None) -> Image.Image:
+        source: Any = self.source if image is None else image
+        if image is None and self.page:
+            return next(islice(load_pages(source, self.intensity_range), self.page, None))
+        return load_image(source, intensity_range=self.intensity_range)
 
     def _known_classes(self) -> tuple[str, ...]:
         return (*self.classes, *sorted(set(self.labels.tolist()) - set(self.classes)))
@@ -150,9 +230,7 @@ class Detections(Instances):
         """What IPython shows. Without an image, it falls back to the text."""
         if self.source is None:
             return None
-        image = load_image(
-            self.source, at_least=(_NOTEBOOK_SIDE, _NOTEBOOK_SIDE), intensity_range=self.intensity_range
-        )
+        image = self._load()
         image.thumbnail((_NOTEBOOK_SIDE, _NOTEBOOK_SIDE))
         with io.BytesIO() as file:
             self.draw(image).save(file, "JPEG", quality=90, subsampling=0)
@@ -184,6 +262,23 @@ def from_slots(
 def in_words(counts: Mapping[str, int]) -> str:
     """'3 cat, 1 dog'."""
     return ", ".join(f"{count:,} {name}" for name, count in Counter(counts).most_common()) or "nothing"
+
+
+def _small_mask(pixels: NDArray[np.bool_], size: Sequence[int]) -> Mask:
+    """Only the part of a whole image's array that holds the object is kept."""
+    left, top, right, bottom = Image.fromarray(np.asarray(pixels, np.bool_)).getbbox() or (0, 0, 1, 1)
+    scale = np.divide(size, pixels.shape[::-1]).tolist()
+    return Mask.from_array(pixels[top:bottom, left:right], (left, top, right, bottom)).moved(scale, (0, 0))
+
+
+def _names_of(detections: Any, classes: Sequence[str]) -> NDArray[np.str_]:
+    """Of ``supervision.Detections``."""
+    ids = [0] * len(detections) if detections.class_id is None else detections.class_id.tolist()
+    if not classes:
+        return np.array(detections.data.get("class_name", [f"class {number}" for number in ids]), str)
+    if unknown := [number for number in ids if not 0 <= number < len(classes)]:
+        raise InputError(f"Class id {unknown[0]} has no name: classes has {len(classes)}, for ids from 0.")
+    return np.array([classes[number] for number in ids], str)
 
 
 def _library(name: str) -> Any:

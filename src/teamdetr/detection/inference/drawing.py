@@ -18,6 +18,8 @@ _TAKES_WHITE_TEXT = {"#0072B2"}
 _SMALLEST_SIDE, _ENLARGED_SIDE = 320, 480  # a picture smaller than the first has no room for labels
 _SMALLEST_FONT = 11
 _MOST_LABELS = 1000  # of the most confident; more could not be read
+_HIDDEN_CELLS = 4  # a side of a blurred box
+_SMALLEST_CELL = 8  # pixels
 
 
 def draw(
@@ -62,6 +64,17 @@ def draw(
         taken = np.vstack([taken, _place(plates[-1].size, box.tolist(), picture.size, taken)])
     for plate, place in zip(plates[::-1], taken[::-1].tolist(), strict=True):
         picture.paste(plate, tuple(place[:2]))
+    return picture
+
+
+def hide(image: Image.Image, found: Instances) -> Image.Image:
+    """A copy of ``image`` with each box blurred. Only a few mean colours are left, so it cannot be undone."""
+    picture = image.convert("RGB")
+    for x1, y1, x2, y2 in found.clipped().boxes_xyxy.tolist():
+        region = picture.crop((math.floor(x1), math.floor(y1), math.ceil(x2), math.ceil(y2)))
+        cells = [max(1, min(_HIDDEN_CELLS, side // _SMALLEST_CELL)) for side in region.size]
+        means = region.resize((cells[0], cells[1]), Image.Resampling.BOX)
+        picture.paste(means.resize(region.size, Image.Resampling.BICUBIC), (math.floor(x1), math.floor(y1)))
     return picture
 
 

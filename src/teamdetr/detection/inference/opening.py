@@ -10,7 +10,10 @@ def open_predictor(model: ModelLike, device: str = "auto", classes: Any = None) 
     """A ``Predictor``. ``classes`` are the words for a zero-shot model; other kinds have no use for them."""
     resolved = resolve(model)
     if resolved.kind.name == "words" and not classes:
-        raise InputError(f'{resolved}: finds what you name in words. Name it, as in --classes "cat,dog".')
+        raise InputError(
+            f"{resolved}: is a zero-shot model, which needs words. Give it to predict or label, with the "
+            'things to find: --classes "cat,dog".'
+        )
     if resolved.kind.predictor:
         return resolved.kind.predictor(resolved, device, classes)
     from teamdetr.detection.inference.pytorch import ModelPredictor

@@ -4,9 +4,10 @@ import json
 import math
 import os
 import re
+import shutil
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -17,12 +18,14 @@ from PIL import Image
 
 from teamdetr import files
 from teamdetr.console import log
+from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.inference.detections import Detections
-from teamdetr.detection.inference.drawing import draw
-from teamdetr.detection.inference.tables import csv_text
-from teamdetr.detection.inference.video.reading import FRAMES_AHEAD, Frame, Video
+from teamdetr.detection.inference.drawing import draw, hide
+from teamdetr.detection.inference.resuming import Journal
+from teamdetr.detection.inference.tables import Table, csv_text, naming_failures
+from teamdetr.detection.inference.tables import append as append
+from teamdetr.detection.inference.video.reading import FRAMES_AHEAD, Frame, FrameSource
 from teamdetr.detection.inference.video.writing import write_video
-from teamdetr.errors import InputError, TeamDetrError
 
 Record = dict[str, Any]
 Overlay = Callable[[Image.Image], None]  # draws on a picture
@@ -30,37 +33,58 @@ Overlay = Callable[[Image.Image], None]  # draws on a picture
 _LONGEST_STEM = 200  # bytes; file systems allow 255 for a whole name
 _LONGEST_JPEG_SIDE = 65_500
 _SECONDS_BETWEEN_NEWS = 15
+_EMPTY = "empty"  # where a source that shows nothing is filed
 
 
 class ResultWriter:
-    """The files of one job, none of which replaces another. Nothing is made before the first result."""
+    """The files of one job, none of which replaces another. Nothing is made before the first result.
 
-    def __init__(self, folder: Path | None, *, crops: bool = False) -> None:
+    Args:
+        folder: for the pictures and videos.
+        crops: each object is saved as a picture too.
+        blur: the pictures hide the objects, and do not mark them.
+        sort: a folder in which each source is filed under the classes that it shows.
+        journal: is told of each record, and of each file before it is made.
+    """
+
+    def __init__(
+        self,
+        folder: Path | None,
+        *,
+        crops: bool = False,
+        blur: bool = False,
+        sort: Path | None = None,
+        journal: Journal | None = None,
+    ) -> None:
         if folder:
             files.check_writable(folder, is_folder=True)
-        self.folder, self._has_crops, self._has_begun = folder, crops, False
-        self._tables: dict[Path, Callable[[Record], str]] = {}
-        self._headers: dict[Path, str] = {}  # those that are still to be written
-        self._uses: Counter[str] = Counter()  # so that a thousand inputs of one name are not a million tries
-        self._class_folders: dict[str, str] = {}
+        self.folder = folder
+        self.tables: list[Table] = []
+        self._lines_of: list[Callable[[Record], str]] = []
+        self._has_crops = crops
+        self._blurs = blur
+        self._sorted = sort
+        self._journal = journal
+        self._has_begun = False
+        self._numbers: dict[Path, int] = {}  # so that a thousand inputs of one name are not a million tries
+        self._class_folders: dict[str | None, str] = {None: _EMPTY} if sort else {}
 
-    def new_file(self, stem: str, suffix: str) -> Path:
-        """A name in the folder that is free."""
-        assert self.folder
+    def new_file(self, stem: str, suffix: str, folder: Path | None = None) -> Path:
+        """A free name in ``folder``, by default the job's."""
+        folder = folder or self.folder
+        assert folder
         stem = _shortened(stem).lstrip(".") or "image"
-        while True:
-            self._uses[stem + suffix] += 1
-            number = self._uses[stem + suffix]
-            file = self.folder / f"{stem}{f'-{number}' if number > 1 else ''}{suffix}"
-            if not os.path.lexists(file):
-                return file
+        plain = file = folder / f"{stem}{suffix}"
+        while os.path.lexists(file):
+            self._numbers[plain] = self._numbers.get(plain, 1) + 1
+            file = folder / f"{stem}-{self._numbers[plain]}{suffix}"
+        return file
 
-    def add_table(self, file: Path, lines_of: Callable[[Record], str], header: str = "") -> None:
+    def add_table(self, file: Path, lines_of: Callable[[Record], str], header: str = "") -> Table:
         """From now on, each record adds its lines to this new file."""
-        if os.path.lexists(file):
-            raise InputError(f"{file}: is there already, and nothing is overwritten. Name a new file.")
-        files.check_writable(file)
-        self._tables[file], self._headers[file] = lines_of, header
+        self.tables.append(Table(file, header))
+        self._lines_of.append(lines_of)
+        return self.tables[-1]
 
     def add_csv(self, file: Path, more_columns: Sequence[str]) -> None:
         """A table with a row for each detection. ``more_columns`` are keys of the detections."""
@@ -74,20 +98,40 @@ class ResultWriter:
         header = ["file", "frame", "label", "score", "x1", "y1", "x2", "y2", *more_columns]
         self.add_table(file, lambda record: csv_text(rows(record)), csv_text([header]))
 
-    def write_image(self, path: Path, image: Image.Image, found: Detections) -> Record:
-        record = {"file": str(path), **found.to_dict()}
+    def write_image(
+        self, path: Path, image: Image.Image, found: Detections, subfolder: Path, page: int | None = None
+    ) -> Record:
+        record = {"file": str(path), **({} if page is None else {"frame": page}), **found.to_dict()}
         if self.folder:
             self._begin()
-            file = self.new_file(path.stem, _suffix_for(image))
+            stem = path.stem if page is None else f"{path.stem}_{page}"
+            file = self._claim(stem, _suffix_for(image), self.folder / subfolder)
             record["output"] = str(file)
-            _save(draw(image, found, found.classes), file)
-            for crop, crop_file in self._crops(image, found, record, file.stem):
+            _save(hide(image, found) if self._blurs else draw(image, found, found.classes), file)
+            for crop, crop_file in self._crops(image, found, record, subfolder / file.stem):
                 _save(crop, crop_file)
         self._write_record(record)
         return record
 
+    def sort(self, path: Path, subfolder: Path, names: Iterable[str], last: Record) -> None:
+        """File a source under each of its classes, or its blurred picture: a hard link, or else a copy."""
+        if not self._sorted:
+            return
+        original = Path(last["output"]) if self._blurs else path
+        for name in [*names] or [None]:  # type: ignore[list-item]
+            file = self._claim(
+                original.stem, original.suffix, self._sorted / self._class_folder(name) / subfolder
+            )
+            try:
+                os.link(original.resolve(), file)
+            except OSError:  # it lies on another disk, or on one without links
+                with files.replacing(file) as partial:
+                    shutil.copyfile(original, partial)
+                status = original.stat()
+                os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+
     @contextmanager
-    def writing_frames(self, video: Video) -> Iterator[Callable[..., Record]]:
+    def writing_frames(self, video: FrameSource, subfolder: Path = Path()) -> Iterator[Callable[..., Record]]:
         """Gives ``write(frame, found)``, which returns the record at once. A thread draws and encodes."""
         writer, file, last_news = None, None, time.monotonic()
         with ExitStack() as stack, _in_background() as submit:
@@ -96,18 +140,23 @@ class ResultWriter:
                 nonlocal writer, file, last_news
                 if self.folder and not file:  # no file is begun for a video without frames
                     self._begin()
-                    file = self.new_file(video.source.stem, ".mp4")
+                    file = self._claim(video.source.stem, ".mp4", self.folder / subfolder)
                     writer = stack.enter_context(write_video(file, video))
                 moment = {"frame": frame.index, "time": round(frame.time, 6)}
                 record = {"file": str(video.source), **moment, **found.to_dict(), **more}
                 crops = []
                 if file:
                     record["output"] = str(file)
-                    crops = list(self._crops(frame.image, found, record, f"{file.stem}_{frame.index}"))
+                    crops = list(
+                        self._crops(frame.image, found, record, subfolder / f"{file.stem}_{frame.index}")
+                    )
 
                 def finish() -> None:
                     if writer:
-                        picture = draw(frame.image, found, found.classes, enlarge=False, steady=True)
+                        if self._blurs:
+                            picture = hide(frame.image, found)
+                        else:
+                            picture = draw(frame.image, found, found.classes, enlarge=False, steady=True)
                         if overlay:
                             overlay(picture)
                         writer.write(picture, frame.time)
@@ -123,19 +172,30 @@ class ResultWriter:
 
             yield write
 
+    def add_to_tables(self, record: Record) -> None:
+        for table, lines_of in zip(self.tables, self._lines_of, strict=True):
+            table.add(lines_of(record))
+
     def _begin(self) -> None:
-        if self.folder and not self._has_begun:
+        if not self._has_begun:
             self._has_begun = True
             log.info(f"Writing the results to {self.folder}")
-            with _naming_failures(self.folder):
-                self.folder.mkdir(parents=True, exist_ok=True)
+
+    def _claim(self, stem: str, suffix: str, folder: Path) -> Path:
+        with naming_failures(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        file = self.new_file(stem, suffix, folder)
+        if self._journal:
+            self._journal.making(file)
+        return file
 
     def _write_record(self, record: Record) -> None:
-        for file, lines_of in self._tables.items():
-            append(file, self._headers.pop(file, "") + lines_of(record))
+        if self._journal:
+            self._journal.note(record)
+        self.add_to_tables(record)
 
     def _crops(
-        self, image: Image.Image, found: Detections, record: Record, stem: str
+        self, image: Image.Image, found: Detections, record: Record, place: Path
     ) -> Iterator[tuple[Image.Image, Path]]:
         """Each object and its file, which the record is told of. Around a mask, a crop is transparent."""
         if not (self._has_crops and self.folder):
@@ -145,13 +205,17 @@ class ResultWriter:
             crop = image.crop((x1, y1, x2, y2))
             if found.masks and (mask := found.masks.items[row]):
                 crop.putalpha(Image.fromarray(mask.render((x1, y1, x2, y2), crop.size)))
-            folder = self.folder / "crops" / self._class_folder(one["label"])
-            one["crop"] = str(file := files.unused(folder / f"{stem}_{row}{_suffix_for(crop)}"))
+            folder = self.folder / "crops" / self._class_folder(one["label"]) / place.parent
+            file = self._claim(
+                f"{_shortened(place.name, _LONGEST_STEM - 20)}_{row}", _suffix_for(crop), folder
+            )
+            one["crop"] = str(file)
             yield crop, file
 
-    def _class_folder(self, name: str) -> str:
+    def _class_folder(self, name: str | None) -> str:
         """A name that any file system takes, and that no other class has."""
         if name not in self._class_folders:
+            assert name is not None
             safe = _shortened(re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", name)).strip(". ") or "_"
             safe = re.sub(r"(?i)^(con|prn|aux|nul|com\d|lpt\d)\b", r"\1_", safe)  # devices, on Windows
             while safe.casefold() in map(str.casefold, self._class_folders.values()):
@@ -164,31 +228,13 @@ def json_line(record: Record) -> str:
     return json.dumps(record) + "\n"
 
 
-def append(path: Path, lines: str) -> None:
-    """All of the lines are added or, on a full disk, none."""
-    data = memoryview(lines.encode(errors="backslashreplace"))
-    with _naming_failures(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("ab", buffering=0) as file:
-            length = file.seek(0, os.SEEK_END)
-            try:
-                while data:
-                    data = data[file.write(data) :]
-            except BaseException:
-                file.truncate(length)
-                raise
+def table_keys(columns: Iterable[str]) -> list[str]:
+    """What a table of detections with these columns has after their boxes."""
+    return [key for name in columns for key in COLUMNS[name].table_keys]
 
 
-@contextmanager
-def _naming_failures(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise TeamDetrError(f"{path}: cannot be written ({error.strerror}).") from error
-
-
-def _shortened(name: str) -> str:
-    return name.encode(errors="ignore")[:_LONGEST_STEM].decode(errors="ignore")
+def _shortened(name: str, most: int = _LONGEST_STEM) -> str:
+    return name.encode(errors="ignore")[:most].decode(errors="ignore")
 
 
 def _suffix_for(picture: Image.Image) -> str:

@@ -19,7 +19,11 @@ from teamdetr.imaging.images import ImageSource, full_size
 
 
 class Predictor(Protocol):
-    """A PyTorch model, an exported one, or a model that is asked in words."""
+    """A PyTorch model, an exported one, a model that is asked in words, or one of the user's own.
+
+    It may also have a ``batch_size``, and a method ``select(found)`` that chooses what is shown by default,
+    where no one threshold suits every image.
+    """
 
     @property
     def info(self) -> ModelInfo:
@@ -47,9 +51,11 @@ def predict(
     """
     info, tile = with_thresholds(predictor.info, threshold, iou), tile_of(predictor, tile)
     wanted = chosen_classes(classes, info.names)
+    select = getattr(predictor, "select", None) if threshold is None else None
 
     def finish(found: Detections) -> Detections:
-        found = one_class_each(found[found.scores.astype(np.float64) >= info.threshold], info.class_iou)
+        found = found[found.scores.astype(np.float64) >= info.threshold]
+        found = one_class_each(select(found) if select else found, info.class_iou)
         found = found[np.isin(found.labels, wanted)].suppressed(info.iou).clipped()
         found = replace(found, classes=info.names, intensity_range=info.preprocessing.intensity_range)
         return found[(found.box_sizes > 0).all(axis=1)]

@@ -51,15 +51,17 @@ def to_detections(ranked: Ranked, sizes: Sequence[tuple[int, int]], info: ModelI
 def batched(
     images: Iterable[Image.Image], preprocessing: Preprocessing, device: torch.device
 ) -> Iterator[tuple[Tensor, list[tuple[int, int]]]]:
-    """Pixels on the device, with the images' own sizes. Nothing is padded, since padding changes the result.
-
-    A CPU gains nothing from batches, so it takes one image at a time.
-    """
+    """Pixels on the device, with the images' own sizes. Nothing is padded: that changes the result."""
     resized = ((preprocessing.resize(image), image.size) for image in images)
     for _, alike in groupby(resized, key=lambda pair: pair[0].size):
-        while batch := list(islice(alike, 1 if device.type == "cpu" else _ACCELERATOR_BATCH)):
+        while batch := list(islice(alike, _batch_size(device))):
             pixels, _ = to_pixels([image for image, _ in batch], preprocessing)
             yield pixels.to(device), [size for _, size in batch]
+
+
+def _batch_size(device: torch.device) -> int:
+    """A CPU gains nothing from batches."""
+    return 1 if device.type == "cpu" else _ACCELERATOR_BATCH
 
 
 class ModelPredictor:
@@ -67,6 +69,11 @@ class ModelPredictor:
 
     def __init__(self, module: DetectionModel, info: ModelInfo, device: torch.device) -> None:
         self.module, self.info, self.device = module.to(device).eval(), info, device
+
+    @property
+    def batch_size(self) -> int:
+        """How many images it should be given at once."""
+        return _batch_size(self.device)
 
     def detect(self, images: Iterable[Image.Image], at_least: int = 0) -> Iterator[Detections]:
         keep = max(at_least, self.module.config.detections)
