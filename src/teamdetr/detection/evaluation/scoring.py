@@ -26,6 +26,7 @@ from teamdetr.detection.evaluation.thresholds import ThresholdCurve, threshold_c
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.predictor import Predictor, detect, tile_of, with_thresholds
 from teamdetr.detection.inference.tables import csv_text
+from teamdetr.detection.storage.kinds import ModelLike
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
 from teamdetr.progress import track
@@ -39,11 +40,11 @@ class Candidates(NamedTuple):
 
 
 def evaluate_model(
-    model: Any,
+    model: ModelLike,
     data: Dataset | PathLike,
     split: str | None = None,
     *,
-    against: Any = None,
+    against: ModelLike = None,
     threshold: float | None = None,
     iou: float | None = None,
     tile: int | None = None,
@@ -192,12 +193,6 @@ def _check_replaceable(path: Path, what: str, opening: bytes) -> None:
 def note_cap(samples: Sequence[Sample]) -> None:
     if (cap := class_cap(samples)) > COCO_CAP:
         log.info(f"Some images have over {COCO_CAP} objects of one class, so {cap} of each class are scored.")
-
-
-def evaluate_predictor(
-    predictor: Predictor, data: Any, split: str | None, run: Path | None, **options: Any
-) -> Any:
-    return evaluate_model(Subject(predictor=predictor, run=run), data, split, **options)
 
 
 def open_split(data: Path, split: str | None, classes: Sequence[str], run: Path | None) -> Any:

@@ -30,8 +30,6 @@ class Subject:
     @classmethod
     def open(cls, model: ModelLike, device: str = "auto") -> "Subject":
         """``model`` is anything that ``open_predictor`` takes."""
-        if isinstance(model, Subject):
-            return model
         resolved = resolve(model)
         return cls(predictor=open_predictor(resolved, device), name=resolved.name, run=resolved.run)
 
@@ -53,15 +51,17 @@ class Selection:
     split: str
     samples: Sequence[Sample]
     left_out: int = 0  # images of the split that a model trained on
+    trained_on: int = 0  # such images that are scored all the same
     source: Sequence[Sample] = ()  # the whole split that they lie in on disk, within which ids are unique
 
     @property
-    def left_out_note(self) -> str:
-        if not self.left_out:
-            return ""
-        return (
-            f"Left out: {count_of(self.left_out, 'image')} of the {self.split} split that training has seen."
-        )
+    def note(self) -> str:
+        """What a reader of the scores should know."""
+        if self.trained_on:
+            return f"The model trained on {self.trained_on:,} of these images, so the scores flatter it."
+        if self.left_out:
+            return f"Left out: {count_of(self.left_out, 'image')} of this split that training has seen."
+        return ""
 
 
 def select_images(data: Dataset | PathLike, split: str | None, subjects: Sequence[Subject]) -> Selection:
@@ -94,9 +94,14 @@ def select_images(data: Dataset | PathLike, split: str | None, subjects: Sequenc
         )
     source = next((split for split in given.splits.values() if fair[0] in split), samples)
     selection = Selection(
-        dataset=dataset, split=name, samples=fair, left_out=len(samples) - len(fair), source=source
+        dataset=dataset,
+        split=name,
+        samples=fair,
+        left_out=len(samples) - len(fair),
+        trained_on=sum(short_digest(sample) in trained for sample in fair),
+        source=source,
     )
-    log.info(f"Scoring the {name} split: {count_of(len(fair), 'image')}. {selection.left_out_note}".strip())
+    log.info(f"Scoring the {name} split: {count_of(len(fair), 'image')}. {selection.note}".strip())
     return selection
 
 

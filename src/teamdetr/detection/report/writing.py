@@ -77,14 +77,16 @@ def write_training_report(
     again. Otherwise it runs for only about ``seconds`` on ``device``, to draw its queries. ``dataset`` has
     the run's own splits.
 
-    >>> dataset = teamdetr.Dataset.load("scenes")
+    >>> from teamdetr.detection.data.reading import read_dataset
+    >>> dataset = read_dataset("scenes")
     >>> write_training_report(Path("runs/first"), dataset, dataset.splits["val"], None).as_posix()
     'runs/first/report/index.html'
     """
     check_folder(run / "report")
     subject = Subject.open(run, device)
     predictor: Any = subject.predictor
-    selection = Selection(dataset=dataset, split="val", samples=samples)
+    trained_on = sum(predictor.info.provenance.has_seen(sample.digest) for sample in samples)
+    selection = Selection(dataset=dataset, split="val", samples=samples, trained_on=trained_on)
     if found is None:
         seen = observe(predictor, selection)
     else:

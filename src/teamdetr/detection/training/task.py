@@ -13,7 +13,8 @@ from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.core.provenance import short_digests
 from teamdetr.detection.data.dataset import Dataset
 from teamdetr.detection.data.splits import SPLIT_FILE, save_split
-from teamdetr.detection.evaluation.scoring import summary_line
+from teamdetr.detection.evaluation.metrics import scored_columns
+from teamdetr.detection.evaluation.tables import summary_line
 from teamdetr.detection.evaluation.thresholds import calibrate, least_iou
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.models.base import DetectionModel
@@ -28,7 +29,8 @@ from teamdetr.engine.task import BatchRequest, ParameterGroup, Task, Validation
 from teamdetr.errors import TeamDetrError
 from teamdetr.runtime.cpu import trim_memory
 
-_QUICK_REPORT_SECONDS = 6.0
+_REPORT_SECONDS = 5.5
+_REPORT_IMAGE_SECONDS = 0.004  # to count the mistakes in one image
 _CHANCE_AP = 0.01
 _IOU_IMAGES = 2000  # enough to tell how much objects overlap
 _MASK_SECONDS = 0.06  # to score the masks of one image
@@ -54,8 +56,10 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
         self._batches, self._validation, self._preference = batches, validation, preference
         self.samples_per_epoch = batches.images.image_count
         self.validation_cost = 0.5 * validation.passes
-        self.reserve_seconds = _QUICK_REPORT_SECONDS if settings.report else 0.0
-        self.reserve_seconds += _MASK_SECONDS * validation.passes * info.masks
+        self.reserve_seconds = _MASK_SECONDS * validation.passes if info.masks else 0.0
+        if settings.report:  # which scores the masks again
+            self.reserve_seconds *= 2
+            self.reserve_seconds += _REPORT_SECONDS + _REPORT_IMAGE_SECONDS * len(validation.samples)
         if model.has_proposals and any(len(sample.objects) for sample in validation.samples):
             self.chance_score = _CHANCE_AP
         self._dataset, self._device = dataset, device
@@ -137,7 +141,9 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
             self._preference.run(model, tracker, is_frozen=False)
         self._new_anchors = tracker.anchors(anchors) if tracker and anchors is not None else None
 
-        chosen = calibrate(self._validation.samples, found, self._dataset.classes, self._least_iou)
+        chosen = calibrate(
+            self._validation.samples, found, self._dataset.classes, self._least_iou, self._info.class_iou
+        )
         scores = chosen.scores
         if not self._settings.classifiers_only:  # or the kept classes, which are not validated, have no say
             self._info = replace(self._info, threshold=chosen.threshold, iou=chosen.iou)
@@ -147,8 +153,8 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
         if self._settings.log_assignments:
             arrays |= self._validation.assignments(model, self._is_frozen)
         summary = summary_line(scores)
-        if "masks" in scores:
-            summary += f"  mask {summary_line(scores['masks'], ['AP'])}"
+        for word, own in scored_columns(scores).items():
+            summary += f"  {word} {summary_line(own, ['AP'])}"
         return Validation(
             score=scores["AP"] or 0.0,
             metrics={**scores, "threshold": self._info.threshold, "iou": self._info.iou},
@@ -197,10 +203,13 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
     def finish(self, run: Path) -> None:
         """The model is safe by now, so a report that cannot be written costs only a warning."""
         if self._settings.report:
-            from teamdetr.detection.report import write_quick_report
+            from teamdetr.detection.report import write_training_report
 
-            device = str(self._device)
+            samples = self._validation.samples
             try:
-                log.info(f"Report: {write_quick_report(run, self._dataset, device=device)}")
+                page = write_training_report(
+                    run, self._dataset, samples, self._kept, device=str(self._device)
+                )
+                log.info(f"Report: {page}")
             except TeamDetrError as error:
                 log.warning(f"No report was written. {error}")
