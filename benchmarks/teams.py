@@ -2,11 +2,9 @@
 
     python benchmarks/teams.py DATA... [--settings S1 S5] [--seeds N] --out DIR
 
-The backbone and the encoder of the COCO-trained DETR-R50 are frozen, and their output for a few views of each
-image is cached on disk. Only a DAB-DETR decoder trains, from fresh weights: the teams act on nothing else.
-The datasets are pooled, and a fifth of the images is set aside. Preference extraction watches training
-images, so no setting sees those before they are scored. DIR gets results.csv, table.md and curves.png. The
-pooled images go to DIR-pooled. The command continues where it stopped.
+The model and its settings are those of examples/paper_decoder.yaml. The datasets are pooled, and a fifth of
+the images is set aside. DIR gets results.csv, table.md and curves.png. The pooled images go to DIR-pooled.
+The command continues where it stopped.
 """
 
 import argparse
@@ -15,45 +13,19 @@ from pathlib import Path
 
 import numpy as np
 
-from teamdetr.detection.ablation.running import run_ablation
+from teamdetr.detection.ablation.running import ablate
 from teamdetr.detection.data.dataset import new_sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.writers import write_dataset
-from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.runtime.cpu import has_fast_bfloat16
-from teamdetr.settings import collect
+from teamdetr.settings import merge
+from teamdetr.yaml_files import read_yaml
 
-SETTINGS = {
-    "model": "team-dab-detr-r50",
-    "weights": "facebook/detr-resnet-50",
-    "image_size": [320, 320],
-    "cached_views": 2,
-    "log_assignments": True,
-    "preference_split": "train",
-    "preference_until": 1.0,  # as in the paper
-    "team": {"tau": 24, "late_tau": 8},  # the paper's shares of the images, for the 400 that are watched
-    "augment": {"mosaic": 0.0, "zoom": 1.3},  # so that the scales stay those of the photographs
-    "architecture": {
-        "frozen_encoder": True,
-        "temperature": 10000.0,  # of the positions that the encoder was trained with
-        "decoder_layers": 2,
-        "decoder_width": 128,
-        "decoder_ffn_width": 256,
-        "num_queries": 48,
-        "detections": 100,
-    },
-    "train": {
-        "batch_size": 16,
-        "optimizer": "muon",
-        "lr": 5e-3,  # the baseline, in runs of half the length: 8 AP at 2.5e-3, 12 at 6e-3, 3 at 1.5e-2
-        "clip": 1.0,
-        "decay": "linear",
-        "average": None,
-        "validations": "epoch",
-        "precision": "bfloat16" if has_fast_bfloat16() else "float32",
-        "loader_threads": 0,
-    },
-}
+SETTINGS = merge(
+    read_yaml(Path(__file__).parents[1] / "examples" / "paper_decoder.yaml"),
+    {"team": {"tau": 24, "late_tau": 8}},  # the paper's shares of the images, for the 400 that are watched
+    {"train": {"precision": "bfloat16" if has_fast_bfloat16() else "float32"}},
+)
 SAMPLES = 19_200  # that a run trains on
 HELD_OUT = 0.2
 
@@ -89,9 +61,17 @@ def main() -> None:
     pooled = Path(f"{options.out.resolve()}-pooled")  # an ablation starts only in an empty folder
     if not pooled.exists():
         pool(options.data, pooled, options.images)
-    flags = {"data": pooled, "train.epochs": options.samples / len(read_dataset(pooled).splits["train"])}
-    common = collect(DetectionSettings, SETTINGS, options.set, flags)
-    print(run_ablation(common, options.seeds, options.out, options.settings, last_validation=True))
+    table = ablate(
+        pooled,
+        options.out,
+        settings=options.settings,
+        seeds=options.seeds,
+        epochs=options.samples / len(read_dataset(pooled).splits["train"]),
+        config=SETTINGS,
+        set=options.set,
+        last_validation=True,
+    )
+    print(table)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@
 
 The detector is a small one whose queries are anchor boxes, and it learns to find drawn rectangles. The
 lines marked TEAM are all that teams need. Boxes are (cx, cy, w, h), as shares of the image.
+``TeamConfig`` switches each of the three parts off: ``main(replace(CONFIG, position=False))``.
 """
 
 import torch
@@ -17,9 +18,9 @@ CONFIG = TeamConfig(shares=(0.4, 0.35, 0.25), tau=16)  # TEAM: the paper's cuts,
 
 
 class Detector(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, config: TeamConfig) -> None:
         super().__init__()
-        self.teams = Teams(CONFIG, QUERIES)  # TEAM
+        self.teams = Teams(config, QUERIES)  # TEAM
         self.anchors = nn.Parameter(self.teams.initial_anchors())  # TEAM: each team starts at its own size
         self.backbone = nn.Sequential(
             nn.Conv2d(1, WIDTH, 4, stride=4), nn.ReLU(), nn.Conv2d(WIDTH, WIDTH, 3, padding=1)
@@ -49,14 +50,17 @@ def set_loss(model: Detector, logits: Tensor, boxes: Tensor, objects: Tensor) ->
         is_matched[image, queries, matched] = 1
     class_loss = nn.functional.binary_cross_entropy_with_logits(logits, is_matched.sum(2), reduction="sum")
     loss = (class_loss + 5 * (distances * is_matched).sum()) / len(objects.flatten(0, 1))
-    return loss + CONFIG.position_weight * position_loss(boxes, model.anchors, CONFIG.position_radius)  # TEAM
+    config = model.teams.config
+    if config.position:  # TEAM
+        loss = loss + config.position_weight * position_loss(boxes, model.anchors, config.position_radius)
+    return loss
 
 
 @torch.no_grad()
 def validate(model: Detector, images: Tensor, objects: Tensor) -> tuple[float, Tensor]:
     """The mean IoU of each image's most confident box with its object, and each query's preference."""
     logits, boxes = model(images)
-    tracker = PreferenceTracker(CONFIG.tau)  # TEAM
+    tracker = PreferenceTracker(model.teams.config.tau)  # TEAM
     tracker.update(logits, boxes)  # TEAM: once for each batch of the validation images
     best = boxes[torch.arange(len(boxes)), logits.argmax(1)]
     overlaps = box_iou(*(box_convert(some, "cxcywh", "xyxy") for some in (best, objects[:, 0]))).diagonal()
@@ -72,9 +76,10 @@ def draw(count: int) -> tuple[Tensor, Tensor]:
     return (down[:, :, None] * across[:, None])[:, None], torch.cat([centres, sizes], dim=1)[:, None]
 
 
-def main(epochs: int = 4, steps: int = 120) -> Detector:
+def main(config: TeamConfig = CONFIG, epochs: int = 4, steps: int = 120) -> Detector:
     torch.manual_seed(0)
-    model, validation = Detector(), draw(400)
+    model = Detector(config)
+    validation = draw(400)
     optimiser = torch.optim.AdamW(model.parameters(), lr=5e-3)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, epochs * steps)
     for epoch in range(1, epochs + 1):
@@ -86,7 +91,7 @@ def main(epochs: int = 4, steps: int = 120) -> Detector:
             schedule.step()
         overlap, preferences = validate(model, *validation)
         print(f"Epoch {epoch}: mean IoU {overlap:.2f}")
-        if epoch < epochs:  # the final model keeps the anchors that it was scored with
+        if config.preference and epoch < epochs:  # the final model keeps the anchors that it was scored with
             model.anchors.data.copy_(preferences)  # TEAM
     return model
 

@@ -12,19 +12,22 @@ from scipy import stats
 
 import teamdetr
 from teamdetr.detection.ablation.roles import measure
-from teamdetr.detection.ablation.running import run_ablation
-from teamdetr.detection.ablation.settings import SETTINGS, Result
+from teamdetr.detection.ablation.running import ablate
 from teamdetr.detection.ablation.summary import write_summary
+from teamdetr.detection.ablation.variants import PAPER_SETTINGS, Result, Variant, parse_variant
 from teamdetr.detection.models.paper.encoders import DenseEncoder
-from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.engine.folder import read_history
-from teamdetr.settings import collect
+from teamdetr.errors import InputError
 from tests.detection.quick import DAB, as_flags, scenes
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     return scenes(tmp_path_factory.mktemp("scenes"), train=4, val=2, test=2)
+
+
+def rows_of(folder):
+    return list(csv.DictReader((folder / "results.csv").read_text().splitlines()))
 
 
 def test_an_ablation_runs_the_papers_five_settings_and_continues_where_it_stopped(data, run_cli, tmp_path):
@@ -50,9 +53,11 @@ def test_an_ablation_runs_the_papers_five_settings_and_continues_where_it_stoppe
     (cut_short / "scores.json").unlink()
     for name in ("model", "checkpoint"):
         shutil.rmtree(cut_short / name)
-    assert run_cli(*command, "--seeds", 2)[0] == 0
-    rows = list(csv.DictReader((tmp_path / "results.csv").read_text().splitlines()))
-    assert len(rows) == 10
+    plan = json.loads((tmp_path / "ablation.json").read_text())
+    (tmp_path / "ablation.json").write_text(json.dumps({"format_version": 1, "settings": plan["settings"]}))
+    assert run_cli(*command, "--seeds", 2, "--settings", "S1,S2")[0] == 0
+    rows = rows_of(tmp_path)
+    assert len(rows) == 4
     assert rows[0]["AP"] == "0.5"
     assert (cut_short / "model").is_dir()
 
@@ -61,11 +66,52 @@ def test_an_ablation_runs_the_papers_five_settings_and_continues_where_it_stoppe
     assert "train.batch_size" in error
 
 
+def test_a_variants_text_may_hold_lists():
+    variant = parse_variant(" two teams : team.cuts=[0.3], team.shares=[0.5, 0.5],model=team-pico,")
+    assert variant == Variant("two teams", ["team.cuts=[0.3]", "team.shares=[0.5, 0.5]", "model=team-pico"])
+
+
+def test_variants_change_a_setting_the_loss_or_the_model_and_nothing_else(data, tmp_path):
+    def same_loss(model, outputs, targets, terms):
+        return terms | {"mine": outputs.boxes.mean()}
+
+    def wide_boxes(model, outputs, targets, terms):
+        return terms | {"loss": terms["loss"] - 100 * outputs.boxes[..., 2].mean()}
+
+    def with_gain(model):
+        model.decoder.norm = torch.nn.Sequential(model.decoder.norm, torch.nn.PReLU())
+        return model
+
+    variants = [
+        "fast:train.lr=0.01,team.position=false",
+        Variant("same", loss=same_loss),
+        Variant("wide", loss=wide_boxes),
+        Variant("gain", model=with_gain),
+    ]
+    options = {"seeds": 1, "epochs": 1, "set": DAB}
+    table = ablate(data, tmp_path, variants=variants, **options)
+
+    names = ["baseline", "fast", "same", "wide", "gain"]
+    weights = {name: load_file(tmp_path / name / "seed-0/model/model.safetensors") for name in names}
+    key = next(key for key in weights["baseline"] if key.startswith("decoder.layers"))
+    assert [row["setting"] for row in rows_of(tmp_path)] == names
+    assert "AP over baseline" in table and "Paper" not in table
+    assert [name for name in names if weights[name][key].equal(weights["baseline"][key])] == [
+        "baseline",
+        "same",
+    ]
+    assert "mine" in read_history(tmp_path / "same/seed-0")[0]["losses"]
+    assert weights["gain"]["decoder.norm.1.weight"] != 0.25  # as PReLU starts
+    assert ablate(data, tmp_path, variants=variants, **options) == table
+    with pytest.raises(InputError, match=r"a variant fast whose team\.position is False"):
+        ablate(data, tmp_path, variants=["fast:train.lr=0.01"], **options)
+
+
 def test_the_table_gives_means_deviations_and_gains_paired_by_seed(tmp_path):
     results = [
         Result(setting, seed, dict.fromkeys(("AP", "AP50", "AP75", "APs", "APm"), ap) | {"APl": None})
         for seed in range(3)
-        for place, setting in enumerate(SETTINGS)
+        for place, setting in enumerate(PAPER_SETTINGS)
         for ap in [0.20 + 0.02 * seed + 0.01 * place]
     ]
     last_row = write_summary(results, "title", tmp_path).splitlines()[-1].split(" | ")
@@ -81,6 +127,13 @@ def test_the_table_gives_means_deviations_and_gains_paired_by_seed(tmp_path):
         (["--model", "detr-r50"], "has no teams"),
         (["--model", "team-nan"], "team-nano"),
         (["--set", "team.position=false"], "team.position"),
+        (["--variant", "train.lr=1"], "NAME:KEY=VALUE"),
+        (["--variant", "../up:train.lr=1"], "cannot name"),
+        (["--variant", "a:train.lr=1", "--variant", "A:train.lr=2"], "Two variants"),
+        (["--variant", "a:train.lr=1", "--variant", "b:train.rl=1"], "variant b: 'train.rl' is not"),
+        (["--variant", "a:train.seed=1"], "same for all variants"),
+        (["--variant", "a:architecture.loss_weights.label=2"], "setting of other models"),
+        (["--weights", "runs/absent"], "no such"),
     ],
 )
 def test_what_cannot_be_ablated_is_refused(arguments, named, data, run_cli, tmp_path):
@@ -93,13 +146,16 @@ def test_what_cannot_be_ablated_is_refused(arguments, named, data, run_cli, tmp_
 def test_a_gain_gets_students_interval_and_the_step_at_which_it_passes_the_baseline(tmp_path):
     def result(place, seed, ap):
         scores = dict.fromkeys(("AP", "AP50", "AP75", "APs", "APm", "APl"), ap)
-        return Result(SETTINGS[place], seed, scores, [(100, ap - 0.1), (200, ap)])
+        return Result(PAPER_SETTINGS[place], seed, scores, [(100, ap - 0.1), (200, ap)])
 
     results = [
         result(place, seed, 0.2 + 0.01 * (seed + 1) * (place > 0)) for seed in range(3) for place in (0, 4)
     ]
     low, high = stats.ttest_rel([21, 22, 23], [20] * 3).confidence_interval()
-    assert f"| S5 | {low:+.1f} to {high:+.1f} | 180 |" in write_summary(results, "title", tmp_path)
+    assert (
+        f"| S5 | {low:+.1f} to {high:+.1f} | {low:+.1f} to {high:+.1f} | {low:+.1f} to {high:+.1f} | 180 |"
+        in write_summary(results, "title", tmp_path)
+    )
 
 
 def test_roles_are_spreads_within_queries_and_the_share_of_objects_that_switch():
@@ -116,11 +172,11 @@ def test_runs_on_a_frozen_encoder_share_its_cached_output_and_train_only_the_dec
     calls, encode = [], DenseEncoder.forward
     monkeypatch.setattr(DenseEncoder, "forward", lambda *given: calls.append(1) or encode(*given))
     frozen = {"architecture.frozen_encoder": True, "cached_views": 2, "log_assignments": True}
-    frozen |= {"data": data, "weights": tmp_path / "source", "train.epochs": 4, "train.validations": 2}
-    common = collect(DetectionSettings, DAB | frozen)
-    table = run_ablation(common, 1, tmp_path / "runs", ["S1"], last_validation=True)
+    frozen |= {"train.epochs": 4, "train.validations": 2}
+    options = {"weights": tmp_path / "source", "set": DAB | frozen, "seeds": 1, "last_validation": True}
+    ablate(data, tmp_path / "runs", settings=["S1"], **options)
     first, calls[:] = len(calls), []
-    table = run_ablation(common, 1, tmp_path / "runs", ["S1", "s5"], last_validation=True)
+    table = ablate(data, tmp_path / "runs", settings=["S1", "s5"], **options)
     assert first - len(calls) == 4 * 2 + 2  # the views and the validation images, once
     assert "change query" in table and "S3" not in table
 

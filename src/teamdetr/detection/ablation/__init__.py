@@ -1,1 +1,1 @@
-"""The paper's Table 2: what each part of Team DETR adds, over several seeds."""
+"""Paired comparisons over seeds: the paper's Table 2, or any variants of a run."""

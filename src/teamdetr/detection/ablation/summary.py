@@ -12,29 +12,39 @@ from scipy import stats
 
 from teamdetr import files
 from teamdetr.detection.ablation.roles import ROLES
-from teamdetr.detection.ablation.settings import SETTINGS, Result, Setting
+from teamdetr.detection.ablation.variants import Result
+from teamdetr.detection.evaluation.tables import AP_KEYS
 
-_KEYS = ("AP", "AP50", "AP75", "APs", "APm", "APl")
-_BLUE, _ORANGE = "#0072B2", "#D55E00"
+_BLUE = "#0072B2"
+_ORANGE = "#D55E00"
+
+Runs = Sequence[Result]  # of one variant, by seed
 
 
 def write_summary(results: Sequence[Result], title: str, out: Path) -> str:
-    """``results`` holds each of its settings with the same seeds, in the same order. Returns the table."""
-    table = "\n\n".join([_table(results, title), *_comparisons(results)])
+    """``results`` has each variant with the same seeds, the baseline first. Returns the table."""
+    names = dict.fromkeys(result.variant.name for result in results)
+    variants = [[result for result in results if result.variant.name == name] for name in names]
+    table = "\n\n".join([_table(variants, title), *_comparisons(variants)])
     files.write_text(out / "table.md", table + "\n")
-    rows = io.StringIO()
-    csv.writer(rows, lineterminator="\n").writerows(
-        [("setting", "seed", *_KEYS), *((r.setting.name, r.seed, *map(r.scores.get, _KEYS)) for r in results)]
-    )
-    files.write_text(out / "results.csv", rows.getvalue())
-    for name, figure in ("plot.png", _plot(results, title)), ("curves.png", _curves(results, title)):
+    text = io.StringIO()
+    rows = [(result.variant.name, result.seed, *map(result.scores.get, AP_KEYS)) for result in results]
+    csv.writer(text, lineterminator="\n").writerows([("setting", "seed", *AP_KEYS), *rows])
+    files.write_text(out / "results.csv", text.getvalue())
+    for name, figure in ("plot.png", _plot(variants, title)), ("curves.png", _curves(variants, title)):
         with files.replacing(out / name) as partial:
             figure.savefig(partial, format="png", dpi=130)
     return table
 
 
-def _points(results: Sequence[Result], setting: Setting, key: str = "AP") -> list[float]:
-    return [100 * r.scores[key] for r in results if r.setting is setting and r.scores[key] is not None]
+def _points(runs: Runs, key: str = "AP") -> list[float]:
+    return [100 * run.scores[key] for run in runs if run.scores[key] is not None]
+
+
+def _gains(runs: Runs, baseline: Runs, key: str = "AP") -> list[float]:
+    """Over the baseline with the same seed."""
+    pairs = [(ours.scores[key], theirs.scores[key]) for ours, theirs in zip(runs, baseline, strict=True)]
+    return [] if runs is baseline else [100 * (a - b) for a, b in pairs if None not in (a, b)]
 
 
 def _spread(values: Sequence[float], sign: str = "") -> str:
@@ -44,64 +54,60 @@ def _spread(values: Sequence[float], sign: str = "") -> str:
     return f"{mean} ± {statistics.stdev(values):.1f}" if len(values) > 1 else mean
 
 
-def _table(results: Sequence[Result], title: str) -> str:
-    baseline = SETTINGS[0]
-    rows = [["Setting", *_KEYS, "AP over S1", "Paper, on COCO"]]
-    for setting in _settings(results):
-        paper_gain = "" if setting is baseline else f" ({setting.paper_ap - baseline.paper_ap:+.1f})"
-        scores = (_spread(_points(results, setting, key)) for key in _KEYS)
-        label = f"{setting.name}: {setting.description}"
-        rows.append(
-            [label, *scores, _spread(_gains(results, setting), "+"), f"{setting.paper_ap}{paper_gain}"]
-        )
-    seeds = len(results) // len(_settings(results))
-    method = f"mean ± standard deviation of {seeds} seeds" if seeds > 1 else "one seed"
-    return f"{title}; {method}.\n\n{_markdown(rows)}"
-
-
-def _comparisons(results: Sequence[Result]) -> Iterator[str]:
-    """How sure each gain is and how soon it comes; and the queries' roles, if they were logged."""
-    rows = [["Setting", "AP over S1: 95% interval", "Steps to reach S1's final AP"]]
-    _, goal = _mean_curve(results, SETTINGS[0])
-    for setting in _settings(results) if len(goal) else ():
-        rows.append(
-            [
-                setting.name,
-                _interval(_gains(results, setting)),
-                _steps_to(goal[-1], *_mean_curve(results, setting)),
-            ]
-        )
-    if rows[1:]:
-        yield _markdown(rows)
-    if all(result.roles for result in results):
-        rows = [["Setting", *ROLES.values()]]
-        for setting in _settings(results):
-            own = [result.roles for result in results if result.setting is setting and result.roles]
-            rows.append([setting.name, *(f"{statistics.mean(r[key] for r in own):.3f}" for key in ROLES)])
-        yield _markdown(rows)
-
-
-def _settings(results: Sequence[Result]) -> list[Setting]:
-    return [setting for setting in SETTINGS if any(result.setting is setting for result in results)]
-
-
-def _gains(results: Sequence[Result], setting: Setting) -> list[float]:
-    """Over the baseline with the same seed."""
-    pairs = zip(_points(results, setting), _points(results, SETTINGS[0]), strict=False)
-    return [] if setting is SETTINGS[0] else [ours - theirs for ours, theirs in pairs]
-
-
 def _interval(gains: Sequence[float]) -> str:
     """Student's, of the mean."""
     if len(gains) < 2:
         return "-"
-    mean, half = statistics.mean(gains), stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
+    mean = statistics.mean(gains)
+    half = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
     return f"{mean - half:+.1f} to {mean + half:+.1f}"
 
 
-def _mean_curve(results: Sequence[Result], setting: Setting) -> tuple[np.ndarray, np.ndarray]:
+def _table(variants: Sequence[Runs], title: str) -> str:
+    baseline = variants[0]
+    rows = [["Setting", *AP_KEYS, f"AP over {baseline[0].variant.name}", "Paper, on COCO"]]
+    for runs in variants:
+        scores = (_spread(_points(runs, key)) for key in AP_KEYS)
+        gain = _spread(_gains(runs, baseline), "+")
+        rows.append([runs[0].variant.label, *scores, gain, _in_the_paper(runs, baseline)])
+    if baseline[0].variant.paper_ap is None:
+        rows = [row[:-1] for row in rows]
+    method = f"mean ± standard deviation of {len(baseline)} seeds" if len(baseline) > 1 else "one seed"
+    return f"{title}; {method}.\n\n{_markdown(rows)}"
+
+
+def _in_the_paper(runs: Runs, baseline: Runs) -> str:
+    ours = runs[0].variant.paper_ap
+    theirs = baseline[0].variant.paper_ap
+    if ours is None or theirs is None:
+        return "-"
+    return str(ours) if runs is baseline else f"{ours} ({ours - theirs:+.1f})"
+
+
+def _comparisons(variants: Sequence[Runs]) -> Iterator[str]:
+    """How sure each gain is and how soon it comes; and the queries' roles, if they were logged."""
+    baseline = variants[0]
+    name = baseline[0].variant.name
+    _, goal = _mean_curve(baseline)
+    if len(goal):
+        rows = [
+            ["Setting", f"AP over {name}: 95% interval", "APs", "APl", f"Steps to reach {name}'s final AP"]
+        ]
+        for runs in variants:
+            intervals = (_interval(_gains(runs, baseline, key)) for key in ("AP", "APs", "APl"))
+            rows.append([runs[0].variant.name, *intervals, _steps_to(goal[-1], *_mean_curve(runs))])
+        yield _markdown(rows)
+    if all(run.roles for runs in variants for run in runs):
+        rows = [["Setting", *ROLES.values()]]
+        for runs in variants:
+            means = (statistics.mean(run.roles[key] for run in runs if run.roles) for key in ROLES)
+            rows.append([runs[0].variant.name, *(f"{mean:.3f}" for mean in means)])
+        yield _markdown(rows)
+
+
+def _mean_curve(runs: Runs) -> tuple[np.ndarray, np.ndarray]:
     """Validation AP in points, averaged over the seeds, at the steps at which the first seed validated."""
-    curves = [np.transpose(result.curve) for result in results if result.setting is setting and result.curve]
+    curves = [np.transpose(run.curve) for run in runs if run.curve]
     if not curves:
         return np.empty(0), np.empty(0)
     return curves[0][0], 100 * np.mean([np.interp(curves[0][0], *curve) for curve in curves], axis=0)
@@ -120,26 +126,25 @@ def _markdown(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]))
 
 
-def _curves(results: Sequence[Result], title: str) -> Figure:
+def _curves(variants: Sequence[Runs], title: str) -> Figure:
     figure = Figure(figsize=(7.5, 3.8), layout="constrained")
     axes = figure.add_subplot(title=title, xlabel="Steps", ylabel="Validation AP, mean of the seeds")
-    for setting in _settings(results):
-        axes.plot(*_mean_curve(results, setting), marker=".", label=f"{setting.name}: {setting.description}")
-    axes.legend(frameon=False, fontsize="small")
+    lines = [axes.plot(*_mean_curve(runs), marker=".")[0] for runs in variants]
+    axes.legend(lines, [runs[0].variant.label for runs in variants], frameon=False, fontsize="small")
     axes.grid(alpha=0.3)
     return figure
 
 
-def _plot(results: Sequence[Result], title: str) -> Figure:
-    figure = Figure(figsize=(7.5, 3.4), layout="constrained")
+def _plot(variants: Sequence[Runs], title: str) -> Figure:
+    figure = Figure(figsize=(7.5, max(3.4, 0.45 * len(variants))), layout="constrained")
     axes = figure.add_subplot()
-    for row, setting in enumerate(settings := _settings(results)):
-        if points := _points(results, setting):
+    for row, runs in enumerate(variants):
+        if points := _points(runs):
             deviation = statistics.stdev(points) if len(points) > 1 else 0
             axes.errorbar(statistics.mean(points), row, xerr=deviation, fmt="D", color=_ORANGE, capsize=5)
             axes.plot(points, [row + 0.2] * len(points), "o", color=_BLUE, markersize=4, alpha=0.7)
-    axes.set_yticks(range(len(settings)), [f"{s.name}: {s.description}" for s in settings])
-    axes.set_ylim(len(settings) - 0.5, -0.5)
+    axes.set_yticks(range(len(variants)), [runs[0].variant.label for runs in variants])
+    axes.set_ylim(len(variants) - 0.5, -0.5)
     axes.set_xlabel("AP: each seed (dots), mean and standard deviation (bars)")
     axes.set_title(title)
     axes.grid(axis="x", alpha=0.3)
