@@ -1,4 +1,4 @@
-"""What holds for every command: its standard output, and signals."""
+"""What holds for every command: its help, its standard output, and signals."""
 
 import io
 import os
@@ -7,10 +7,28 @@ import subprocess
 import sys
 
 import pytest
+import typer
 
-from teamdetr.cli import main
+from teamdetr.cli import app, main
 from teamdetr.detection.models import catalogue
 from tests.detection import quick
+
+
+@pytest.mark.parametrize("words", [(), ("data",), ("translate",)])
+def test_help_gives_each_commands_whole_summary(run_cli, words):
+    group = typer.main.get_command(app)
+    for word in words:
+        group = group.commands[word]
+    text = " ".join(run_cli(*words, "--help")[1].split())
+    for name, command in group.commands.items():
+        summary = " ".join(command.help.split("\n\n")[0].split()).split(". ")[0]
+        assert f"{name} {summary}" in text.replace("- ", "-")
+
+
+def test_help_puts_every_command_under_a_heading_and_the_attention_models_last(run_cli):
+    text = run_cli("--help")[1]
+    assert "Other commands" not in text
+    assert text.index("  publish ") < text.index("The attention models") < text.index("  translate ")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")

@@ -13,6 +13,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from teamdetr.cli import (
+    ablate,
     caption,
     data,
     detection,
@@ -23,11 +24,13 @@ from teamdetr.cli import (
     predict,
     report,
     review,
+    runs,
     serve,
     track,
     training,
     translate,
 )
+from teamdetr.cli.help import InSections, WholeSummaries
 from teamdetr.cli.task_options import output_failure, print_line
 from teamdetr.console import printable
 from teamdetr.engine.interrupts import Terminated, handling
@@ -35,15 +38,33 @@ from teamdetr.errors import TeamDetrError
 from teamdetr.version import __version__
 
 app = typer.Typer(
-    help="Train, evaluate and run Team DETR detectors, and the attention models they descend from.",
+    cls=InSections,
+    help="Label images, train an object detector on them, measure it and put it to work.",
+    epilog="New here? 'teamdetr demo' trains a detector on drawn scenes. COMMAND --help lists its options.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-_GROUPS = training, detection, predict, track, serve, report, export, label, review, data, models
-for _group in (*_GROUPS, translate, caption, points):
-    _group.register(app)
+_DETECTION = (
+    label,
+    review,
+    data,
+    training,
+    models,
+    detection,
+    report,
+    runs,
+    ablate,
+    predict,
+    track,
+    serve,
+    export,
+)
+for _module in (*_DETECTION, translate, caption, points):
+    _module.register(app)
+for _group in app.registered_groups:
+    _group.cls = WholeSummaries
 
 
 def _print_version(asked: bool) -> None:
