@@ -1,14 +1,17 @@
 import re
 from pathlib import Path
 
-DOCS = Path(__file__).parents[2] / "docs"
+ROOT = Path(__file__).parents[2]
 
 
 def test_each_equation_points_to_code_that_exists():
-    page = (DOCS / "method.md").read_text(encoding="utf-8")
-    files = dict(re.findall(r"^\[(\w+)\]: (\S+)$", page, re.MULTILINE))
-    links = re.findall(r"\[`(?:\w+\.)?(\w+)`\]\[(\w+)\]", page)
-    assert {label for _, label in links} == set(files)
-    for name, label in links:
-        source = (DOCS / files[label]).read_text(encoding="utf-8")
-        assert re.search(rf"(def|class) {name}\b|^ *{name}: ", source, re.MULTILINE), name
+    rules, index = (ROOT / "docs/method.md").read_text(encoding="utf-8").split("## Where the code is")
+    rows = re.findall(r"^\| `(\S+\.py)` \| (.+) \|$", index, re.MULTILINE)
+    assert len(rows) > 15
+    for file, names in rows:
+        source = (ROOT / "src/teamdetr" / file).read_text(encoding="utf-8")
+        for name in re.findall(r"`(\w+)`", names):
+            uses = re.findall(rf"`{name}(?:\.(\w+))?`", rules)
+            assert uses, name
+            for defined in filter(None, (name, *uses)):
+                assert re.search(rf"(def|class) {defined}\b|^ *{defined}: ", source, re.MULTILINE), defined
