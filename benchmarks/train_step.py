@@ -30,7 +30,7 @@ from teamdetr.detection.training.augment import AugmentConfig
 from teamdetr.detection.training.views import AugmentedImages, Batch
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.stepping import Stepper
-from teamdetr.engine.task import Draw, Task
+from teamdetr.engine.task import BatchRequest, Task
 from teamdetr.runtime.cpu import fast_cpu
 from teamdetr.runtime.devices import to_device
 
@@ -81,11 +81,11 @@ class Ours(Contestant):
         super().__init__(folder, device)
         task = StepTask(create_model(MODEL, pretrained=False).to(device).train())
         self._stepper = Stepper(task, TrainConfig(batch_size=batch_size, clip=_CLIP), self.device)
-        self._draw = Draw(seed=0, step=0, samples=range(batch_size), progress=0)
+        self._request = BatchRequest(seed=0, step=0, samples=range(batch_size), progress=0)
 
     def train_on(self, batch: Batch) -> torch.Tensor:
         with fast_cpu():  # as in every run
-            return self._stepper.step(iter([(self._draw, batch)]), _LR)["gradient_norm"]
+            return self._stepper.step(iter([(self._request, batch)]), _LR)["gradient_norm"]
 
 
 class Transformers(Contestant):
@@ -208,4 +208,5 @@ if __name__ == "__main__":
     parser.add_argument("--side", type=int, default=800, help="The largest short side of an image.")
     parser.add_argument("--batch-size", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--warmups", type=int, default=1)
     measure(**vars(parser.parse_args()))
