@@ -32,7 +32,7 @@ class PoolClassifier(nn.Module):
         own = self.corrections(self._rows[self.sources])
         weight = (self.weight + own[..., :-1]) * is_used[..., None]
         bias = torch.where(is_used, self.bias + own[..., -1], _ABSENT_LOGIT)
-        return torch.baddbmm(bias[:, None], hidden, weight.mT)
+        return hidden @ weight.mT + bias[:, None]
 
 
 def set_sources(model: nn.Module, sources: Tensor) -> None:
