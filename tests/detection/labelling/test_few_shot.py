@@ -1,5 +1,7 @@
 """Labels from a few examples: how two sources vote, the threshold, and the detector that is kept."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -16,7 +18,8 @@ SIZE = (96, 64)
 
 def red_examples(folder, count):
     truth = paint(folder, range(count), ["red"])
-    return [new_sample(folder / file, SIZE, rows[0][1:], [0]) for file, rows in truth.items()]
+    samples = [new_sample(folder / file, SIZE, rows[0][1:], [0]) for file, rows in truth.items()]
+    return [replace(sample, digest=sample.path.stem * 32) for sample in samples]
 
 
 def test_an_object_that_both_sources_see_gets_one_box_and_outranks_what_only_one_sees():
@@ -64,9 +67,11 @@ def test_a_command_that_resumes_goes_on_with_the_detector_that_it_trained(tmp_pa
     monkeypatch.setattr(few_shot, "_SECONDS", 10)
     arguments = (ColourOwl(), red_examples(tmp_path, 4), ["red", "unseen"], None, tmp_path / "work", "cpu")
     image = load_image(tmp_path / "0.png")
-    (first,) = FewShotPredictor(*arguments).detect([image])
+    predictor = FewShotPredictor(*arguments)
+    (first,) = predictor.detect([image])
     assert first.boxes_xyxy[0].tolist() == pytest.approx([4, 4, 30, 20], abs=3)
     assert set(first.labels) == {"red"}
+    assert len(predictor._sources[1].info.provenance.images) == 4  # no example was set aside
 
     monkeypatch.delattr(few_shot, "train_quietly")
     (again,) = FewShotPredictor(*arguments).detect([image])

@@ -10,8 +10,7 @@ import numpy as np
 from PIL import Image
 
 from teamdetr.console import log
-from teamdetr.detection.data.dataset import Dataset, Sample
-from teamdetr.detection.data.writers import write_dataset
+from teamdetr.detection.data.dataset import Dataset, Division, Sample, dataset_of
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.opening import open_predictor
 from teamdetr.detection.inference.predictor import Predictor
@@ -86,6 +85,8 @@ def _trained(
         log.info(f"Training a detector on them for {_SECONDS} seconds.")
         shutil.rmtree(folder := model.with_suffix(".partial"), ignore_errors=True)
         val = [sample for sample in samples if len(sample.objects)][:_VALIDATION_IMAGES]
-        data = write_dataset(folder / "data", {"train": samples, "val": val}, classes, link=True)
-        train_quietly(data, _SECONDS, device, {"tile": tile or 0}).rename(model)
+        examples = dataset_of({"train": samples, "val": val}, classes, "the examples")
+        as_given = Division(frozenset(), gap=frozenset(), skipped=frozenset(), amends_given=False)
+        examples = replace(examples, division=as_given)  # or else training would set examples aside
+        train_quietly(examples, _SECONDS, device, {"tile": tile or 0}, folder).rename(model)
     return open_predictor(model, device)

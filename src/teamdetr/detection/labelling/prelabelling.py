@@ -10,7 +10,6 @@ from teamdetr.detection.inference.video.reading import is_video
 from teamdetr.detection.labelling.photos import find_photos
 from teamdetr.detection.labelling.pipeline import label_photos
 from teamdetr.detection.labelling.records import OUTPUTS
-from teamdetr.detection.labelling.records import numbered as numbered
 from teamdetr.detection.labelling.teachers import from_model
 from teamdetr.detection.storage.kinds import ModelLike
 from teamdetr.errors import InputError
