@@ -11,11 +11,12 @@ import numpy as np
 
 from teamdetr.console import count_of, log, some_of
 from teamdetr.detection.data.annotations import class_name
-from teamdetr.detection.data.dataset import Dataset, Sample
+from teamdetr.detection.data.dataset import IN_MEMORY, Dataset, Sample
 from teamdetr.detection.data.formats import FORMATS, write_raw
 from teamdetr.detection.data.merging import merge, with_classes
 from teamdetr.detection.data.paths import fold
 from teamdetr.detection.data.reading import read_dataset
+from teamdetr.detection.data.splitting import carry_places
 from teamdetr.detection.data.summary import short_summary, short_warnings
 from teamdetr.detection.data.writers import (
     Splits,
@@ -82,6 +83,7 @@ def convert_dataset(
         with _outlined(splits, device) if masks else nullcontext(splits) as final:
             stage_images(raw, final, subfolders_of(datasets))
             write_raw(raw)
+            carry_places([dataset.root for dataset in datasets if dataset.format != IN_MEMORY], staging)
     images = count_of(len(samples), "image")
     log.info(f"Wrote {images} and {count_of(objects, 'object')} of {some_of(merged.classes)}.")
     return Path(out)

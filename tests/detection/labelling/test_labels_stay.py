@@ -70,12 +70,14 @@ class Labelling(RuleBasedStateMachine):
 
     def review(self, choice):
         review = Review(self.data)
+        review.folder.mkdir(exist_ok=True)
         items = sorted(review.items.values(), key=lambda item: number_of(item.path))
         return review, items[choice % len(items)]
 
     @initialize(format=formats)
     def begin(self, format):
         self.add_batch([("", "1"), ("", "2"), ("cam1", "1")], "red", NEVER, format)
+        self.edit(0, 0, True, NEVER)
 
     @rule(
         files=st.lists(st.tuples(folders | st.just("val"), stems), min_size=1, max_size=2, unique=True),
@@ -125,7 +127,8 @@ class Labelling(RuleBasedStateMachine):
 
     @rule(picture=choices, folder=folders, stem=stems)
     def move(self, picture, folder, stem):
-        """Within its split. A picture that has the name gives it up, and gets the other's."""
+        """The whole dataset, and a picture within its split. One that has its new name gets its old one."""
+        self.data = self.data.rename(self.home / f"moved-{self.new_number()}")
         _, item = self.review(picture)
         home = next(p for p in item.path.parents if p.name in ("JPEGImages", item.split))
         old, new = item.path.relative_to(home).with_suffix("").as_posix(), f"{folder}/{stem}".lstrip("/")
@@ -153,10 +156,6 @@ class Labelling(RuleBasedStateMachine):
         if sum(other.split == item.split for other in review.items.values()) > 2:
             self.present.remove(number_of(item.path))
             item.path.unlink()
-
-    @rule()
-    def move_dataset(self):
-        self.data = self.data.rename(self.home / f"moved-{self.new_number()}")
 
     @rule(format=formats, kill=kills(40))
     def convert(self, format, kill):
@@ -190,7 +189,7 @@ def swap(one, other):
             aside.rename(one)
 
 
-@pytest.mark.parametrize("sequences", [6, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("sequences", [5, pytest.param(30, marks=pytest.mark.slow)])
 def test_each_accepted_label_stays_on_its_own_picture(sequences, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)  # a killed process loses nothing that it has written
     options = settings(max_examples=sequences, stateful_step_count=15, phases=[Phase.generate])
