@@ -1,4 +1,4 @@
-"""``teamdetr demo``, ``train`` and ``ablate``."""
+"""``teamdetr demo`` and ``train``."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from teamdetr.cli.detection import DATA_HELP, Data
+from teamdetr.cli.detection import DATA_HELP
 from teamdetr.cli.task_options import print_line, with_train_options
 from teamdetr.runtime.clock import Clock
 
@@ -17,7 +17,7 @@ Recipe = Annotated[str | None, Option(help="default, or paper for the published 
 
 
 def register(app: typer.Typer) -> None:
-    for command in (demo, train, ablate):
+    for command in (demo, train):
         app.command()(command)
 
 
@@ -77,34 +77,3 @@ def train(
         from teamdetr.detection.evaluation.tables import score_table
 
         print_line(f"The kept model, in validation: {score_table(finished.best)}\nSaved in {finished.folder}")
-
-
-def ablate(
-    data: Data,
-    out: Annotated[Path, Option(metavar="DIR", help="A new folder, or that of an ablation to continue.")],
-    model: ModelName = None,
-    seeds: Annotated[int, Option(min=1, help="Runs of each setting.")] = 3,
-    settings: Annotated[str, Option(metavar="S1,S5", help="Which of the five. Default: all.")] = "",
-    epochs: Annotated[float | None, Option(help="Of each run. Default: 12, as in the paper.")] = None,
-    minutes: Annotated[float | None, Option(help="For each run, instead of --epochs.")] = None,
-    image_size: ImageSize = None,
-    batch_size: BatchSize = None,
-    recipe: Recipe = None,
-    device: Annotated[str | None, Option(help="As in train.")] = None,
-    config: Annotated[Path | None, Option(metavar="FILE", help="Settings for all runs, in YAML.")] = None,
-    set: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="One setting for all runs.")] = None,
-) -> None:
-    """Measure what each part of Team DETR adds: the five settings of the paper's Table 2, over seeds."""
-    from teamdetr.detection.ablation.running import run_ablation
-    from teamdetr.detection.training.settings import DetectionSettings
-    from teamdetr.settings import collect
-
-    flags: dict[str, Any] = {"data": data, "model": model, "recipe": recipe, "image_size": image_size}
-    flags["train.device"] = device
-    flags |= {"train.epochs": epochs, "train.minutes": minutes, "train.batch_size": batch_size}
-    print_line(
-        run_ablation(
-            collect(DetectionSettings, config, set, flags), seeds, out, settings.replace(",", " ").split()
-        )
-    )
-    print_line(f"\nThe table, plots and each run are in {out}")

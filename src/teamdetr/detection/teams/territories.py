@@ -28,7 +28,8 @@ def territory_distance(
     if teams.config.position:
         distance = distance + (boxes[..., :2] - anchors[:, :2]).square().sum(dim=-1).sqrt()
     if teams.cuts:
-        distance = distance + _TEAM_WEIGHT * (teams.of_objects(boxes, image_size) - teams.of_query).abs()
+        teams_apart = teams.of_objects(boxes, image_size) - teams.of_query
+        distance = distance + _TEAM_WEIGHT * teams_apart.to(distance.dtype).abs()  # LiteRT has no integer abs
     return distance
 
 
