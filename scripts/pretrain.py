@@ -62,7 +62,7 @@ class Settings:
     teacher_weight: float = 4.0  # 0 needs no teacher
     size: tuple[int, int] = (224, 288)
     last_size: tuple[int, int] = (288, 352)  # while the augmentation is mild
-    backbone_lr: float = 0.1  # as a multiple of train.lr
+    backbone_lr: float = 0.1  # as a multiple of train.lr; at 0 it is frozen, and not saved
     classifier_lr: float = 2.0
     norms: str = "frozen"
     augment: AugmentConfig = AugmentConfig(zoom=2.0, mosaic=0.5, flip=0.05, degrade=0.25, mild=0.12)
@@ -81,6 +81,8 @@ class Pretraining(Task[PoolBatch]):
         for head in (model.propose, *model.decoder.layers):
             head.classes = PoolClassifier(head.classes, counts)
         model.student = MLP(model.config.width, 2 * teacher.WIDTH, teacher.WIDTH)
+        if not settings.backbone_lr:
+            model.backbone.requires_grad_(False)
         if settings.start:
             own = model.state_dict()
             given = load_file(settings.start)
@@ -137,7 +139,8 @@ class Pretraining(Task[PoolBatch]):
 
     def save(self, model: nn.Module, folder: Path) -> None:
         """Matrices in half precision. A norm's variance can be too small or too large for that."""
-        state = {key: tensor for key, tensor in model.state_dict().items() if key != "anchors"}
+        left_out = ("anchors",) if self._settings.backbone_lr else ("anchors", "backbone.")
+        state = {key: tensor for key, tensor in model.state_dict().items() if not key.startswith(left_out)}
         small = {key: (t.half() if t.ndim > 1 else t).contiguous() for key, t in state.items()}
         classes = {source.name: source.classes for source in self._sources}
         save_file(small, folder / "weights.safetensors", {"classes": json.dumps(classes)})
