@@ -22,12 +22,15 @@ def serve(
     token: Annotated[
         str | None, Option(envvar="TEAMDETR_TOKEN", help="Require 'Authorization: Bearer TOKEN'.")
     ] = None,
+    no_token: Annotated[
+        bool, Option("--no-token", "--open", help="Off loopback, let everyone in, and make up no token.")
+    ] = False,
     threshold: Threshold = None,
     iou: Iou = None,
     tile: Tile = None,
     max_megabytes: Annotated[float, Option(help="A larger request gets 413.")] = 32,
     max_megapixels: Annotated[float, Option(help="A larger image gets 413.")] = 64,
-    queue: Annotated[int, Option(help="Requests in progress; one more gets 503.")] = 32,
+    queue: Annotated[int, Option(help="Images that may wait for the model; one more gets 503.")] = 32,
     device: Device = "auto",
 ) -> None:
     """Answer HTTP requests with a detector, and show a page on which to try it."""
@@ -39,6 +42,7 @@ def serve(
         port,
         device=device,
         token=token,
+        no_token=no_token,
         threshold=threshold,
         iou=iou,
         tile=tile,

@@ -1,5 +1,7 @@
 """The HTTP interface, over real connections."""
 
+import re
+import select
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +10,7 @@ from contextlib import ExitStack
 import httpx
 import numpy as np
 import pytest
+from fastapi.testclient import TestClient
 from PIL import Image, ImageFile
 from pycocotools import mask as coco_mask
 
@@ -75,12 +78,12 @@ def test_the_request_then_the_server_then_the_model_sets_the_threshold(connect):
 
 
 def test_masks_are_cocos_and_the_description_names_every_key(connect):
-    answer = connect(ThreeBoxes(masks=True)).post("/predict", content=PICTURE).json()
+    answer = connect(ThreeBoxes(columns=("masks",))).post("/predict", content=PICTURE).json()
 
     first = answer["detections"][0]
     pixels = coco_mask.decode(first["mask"])
     assert (pixels.shape, pixels.sum(), pixels[25, 25], pixels[55, 95]) == ((100, 200), first["area"], 1, 0)
-    assert schemas.Detections.model_validate(answer).model_dump() == answer
+    assert schemas.Detections.model_validate(answer).model_dump(exclude_unset=True) == answer
 
 
 def test_what_is_no_image_gets_400_and_is_never_opened(connect, tmp_path):
@@ -144,10 +147,48 @@ def test_a_stalled_upload_gives_up_its_place(connect, monkeypatch):
         monkeypatch.context() as patch,
         socket.create_connection(("127.0.0.1", client.base_url.port)) as slow,
     ):
-        patch.setattr("teamdetr.web.serve.app._STALLED_SECONDS", 0.05)
+        patch.setattr("teamdetr.web.serve.queueing._STALLED_SECONDS", 0.05)
         slow.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100\r\n\r\nsome")
         assert slow.recv(12) == b"HTTP/1.1 408"
     assert client.post("/predict", content=PICTURE).status_code == 200
+
+
+def begin_upload(client, length, sent):
+    """A connection that has sent a part of its body, once the server waits for that."""
+    slow = socket.create_connection(("127.0.0.1", client.base_url.port), 60)
+    slow.sendall(
+        b"POST /predict HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n"
+        % length
+    )
+    assert slow.recv(100).startswith(b"HTTP/1.1 100")
+    slow.sendall(bytes(sent))
+    return slow
+
+
+def test_slow_uploads_keep_no_one_out_however_much_they_have_sent(connect):
+    client = connect(queue=4, max_megabytes=0.01)
+    with ExitStack() as stack:
+        for _ in range(8):
+            stack.enter_context(begin_upload(client, 10_000, 1))
+        assert client.post("/predict", content=PICTURE).status_code == 200
+        for _ in range(4):  # these take all the room that there is
+            stack.enter_context(begin_upload(client, 10_000, 9_990))
+        assert client.post("/predict", content=PICTURE).status_code == 200
+
+
+def test_uploads_hold_no_more_than_the_queues_room(connect):
+    client = connect(queue=1, max_megabytes=0.01)
+    with begin_upload(client, 10_000, 9_999) as slow:
+        assert client.post("/predict", content=PICTURE).status_code == 200
+        assert slow.recv(12) == b"HTTP/1.1 503"
+
+
+def test_an_upload_that_trickles_is_ended(connect, monkeypatch):
+    monkeypatch.setattr("teamdetr.web.serve.queueing._STALLED_SECONDS", 0.5)
+    with begin_upload(connect(), 10_000, 1) as slow:
+        while not select.select([slow], [], [], 0.05)[0]:
+            slow.sendall(b"0")
+        assert slow.recv(12) == b"HTTP/1.1 408"
 
 
 @pytest.mark.parametrize(("device", "batches"), [("cuda:0", [1, 1, 2]), ("cpu", [1, 1, 1, 1])])
@@ -191,18 +232,31 @@ def test_a_token_guards_the_model_but_not_its_health(connect):
 
 
 @pytest.mark.parametrize(
-    ("address", "token", "warns"),
-    [("127.0.0.1", None, False), ("0.0.0.0", None, True), ("0.0.0.0", "x", False)],
+    ("address", "options", "status"),
+    [
+        ("127.0.0.1", {}, 200),
+        ("0.0.0.0", {}, 401),
+        ("0.0.0.0", {"token": "s3cret"}, 401),
+        ("0.0.0.0", {"no_token": True}, 200),
+    ],
 )
-def test_an_open_address_without_a_token_gets_a_warning(address, token, warns, monkeypatch, messages):
-    monkeypatch.setattr(socket.socket, "bind", lambda *_: None)  # nothing really listens
-    monkeypatch.setattr(socket.socket, "listen", lambda *_: None)
-    monkeypatch.setattr(socket.socket, "getsockname", lambda _: (address, 8000))
-    monkeypatch.setattr(hosting, "run", lambda *_: None)
+def test_off_loopback_there_is_a_token_unless_it_is_told_to_be_open(
+    address, options, status, monkeypatch, messages
+):
+    apps = []
+    with monkeypatch.context() as patch:
+        patch.setattr(socket.socket, "bind", lambda *_: None)  # nothing really listens
+        patch.setattr(socket.socket, "listen", lambda *_: None)
+        patch.setattr(socket.socket, "getsockname", lambda _: (address, 8000))
+        patch.setattr(hosting, "run", lambda app, _: apps.append(app))
+        serve(Detector(ThreeBoxes()), address, **options)
 
-    serve(Detector(ThreeBoxes()), address, token=token)
-
-    assert ("There is no token" in messages.text) == warns
+    client = TestClient(apps[0], "http://localhost")
+    printed = re.search(r"Bearer (\w{32})'", messages.text)
+    assert client.get("/model").status_code == status
+    assert bool(printed) == (address == "0.0.0.0" and not options) and "s3cret" not in messages.text
+    token = printed[1] if printed else "s3cret"
+    assert client.get("/model", headers={"Authorization": f"Bearer {token}"}).status_code == 200
 
 
 @pytest.mark.parametrize(

@@ -4,17 +4,15 @@ import secrets
 from pathlib import Path
 from typing import Annotated, Any
 
-import anyio
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from starlette.datastructures import UploadFile
-from starlette.requests import ClientDisconnect
-from starlette.types import Message
+from fastapi.staticfiles import StaticFiles
 
 from teamdetr.console import log
 from teamdetr.detection.detector import Detector
+from teamdetr.detection.inference.page import SHARED
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
 from teamdetr.imaging.images import ImageTooLargeError
@@ -24,11 +22,11 @@ from teamdetr.web.application import new_app
 from teamdetr.web.serve import schemas
 from teamdetr.web.serve.config import ServerConfig
 from teamdetr.web.serve.pipeline import Pipeline
+from teamdetr.web.serve.queueing import Queue
 
 _STATIC = Path(__file__).with_name("static")
-_STALLED_SECONDS = 30  # an upload that pauses for longer loses its place in the queue
-_HOW_TO_SEND = "Send one image file, as the body (curl --data-binary @FILE) or a form (curl -F file=@FILE)."
 _Threshold = Query(ge=0, le=1, description="The least score, from 0 to 1. Default: the one in GET /model.")
+_Preview = Query(description="Add the picture as the model saw it, to draw on.")
 
 
 def serve(
@@ -37,6 +35,7 @@ def serve(
     port: int = 8000,
     *,
     device: str = "auto",
+    no_token: bool = False,
     **options: Any,
 ) -> None:
     """Answer HTTP requests with ``model`` until Ctrl-C or SIGTERM, as ``teamdetr serve`` does.
@@ -44,16 +43,26 @@ def serve(
     ``host`` and ``port`` are where to listen; port 0 takes any free one. A model that is given by its path
     is loaded on ``device``. ``options`` are those of ``create_app``.
 
+    Where other machines can reach it, a server without a ``token`` makes one up and prints it. With
+    ``no_token``, it is open to all of them.
+
     >>> teamdetr.serve("runs/first", port=8080, threshold=0.4)  # doctest: +SKIP
     """
     config = build(ServerConfig, options)
+    if no_token and config.token:
+        raise InputError("There is a token (--token or TEAMDETR_TOKEN) and also --no-token. Leave out one.")
     with hosting.listen(host, port) as listener:
         detector = model if isinstance(model, Detector) else Detector.load(model, device)
-        is_shared = not hosting.is_loopback(listener.getsockname()[0])
-        app = create_app(detector, any_host=is_shared or not hosting.is_loopback(host), **options)
-        if is_shared and config.token is None:
-            log.warning("There is no token, so anyone who can reach this port can use it. Set --token.")
-        log.info(f"Serving {detector.predictor.info.name} at {hosting.url_of(listener)} (Ctrl-C stops it)")
+        is_shared = not (hosting.is_loopback(host) and hosting.is_loopback(listener.getsockname()[0]))
+        made_up = hosting.new_token() if is_shared and not (config.token or no_token) else None
+        app = create_app(detector, any_host=is_shared, **options | {"token": config.token or made_up})
+        url = hosting.url_of(listener) + (f"/#token={made_up}" if made_up else "")
+        log.info(f"Serving {detector.predictor.info.name} at {url} (Ctrl-C stops it)")
+        if made_up:
+            log.info(
+                f"It is not on loopback, so requests need the header 'Authorization: Bearer {made_up}'. "
+                "To keep a token of your own, set TEAMDETR_TOKEN. To let everyone in, add --no-token."
+            )
         hosting.run(app, listener)
 
 
@@ -71,6 +80,7 @@ def create_app(detector: Detector, *, any_host: bool = False, **options: Any) ->
     """
     config = build(ServerConfig, options)
     app = new_app("teamdetr", _STATIC, max_body=config.max_bytes, any_host=any_host or bool(config.token))
+    app.mount("/shared", StaticFiles(directory=SHARED))
     app.include_router(_model_routes(detector, config))
 
     @app.get("/health", response_description="The server is up.")
@@ -90,9 +100,10 @@ def create_app(detector: Detector, *, any_host: bool = False, **options: Any) ->
 
 
 def _model_routes(detector: Detector, config: ServerConfig) -> APIRouter:
-    pipeline, info = Pipeline(detector.predictor, config), detector.predictor.info
+    info = detector.predictor.info
+    pipeline = Pipeline(detector.predictor, config)
+    queue = Queue(config)
     router = APIRouter(dependencies=[_token_check(config.token)] if config.token else [])
-    in_progress = 0
 
     @router.post(
         "/predict",
@@ -101,18 +112,17 @@ def _model_routes(detector: Detector, config: ServerConfig) -> APIRouter:
         responses=schemas.refusals(),
         openapi_extra={"requestBody": schemas.IMAGE_BODY},
     )
-    async def predict(request: Request, threshold: Annotated[float | None, _Threshold] = None) -> Response:
+    async def predict(
+        request: Request,
+        threshold: Annotated[float | None, _Threshold] = None,
+        preview: Annotated[bool, _Preview] = False,
+    ) -> Response:
         """Find the objects in one image."""
-        nonlocal in_progress
-        if in_progress >= config.queue:
-            raise HTTPException(503, f"The queue of {config.queue} is full.", {"Retry-After": "1"})
-        in_progress += 1
         try:
-            answer = await pipeline.answer(await _uploaded_file(request), threshold)
+            async with queue.admitting(request) as data:
+                answer = await pipeline.answer(data, threshold, preview)
         except ImageTooLargeError as error:
             raise HTTPException(413, str(error)) from error
-        finally:
-            in_progress -= 1
         return Response(answer, media_type="application/json")
 
     @router.get("/model", response_description="The model.", responses=schemas.refusals(401, 403))
@@ -137,30 +147,10 @@ def _token_check(token: str) -> Any:
     bearer = Depends(HTTPBearer(auto_error=False))
 
     async def check(given: Annotated[HTTPAuthorizationCredentials | None, bearer]) -> None:
-        if given is None or not secrets.compare_digest(given.credentials.encode(), token.encode()):
+        if given is None:
             detail = "This server needs its token, in the header 'Authorization: Bearer TOKEN'."
             raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+        if not secrets.compare_digest(given.credentials.encode(), token.encode()):
+            raise HTTPException(401, "The token is wrong.", {"WWW-Authenticate": "Bearer"})
 
     return Depends(check)
-
-
-async def _uploaded_file(request: Request) -> bytes:
-    async def receive() -> Message:
-        with anyio.fail_after(_STALLED_SECONDS):
-            return await request.receive()
-
-    upload = Request(request.scope, receive)
-    try:
-        if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-            data = await upload.body()
-        else:
-            async with upload.form() as form:
-                files = [file for file in form.getlist("file") if isinstance(file, UploadFile)]
-                data = await files[0].read() if len(files) == 1 else b""
-    except (TimeoutError, ClientDisconnect) as error:
-        raise HTTPException(408, "The upload stopped before its end.") from error
-    except ValueError as error:  # from the parser of forms
-        raise InputError(f"The form cannot be read ({error}). {_HOW_TO_SEND}") from error
-    if not data:
-        raise InputError(_HOW_TO_SEND)
-    return data

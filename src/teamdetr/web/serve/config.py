@@ -15,7 +15,7 @@ class ServerConfig:
     token: str | None = field(default=None, repr=False)  # requests must carry it, if it is set
     max_megabytes: float = 32  # of a request's body
     max_megapixels: float = 64  # of an image
-    queue: int = 32  # requests in progress, each holding its body; one more gets 503
+    queue: int = 32  # whole uploads that wait for the model; one more gets 503
 
     def __post_init__(self) -> None:
         if self.token is not None and not re.fullmatch(r"[!-~]+", self.token):

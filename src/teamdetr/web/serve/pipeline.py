@@ -1,6 +1,8 @@
 """From a file's bytes to JSON. One thread runs the model, while others decode images and encode answers."""
 
 import asyncio
+import base64
+import io
 import json
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,13 +12,13 @@ import numpy as np
 from PIL import Image
 
 from teamdetr.detection.inference.detections import Detections
-from teamdetr.detection.inference.predictor import Predictor, predict
-from teamdetr.imaging.images import load_image
+from teamdetr.detection.inference.predictor import Predictor, predict, tile_of
 from teamdetr.runtime.cores import release_threads, thread_count
 from teamdetr.web.serve.config import ServerConfig
 
 _ACCELERATOR_BATCH = 16
 _MOST_DECODERS = 4
+_PREVIEW_SIDE = 1600
 
 
 @dataclass(frozen=True)
@@ -42,18 +44,25 @@ class Pipeline:
         # A wrong setting or a broken model fails now, and the first request does not pay for warming up.
         self._submit(Image.new("RGB", (64, 64)), self.threshold).result()
 
-    async def answer(self, data: bytes, threshold: float | None) -> str:
+    async def answer(self, data: bytes, threshold: float | None, preview: bool) -> str:
         """The JSON of ``Detections.to_dict`` for an image file's bytes."""
         in_thread = asyncio.get_running_loop().run_in_executor
+        least = self.threshold if threshold is None else threshold
+
+        def start() -> tuple[Future[Detections], dict[str, str]]:
+            image = self._decode(data)
+            return self._submit(image, least), {"preview": _data_url(image)} if preview else {}
+
         async with self._decoded:
-            least = self.threshold if threshold is None else threshold
-            result = await in_thread(self._decoders, lambda: self._submit(self._decode(data), least))
+            result, more = await in_thread(self._decoders, start)
             found = await asyncio.wrap_future(result)
-        return await in_thread(self._decoders, lambda: json.dumps(found.to_dict()))
+        return await in_thread(self._decoders, lambda: json.dumps(found.to_dict() | more))
 
     def _decode(self, data: bytes) -> Image.Image:
-        decoding = self._predictor.info.preprocessing.decoding
-        return load_image(data, decoding=decoding, max_pixels=self._config.max_pixels)
+        preprocessing = self._predictor.info.preprocessing
+        is_tiled = tile_of(self._predictor, self._config.tile)
+        load = preprocessing.load if is_tiled else preprocessing.load_small
+        return load(data, max_pixels=self._config.max_pixels)
 
     def _submit(self, image: Image.Image, threshold: float) -> Future[Detections]:
         self._waiting.append(job := _Job(image, threshold))
@@ -73,3 +82,11 @@ class Pipeline:
         else:
             for job, found in zip(jobs, every, strict=True):
                 job.result.set_result(found[found.scores.astype(np.float64) >= job.threshold])
+
+
+def _data_url(image: Image.Image) -> str:
+    scale = min(1, _PREVIEW_SIDE / max(image.size))
+    size = (max(1, round(scale * image.width)), max(1, round(scale * image.height)))
+    file = io.BytesIO()
+    image.resize(size, Image.Resampling.BILINEAR).save(file, "JPEG", quality=90)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -28,6 +28,9 @@ class Detections(BaseModel):
     width: int = Field(description="Of the upright image, in pixels.")
     height: int = Field(description="Of the upright image, in pixels.")
     detections: list[Detection] = Field(description="The most confident first.")
+    preview: str | None = Field(
+        None, description="If asked for: a JPEG's data URL, up to 1600 pixels a side."
+    )
 
 
 class Model(BaseModel):
@@ -36,7 +39,7 @@ class Model(BaseModel):
     name: str = Field(description="The architecture.")
     classes: list[str] = Field(description="The labels that it can give.")
     threshold: float = Field(description="The least score, for requests that name none.")
-    iou: float | None = Field(description="The overlap above which doubles are suppressed, if they are.")
+    iou: float | None = Field(description="The overlap above which NMS drops a duplicate, if it is on.")
     tile: int | None = Field(description="The side of the tiles in pixels, if large images are tiled.")
     masks: bool = Field(description="Whether detections come with masks.")
     device: str = Field(description="Where the model runs.")
@@ -58,11 +61,11 @@ class Refusal(BaseModel):
 
 _REFUSALS = {
     400: "The request holds no readable image.",
-    401: "The server has a token, and the request lacks it.",
+    401: "The token is missing or wrong.",
     403: "The request comes from a page of another site, or names another host.",
-    408: "The upload stalled.",
+    408: "The upload stalled, or is too slow.",
     413: "The body or the image is past its limit.",
-    422: "The threshold is not a number from 0 to 1.",
+    422: "A parameter has a wrong value.",
     503: "The queue is full. Try again after the seconds in Retry-After.",
 }
 _FILE = {"type": "string", "format": "binary"}
