@@ -30,7 +30,7 @@ from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import select_split
 from teamdetr.detection.evaluation.metrics import evaluate
 from teamdetr.detection.export.accuracy import spread
-from teamdetr.detection.export.exporting import export_named
+from teamdetr.detection.export.exporting import export_predictor
 from teamdetr.detection.inference.runtimes import load, open_runtime
 from teamdetr.detection.storage.importers import open_model
 from teamdetr.imaging.images import load_image
@@ -43,7 +43,7 @@ PAUSE = 0.2  # seconds, for one runtime's threads to stop spinning before the ne
 def export_once(model: str, out: Path, **options: Any) -> dict[str, Any]:
     record = out.with_suffix(".json")
     if not record.is_file():
-        record.write_text(json.dumps(vars(export_named(model, out, **options)), default=str))
+        record.write_text(json.dumps(vars(export_predictor(model, out, **options)), default=str))
     return json.loads(record.read_text())
 
 

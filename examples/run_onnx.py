@@ -49,18 +49,25 @@ def detect(
 
     centres, halves = boxes[:, :2], boxes[:, 2:] / 2
     corners = np.hstack([centres - halves, centres + halves]).clip(0, 1) * (image.size * 2)
+    ranked = [
+        {"box": corners[query].tolist(), "score": float(scores[query, slot]), "label": about["classes"][slot]}
+        for query, slot in zip(*np.unravel_index(best, scores.shape), strict=True)
+        if scores[query, slot] >= least and about["classes"][slot] is not None
+    ]
     found: list[dict] = []
-    for query, slot in zip(*np.unravel_index(best, scores.shape), strict=True):
-        box, score, label = corners[query], float(scores[query, slot]), about["classes"][slot]
-        is_double = about.get("iou") is not None and any(
-            better["label"] == label and iou(box, np.array(better["box"])) > about["iou"] for better in found
-        )
-        if score >= least and label is not None and not is_double:
-            found.append({"box": box.tolist(), "score": score, "label": label})
+    for place, one in enumerate(ranked):
+        other_classes = [better for better in ranked[:place] if better["label"] != one["label"]]
+        if any(iou(one, better) > about.get("class_iou", 0.8) for better in other_classes):
+            continue  # the object has a better name
+        own_class = [better for better in found if better["label"] == one["label"]]
+        if about.get("iou") is None or all(iou(one, better) <= about["iou"] for better in own_class):  # NMS
+            found.append(one)
     return found
 
 
-def iou(a: np.ndarray, b: np.ndarray) -> float:
+def iou(one: dict, other: dict) -> float:
+    a = np.array(one["box"])
+    b = np.array(other["box"])
     shared = (np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])).clip(min=0).prod()
     return shared / max((a[2:] - a[:2]).prod() + (b[2:] - b[:2]).prod() - shared, 1e-9)
 

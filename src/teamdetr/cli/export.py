@@ -27,7 +27,7 @@ def export(
     format: Annotated[
         str | None, Option(metavar="onnx|openvino", help="Default: as PATH or --int8 implies, or else onnx.")
     ] = None,
-    int8: Annotated[bool, Option("--int8", help="Quantise to 8 bits: OpenVINO only, with --data.")] = False,
+    int8: Annotated[bool, Option("--int8", help="Quantise to 8 bits: needs --data.")] = False,
     data: Annotated[
         Path | None, Option("--data", metavar="DATA", help="A dataset to calibrate on and to compare AP on.")
     ] = None,
@@ -43,9 +43,9 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a detector as ONNX or OpenVINO, checked against PyTorch."""
-    from teamdetr.detection.export.exporting import export_named
+    from teamdetr.detection.export.exporting import export_predictor
 
-    done = export_named(
+    done = export_predictor(
         model,
         out,
         format,

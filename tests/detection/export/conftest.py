@@ -3,7 +3,7 @@ from functools import cache
 import pytest
 
 from teamdetr.detection.data.synthetic import SceneConfig, generate_dataset
-from teamdetr.detection.export.exporting import export_named
+from teamdetr.detection.export.exporting import export_predictor
 from tests.detection.export.models import saved
 
 
@@ -22,6 +22,6 @@ def onnx_export(tmp_path_factory):
     @cache
     def make(name, **options):
         folder = saved(name, tmp_path_factory.mktemp(name) / "model")
-        return folder, export_named(str(folder), folder.parent / "exported.onnx", **options).path
+        return folder, export_predictor(str(folder), folder.parent / "exported.onnx", **options).path
 
     return make

@@ -1,13 +1,16 @@
 """Shrunk models to export, and a comparison of what two of them find."""
 
+import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
+from teamdetr.detection.core.provenance import Provenance
 from teamdetr.detection.data.synthetic import SceneConfig
 from teamdetr.detection.inference.pytorch import ModelPredictor
 from teamdetr.detection.models.presets import create_model
@@ -32,7 +35,13 @@ def shrunk(name):
         preprocessing = Preprocessing(mode="stretch", size=(64, 96))
     ids = tuple(range(len(CLASSES)))
     info = ModelInfo(
-        name=name, classes=CLASSES, category_ids=ids, preprocessing=preprocessing, threshold=0.3, masks=masks
+        provenance=Provenance(run="first", images=("0123456789abcdef",)),
+        name=name,
+        classes=CLASSES,
+        category_ids=ids,
+        preprocessing=preprocessing,
+        threshold=0.3,
+        columns=("masks",) if masks else (),
     )
     return shaken(module).eval(), info
 
@@ -57,6 +66,11 @@ def assert_same_detections(found, wanted, within=(1e-4, 0.02)):
             and np.allclose(other["box"], one["box"], atol=within[1])
             for other in found["detections"]
         ), one
+
+
+def assert_no_local_path(file):
+    for place in (file.parent, EXAMPLES.parent, tempfile.gettempdir() + os.sep, sys.prefix, "site-packages"):
+        assert os.fsencode(place) not in file.read_bytes()
 
 
 def run_alone(script, *arguments):

@@ -17,7 +17,7 @@ from teamdetr.detection.inference.runtimes import RUNTIMES, load
 from teamdetr.detection.inference.runtimes.int8 import scopes
 from teamdetr.detection.storage.export_layout import Description
 from teamdetr.errors import TeamDetrError
-from tests.detection.export.models import CLASSES, predictor, shrunk
+from tests.detection.export.models import CLASSES, assert_no_local_path, predictor, shrunk
 
 NAMES = [name for name in CLASSES if name]
 
@@ -77,6 +77,7 @@ def test_less_is_quantised_until_ap_holds_or_nothing_is_written(max_drop, scenes
     if max_drop == 1:
         done = exporting.export_predictor(*arguments, int8=True, data=scenes)
         assert (done.int8, done.ap_after, len(tried)) == (tried[-1].name, 0.495, 3)
+        assert_no_local_path(done.path)
         stored = load("onnx").load(done.path).graph.initializer
         assert any(len(one.dims) == 4 and one.data_type == load("onnx").TensorProto.INT8 for one in stored)
     else:
@@ -137,6 +138,7 @@ main()
     assert ran.returncode == 0, ran.stderr
     assert not (home / "intel").exists()
     done = json.loads(ran.stdout)
+    assert_no_local_path(file)
     assert 'type="FakeQuantize"' in file.read_text(encoding="utf-8")
     assert 'element_type="i8"' in file.read_text(encoding="utf-8")
     assert done["ap_after"] == pytest.approx(Detector.load(file).evaluate(data)["AP"])

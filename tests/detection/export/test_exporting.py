@@ -15,6 +15,7 @@ from teamdetr.errors import InputError, TeamDetrError
 from tests.detection.export.models import (
     CLASSES,
     EXAMPLES,
+    assert_no_local_path,
     assert_same_detections,
     predictor,
     run_alone,
@@ -70,7 +71,8 @@ def test_the_file_is_valid_describes_itself_and_holds_no_local_path(onnx_export)
         [d.dim_param or d.dim_value for d in out.type.tensor_type.shape.dim] for out in model.graph.output
     ]
     assert shapes == [["batch", 12, 5], ["batch", 12, 4]]
-    assert b"site-packages" not in file.read_bytes()
+    assert Detector.load(file).info.provenance == shrunk("team-nano")[1].provenance
+    assert_no_local_path(file)
 
 
 @pytest.mark.parametrize(("name", "options"), [("team-nano", {"iou": 0.3}), ("detr-r50", {})])
@@ -92,6 +94,7 @@ def test_an_openvino_folder_predicts_alike_after_it_is_moved(name, onnx_export, 
     model = Detector.load(onnx_export(name)[0])
     model.predict(photos[0])  # what prediction caches must not disturb the export
     assert model.export(tmp_path / "made", "openvino") == tmp_path / "made" / "model.xml"
+    assert_no_local_path(tmp_path / "made" / "model.xml")
     exported = Detector.load((tmp_path / "made").rename(tmp_path / "moved é"))
     assert (exported.classes, exported.threshold) == (model.classes, model.threshold)
     for photo in photos:
@@ -114,7 +117,9 @@ def test_a_users_own_predictor_is_told_why_it_cannot_be_exported(tmp_path):
     class Mine:
         info = shrunk("team-nano")[1]
 
-    with pytest.raises(InputError, match="A Mine cannot be exported"):
+        def detect(self, images, at_least=0): ...
+
+    with pytest.raises(InputError, match="cannot be exported, since only teamdetr's own"):
         export_predictor(Mine(), tmp_path / "mine.onnx")
 
 
@@ -150,7 +155,7 @@ def test_torch_export_takes_over_where_the_older_tracer_is_gone(tmp_path, monkey
     monkeypatch.setattr(tracing, "by_recording", gone)
     file = Detector.load(folder).export(tmp_path / "model.onnx")
     assert_same_detections(*(Detector.load(m).predict(photos[0], 0).to_dict() for m in (file, folder)))
-    assert b"site-packages" not in file.read_bytes()
+    assert_no_local_path(file)
     convolutions = [node.name for node in load("onnx").load(file).graph.node if node.op_type == "Conv"]
     assert convolutions[0].startswith("/model/backbone/")  # by which int8 finds the backbone
 

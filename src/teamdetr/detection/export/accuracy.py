@@ -15,7 +15,6 @@ from teamdetr.detection.evaluation.scoring import detect_samples, open_split
 from teamdetr.detection.inference.exported import Floats, prepare
 from teamdetr.detection.inference.predictor import Predictor
 from teamdetr.errors import InputError
-from teamdetr.imaging.images import load_image
 
 _MOST_SCORED = 500
 _MOST_CALIBRATED = 64
@@ -40,7 +39,7 @@ class Trial:
         count = min(_MOST_CALIBRATED, math.ceil(_CALIBRATED_PIXELS / (height * width)))
         chance, inputs = random.Random(0), []
         for sample in spread(self.training, count):
-            image = load_image(sample.source, decoding=preprocessing.decoding)
+            image = preprocessing.load(sample.source)
             if preprocessing.tile:
                 image = image.crop(chance.choice(windows(image.size, preprocessing.tile)).box)
             inputs.append(prepare(image, preprocessing))

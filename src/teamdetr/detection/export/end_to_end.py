@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.inference.runtimes import load
 from teamdetr.detection.storage.export_layout import Description
 
@@ -33,11 +34,15 @@ _KEEP_ASPECT = """
 """
 
 # With these attributes, Resize on bytes is Pillow's bilinear filter.
+# It shrinks before it enlarges: a tall sliver that was widened first would take gigabytes.
 _PREPARE = """
     planes = Transpose<perm = [2, 0, 1]>(image)
     batch = Unsqueeze(planes, zero)
+    least_size = Min(own_size, size)
+    least_shape = Concat<axis = 0>(one, three, least_size)
+    shrunk = Resize<mode = "linear", antialias = 1, exclude_outside = 1>(batch, , , least_shape)
     shape = Concat<axis = 0>(one, three, size)
-    resized = Resize<mode = "linear", antialias = 1, exclude_outside = 1>(batch, , , shape)
+    resized = Resize<mode = "linear", antialias = 1, exclude_outside = 1>(shrunk, , , shape)
     levels = Cast<to = 1>(resized)
     centred = Sub(levels, mean)
     model_pixels = Div(centred, std)
@@ -62,13 +67,48 @@ _RANK = {
 """,
 }
 
-# Suppression sees a row of K scores for each class, so it also drops unnamed slots and low scores.
-_CHOOSE = """
+_BOXES = """
     query_boxes = Squeeze(model_boxes, zero)
     best_boxes = Gather(query_boxes, queries)
     corners = MatMul(best_boxes, to_corners)
     inside = Clip(corners, nought, whole)
-    best_ids = Gather(id_of_slot, slots)
+    ranked_ids = Gather(id_of_slot, slots)
+"""
+
+# As ``one_class_each``. Of the pairs (K, K), a row stands for the better detection. Unnamed slots have id -1.
+_ONE_CLASS_EACH = """
+    lows, highs = Split<axis = 1, num_outputs = 2>({compared})
+    row_lows = Unsqueeze(lows, one)
+    row_highs = Unsqueeze(highs, one)
+    shared_lows = Max(row_lows, lows)
+    shared_highs = Min(row_highs, highs)
+    shared_spans = Sub(shared_highs, shared_lows)
+    shared_sides = Relu(shared_spans)
+    shared = ReduceProd<keepdims = 0>(shared_sides, minus_one)
+    own_sides = Sub(highs, lows)
+    areas = ReduceProd<keepdims = 0>(own_sides, minus_one)
+    row_areas = Unsqueeze(areas, one)
+    both_areas = Add(row_areas, areas)
+    union = Sub(both_areas, shared)
+    most_shared = Mul(union, class_iou)
+    is_one_object = Greater(shared, most_shared)
+
+    row_ids = Unsqueeze(ranked_ids, one)
+    is_one_class = Equal(row_ids, ranked_ids)
+    is_other_class = Not(is_one_class)
+    is_named = Greater(row_ids, minus_one)
+    is_better = Less(row_places, places)
+    is_rival = And(is_one_object, is_other_class)
+    may_win = And(is_named, is_better)
+    is_beaten = And(is_rival, may_win)
+    defeats = Where(is_beaten, whole, nought)
+    any_defeat = ReduceMax<keepdims = 0>(defeats, zero)
+    has_lost = Greater(any_defeat, nought)
+    best_ids = Where(has_lost, minus_one, ranked_ids)
+"""
+
+# NMS sees a row of K scores for each class, so it also drops the id -1 and low scores.
+_CHOOSE = """
     is_of_class = Equal(best_ids, every_id)
     class_scores = Where(is_of_class, best_scores, never)
     candidates = Unsqueeze({compared}, zero)
@@ -82,6 +122,7 @@ _CHOOSE = """
     boxes = Mul(shares, scale)
     scores = Gather(best_scores, rows)
     class_ids = Gather(best_ids, rows)
+    kept_queries = Gather(queries, rows)
 """
 
 # A grid spans its query's box. The border may cut that, so each grid is resampled to the box that is given.
@@ -100,6 +141,17 @@ _MASKS = """
     masks = Squeeze(kept_masks, one)
 """
 
+# Any other set of columns is passed on as the heads give it. Their values may refer to the box before that was cut.
+_COLUMN = """
+    query_{name} = Squeeze(model_{name}, zero)
+    kept_{name} = Gather(query_{name}, kept_queries)
+    {name} = {activation}(kept_{name})
+"""
+_UNCUT_BOXES = """
+    uncut_shares = Gather(corners, rows)
+    uncut_boxes = Mul(uncut_shares, scale)
+"""
+
 
 def describe_wrapped(description: Description) -> Description:
     """The wrapped graph's class ids index ``classes``, which therefore has no unused slot."""
@@ -110,15 +162,24 @@ def describe_wrapped(description: Description) -> Description:
 
 def wrap(model: Any, description: Description, least_score: float) -> Any:
     """From the ``onnx.ModelProto`` of the traced model. Nothing under ``least_score`` is given out."""
-    onnx, preprocessing = load("onnx"), description.preprocessing
+    onnx = load("onnx")
+    is_stretched = description.preprocessing.size is not None
     shapes = {out.name: [d.dim_value for d in out.type.tensor_type.shape.dim] for out in model.graph.output}
-    side = shapes["masks"][-1] if description.masks else 0
-    before = "own_size = Shape<end = 2>(image)" + ("" if preprocessing.size else _KEEP_ASPECT) + _PREPARE
-    after = "query_logits = Squeeze(model_logits, zero)" + _RANK[description.scoring]
-    after += _CHOOSE.format(compared="inside" if preprocessing.size else "corners")
-    after += _MASKS.format(side=side) if side else ""
+    before = "own_size = Shape<end = 2>(image)" + ("" if is_stretched else _KEEP_ASPECT) + _PREPARE
+    after = "query_logits = Squeeze(model_logits, zero)" + _RANK[description.scoring] + _BOXES
+    after += (_ONE_CLASS_EACH + _CHOOSE).format(compared="inside" if is_stretched else "corners")
     outputs = "float[N, 4] boxes, float[N] scores, int64[N] class_ids"
-    outputs += f", float[N, {side}, {side}] masks" if side else ""
+    for name in description.columns:
+        outputs += f", float[{', '.join(['N', *map(str, shapes[name][2:])])}] {name}"
+    if description.columns == ("masks",):
+        after += _MASKS.format(side=shapes["masks"][-1])
+    elif description.columns:
+        outputs += ", float[N, 4] uncut_boxes"
+        after += _UNCUT_BOXES
+        for name in description.columns:
+            after += _COLUMN.format(
+                name=name, activation="Sigmoid" if COLUMNS[name].is_logits else "Identity"
+            )
     graph = onnx.parser.parse_graph(f"detector (uint8[height, width, 3] image) => ({outputs}) {{{before}}}")
 
     inner = onnx.compose.add_prefix_graph(model.graph, "model_")
@@ -133,7 +194,9 @@ def wrap(model: Any, description: Description, least_score: float) -> Any:
 
 
 def _constants(description: Description, queries: int, slots: int, least_score: float) -> dict[str, Any]:
-    preprocessing, ids = description.preprocessing, {name: n for n, name in enumerate(description.names)}
+    preprocessing = description.preprocessing
+    ids = {name: number for number, name in enumerate(description.names)}
+    keep = min(description.detections, queries if description.softmax else queries * slots)
     integers: dict[str, Any] = {
         "minus_one": [-1],
         "zero": [0],
@@ -145,7 +208,9 @@ def _constants(description: Description, queries: int, slots: int, least_score: 
         "size_columns": [2, 3, 2, 3],
         "short_side": [preprocessing.short_side],
         "cap": [preprocessing.cap],
-        "keep": [min(description.detections, queries if description.softmax else queries * slots)],
+        "keep": [keep],
+        "places": np.arange(keep),
+        "row_places": np.arange(keep)[:, None],
         "slot_count": slots,
         "id_of_slot": [-1 if name is None else ids[name] for name in description.classes],
         "every_id": np.arange(len(ids))[None, :, None],
@@ -161,6 +226,8 @@ def _constants(description: Description, queries: int, slots: int, least_score: 
         "std": 255 * np.reshape(preprocessing.std, (3, 1, 1)),
         "to_corners": [[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]],
         "iou": [1 if description.iou is None else description.iou],
+        # By rounding, an IoU can exceed 1.
+        "class_iou": description.class_iou if description.class_iou < 1 else 2,
         "least_score": [least_score - 1e-7],  # the operator keeps what is greater
     }
     return {name: np.array(value, np.int64) for name, value in integers.items()} | {

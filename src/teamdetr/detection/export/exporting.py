@@ -17,14 +17,14 @@ from teamdetr.detection.export import tracing
 from teamdetr.detection.export.accuracy import Trial, open_trial
 from teamdetr.detection.export.end_to_end import describe_wrapped, wrap
 from teamdetr.detection.inference.exported import ExportedPredictor
-from teamdetr.detection.inference.opening import open_predictor
-from teamdetr.detection.inference.predictor import Predictor, with_thresholds
+from teamdetr.detection.inference.predictor import with_thresholds
 from teamdetr.detection.inference.pytorch import ModelPredictor
 from teamdetr.detection.inference.runtimes import RUNTIMES, Runtime, format_of, load
 from teamdetr.detection.inference.runtimes.base import GraphError
 from teamdetr.detection.inference.runtimes.int8 import scopes
 from teamdetr.detection.storage.export_layout import Description
-from teamdetr.detection.storage.runs import run_folder_of
+from teamdetr.detection.storage.importers import open_model
+from teamdetr.detection.storage.kinds import ModelLike, Resolved, resolve
 from teamdetr.errors import InputError, TeamDetrError, suggest
 from teamdetr.publishing import finish_publishing, publishing
 
@@ -40,18 +40,8 @@ class Export:
     ap_after: float | None = None
 
 
-def export_named(model: str, out: Path, format: str | None = None, **options: Any) -> Export:
-    """``export_predictor`` for a run folder, model folder, checkpoint or hub name."""
-    run = run_folder_of(Path(model).absolute())
-    return export_predictor(open_predictor(model, "cpu"), out, format, run=run, **options)
-
-
-def export_model(module: Any, info: Any, out: Path, format: str | None = None, **options: Any) -> Export:
-    return export_predictor(ModelPredictor(module, info, torch.device("cpu")), out, format, **options)
-
-
 def export_predictor(
-    predictor: Predictor,
+    model: ModelLike,
     out: Path,
     format: str | None = None,
     *,
@@ -64,7 +54,7 @@ def export_predictor(
     run: Path | None = None,
 ) -> Export:
     """What ``Detector.export`` describes. ``run`` is the run whose split is honoured."""
-    module = _module_of(predictor)
+    resolved = _with_weights(model)
     format = format or format_of(out) or ("openvino" if int8 else "onnx")
     runtime = _runtime_for(format, int8=int8, end_to_end=end_to_end)
     target = _destination(out.expanduser(), format)
@@ -72,12 +62,13 @@ def export_predictor(
         raise InputError("int8 needs images to calibrate on and labels to check with. Add --data DATA.")
     if not max_drop >= 0:
         raise InputError(f"max_drop is in AP points, and cannot be negative; got {max_drop}.")
-    info = with_thresholds(predictor.info, threshold, iou)
+    module, info = open_model(resolved)
+    info = with_thresholds(info, threshold, iou)
     if end_to_end and (tile := info.preprocessing.tile):
         log.warning(
             f"This model was trained on tiles, and the graph cuts none: give it parts of {tile} pixels."
         )
-    trial = None if data is None else open_trial(Path(data), info, run)
+    trial = None if data is None else open_trial(Path(data), info, run or resolved.run)
     network = tracing.LastLayer(module, info.columns)
     scoring: Any = "softmax" if module.softmax else "sigmoid"
     description = Description(**vars(info), scoring=scoring, detections=module.config.detections)
@@ -100,15 +91,16 @@ def export_predictor(
     return export
 
 
-def _module_of(predictor: Predictor) -> Any:
-    if isinstance(predictor, ExportedPredictor):
-        raise InputError("This model is exported already. Export from its run or model folder.")
-    if not isinstance(predictor, ModelPredictor):
+def _with_weights(model: ModelLike) -> Resolved:
+    resolved = resolve(model)
+    if resolved.kind.name == "export" or isinstance(resolved.given, ExportedPredictor):
+        raise InputError(f"{resolved}: is exported already. Export from its run or model folder.")
+    if resolved.kind.weights is None:
         raise InputError(
-            f"A {type(predictor).__name__} cannot be exported: only teamdetr's own networks can be traced. "
+            f"{resolved}: cannot be exported, since only teamdetr's own networks can be traced. "
             "Label images with it, train a model on them, and export that."
         )
-    return predictor.module
+    return resolved
 
 
 def _runtime_for(format: str, *, int8: bool, end_to_end: bool) -> type[Runtime]:

@@ -80,14 +80,12 @@ class ExportedPredictor:
         return np.hstack([centres - sides / 2, centres + sides / 2]), scores, slots, columns
 
     def _objects(self, image: Image.Image) -> tuple[Any, ...]:
+        if self.info.preprocessing.size:  # a stored graph may widen a tall sliver before it shortens it
+            image = self.info.preprocessing.resize(image)
         outputs = self.run(np.asarray(image))
-        shares = outputs["boxes"] / np.array(image.size * 2, np.float32)
-        return (
-            shares,
-            outputs["scores"],
-            outputs["class_ids"],
-            {name: outputs[name] for name in self.info.columns},
-        )
+        shares = outputs.get("uncut_boxes", outputs["boxes"]) / np.array(image.size * 2, np.float32)
+        columns = {name: outputs[name] for name in self.info.columns}
+        return shares, outputs["scores"], outputs["class_ids"], columns
 
 
 def prepare(image: Image.Image, preprocessing: Preprocessing) -> Floats:

@@ -32,7 +32,9 @@ class Description(ModelInfo):
         return self.scoring == "softmax"
 
     def to_text(self) -> str:
-        return json.dumps(_FORMAT.stamp(model_format.to_fields(self)))
+        """Users' programs check ``format_version``, so it stays while the graph's inputs and outputs do."""
+        versions = {"format_version": 1, "metadata_version": _FORMAT.version}
+        return json.dumps(_FORMAT.stamp(versions | model_format.to_fields(self)))
 
 
 def read_metadata(text: str | None, file: Path) -> Description:
@@ -45,6 +47,8 @@ def read_metadata(text: str | None, file: Path) -> Description:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file}: its metadata is not valid JSON. Export the model again.") from error
+    if isinstance(document, dict) and document.get("format_version") == 1:
+        document["format_version"] = document.pop("metadata_version", 1)
     fields = _FORMAT.read(document, file)
     try:
         return model_format.from_fields(Description, fields)

@@ -63,9 +63,7 @@ class OnnxRuntime(Runtime):
         feeds = ({self._session.get_inputs()[0].name: pixels} for pixels in calibration)
         logging.disable(logging.WARNING)  # it gives its advice to the program's root logger
         try:
-            with np.errstate(
-                invalid="ignore"
-            ):  # it divides by the range of a channel whose weights are all 0
+            with np.errstate(invalid="ignore"):  # it also measures tensors outside the scope, some infinite
                 quantization.quantize_static(
                     load("onnx").load_from_string(self._graph),
                     file,
