@@ -1,6 +1,7 @@
 """``teamdetr export`` and ``publish``."""
 
 import json
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,9 +24,10 @@ def register(app: typer.Typer) -> None:
 
 def export(
     model: Model,
-    out: Annotated[Path, Option(metavar="PATH", help="A new .onnx or .xml file, or a folder to put one in.")],
+    out: Annotated[Path, Option(metavar="PATH", help="A new .onnx or .xml file, or a folder.")],
     format: Annotated[
-        str | None, Option(metavar="onnx|openvino", help="Default: as PATH or --int8 implies, or else onnx.")
+        str | None,
+        Option(metavar="onnx|openvino|web", help="Default: as PATH or --int8 implies, or else onnx."),
     ] = None,
     int8: Annotated[bool, Option("--int8", help="Quantise to 8 bits: needs --data.")] = False,
     data: Annotated[
@@ -40,9 +42,12 @@ def export(
         Option(metavar="T", help="The threshold to store. An end-to-end graph gives nothing below it."),
     ] = None,
     iou: Iou = None,
+    web_runtime: Annotated[
+        Path | None, Option(metavar="FILE.tgz", help="onnxruntime-web's package, where npm cannot fetch it.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a detector as ONNX or OpenVINO, checked against PyTorch."""
+    """Write a detector as ONNX, OpenVINO or a web page, checked against PyTorch."""
     from teamdetr.detection.export.exporting import export_predictor
 
     done = export_predictor(
@@ -55,6 +60,7 @@ def export(
         end_to_end=end_to_end,
         threshold=threshold,
         iou=iou,
+        web_runtime=web_runtime,
     )
     print_line(json.dumps(vars(done) | {"path": str(done.path)}) if as_json else _summary(done))
 
@@ -67,6 +73,11 @@ def _summary(done: "Export") -> str:
     if done.ap_before is not None and done.ap_after is not None:
         lines.append(
             f"AP on {done.split}: {100 * done.ap_before:.2f} before, {100 * done.ap_after:.2f} after."
+        )
+    if done.format == "web":
+        folder = shlex.quote(str(done.path))
+        lines.append(
+            f"Put it on any static host, or try it: python -m http.server --bind 127.0.0.1 -d {folder}"
         )
     return "\n".join(lines)
 

@@ -52,14 +52,14 @@ def test_the_test_split_is_left_alone_even_without_a_validation_split(scenes, tm
     dataset = read_dataset(scenes)
     splits = {name: dataset.splits[name] for name in ("train", "test")}
     trial = accuracy.open_trial(
-        write_dataset(tmp_path, splits, dataset.classes, "coco"), shrunk("detr-r50")[1], None
+        write_dataset(tmp_path, splits, dataset.classes, "coco"), predictor("detr-r50"), None
     )
     assert {s.digest for s in (*trial.scored, *trial.training)} == {s.digest for s in splits["train"]}
 
 
 def test_a_model_of_tiles_is_calibrated_on_tiles(scenes):
     _, info = shrunk("detr-r50")
-    trial = accuracy.open_trial(scenes, info, None)
+    trial = accuracy.open_trial(scenes, predictor("detr-r50"), None)
     whole, tiled = (trial.calibration_pixels(replace(info.preprocessing, tile=tile)) for tile in (None, 32))
     assert len(whole) == len(tiled) == 4
     assert {pixels.shape for pixels in tiled} == {(1, 3, 72, 72)} != {pixels.shape for pixels in whole}

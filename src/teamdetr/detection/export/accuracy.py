@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from teamdetr.console import log
-from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
+from teamdetr.detection.core.model_info import Preprocessing
 from teamdetr.detection.core.windows import windows
-from teamdetr.detection.data.dataset import Sample
+from teamdetr.detection.data.dataset import Dataset, Sample
+from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.evaluation.metrics import box_scores
-from teamdetr.detection.evaluation.scoring import detect_samples, open_split
+from teamdetr.detection.evaluation.scoring import detect_samples
+from teamdetr.detection.evaluation.selection import Subject, select_images
 from teamdetr.detection.inference.exported import Floats, prepare
 from teamdetr.detection.inference.predictor import Predictor
 from teamdetr.errors import InputError
+from teamdetr.files import PathLike
 
 _MOST_SCORED = 500
 _MOST_CALIBRATED = 64
@@ -46,16 +49,26 @@ class Trial:
         return inputs
 
 
-def open_trial(data: Path, info: ModelInfo, run: Path | None) -> Trial:
-    dataset, split, samples = open_split(data, None, info.names, run)
-    if split == "test" and "train" in dataset.splits:
-        log.info("The training split is scored instead, so that no choice rests on the test split.")
-        split, samples = "train", dataset.splits["train"]
+def open_trial(data: Dataset | PathLike, predictor: Predictor, run: Path | None) -> Trial:
+    dataset = data if isinstance(data, Dataset) else read_dataset(data)
+    subjects = [Subject(predictor=predictor, run=run)]
+    try:
+        selection = select_images(dataset, None, subjects)
+    except InputError:  # images that the model trained on serve too, to compare it with its export
+        if "train" not in dataset.splits:
+            raise
+        selection = select_images(dataset, "train", subjects)
+    if selection.split == "test" and "train" in dataset.splits:
+        log.info("No choice should rest on the test split.")
+        selection = select_images(dataset, "train", subjects)
+    dataset, split, samples = selection.dataset, selection.split, selection.samples
     scored = spread(samples, _MOST_SCORED)
     if len(scored) < len(samples):
         log.info(f"{len(scored)} of them are enough to compare an export with its model.")
     if not any(len(sample.objects) for sample in scored):
-        raise InputError(f"{data}: its {split} images have no objects, so AP cannot be compared on them.")
+        raise InputError(
+            f"{dataset.path}: its {split} images have no objects, so AP cannot be compared on them."
+        )
     training = dataset.splits.get("train") or samples
     return Trial(classes=dataset.classes, split=split, scored=scored, training=training)
 

@@ -141,7 +141,7 @@ _MASKS = """
     masks = Squeeze(kept_masks, one)
 """
 
-# Any other set of columns is passed on as the heads give it. Their values may refer to the box before that was cut.
+# Other columns are passed on as their heads give them. Their values may refer to the uncut box.
 _COLUMN = """
     query_{name} = Squeeze(model_{name}, zero)
     kept_{name} = Gather(query_{name}, kept_queries)

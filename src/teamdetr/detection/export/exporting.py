@@ -26,12 +26,12 @@ from teamdetr.detection.storage.export_layout import Description
 from teamdetr.detection.storage.importers import open_model
 from teamdetr.detection.storage.kinds import ModelLike, Resolved, resolve
 from teamdetr.errors import InputError, TeamDetrError, suggest
-from teamdetr.publishing import finish_publishing, publishing
+from teamdetr.publishing import check_empty, finish_publishing, publishing
 
 
 @dataclass(frozen=True, kw_only=True)
 class Export:
-    path: Path  # the graph's file
+    path: Path  # the graph's file, or a site's folder
     format: str
     difference: float  # the largest between the float32 graph and PyTorch, in a score or a box
     int8: str | None = None  # the part of the model that is quantised
@@ -51,12 +51,14 @@ def export_predictor(
     end_to_end: bool = False,
     threshold: float | None = None,
     iou: float | None = None,
+    web_runtime: files.PathLike | None = None,
     run: Path | None = None,
 ) -> Export:
     """What ``Detector.export`` describes. ``run`` is the run whose split is honoured."""
     resolved = _with_weights(model)
     format = format or format_of(out) or ("openvino" if int8 else "onnx")
     runtime = _runtime_for(format, int8=int8, end_to_end=end_to_end)
+    end_to_end = end_to_end or runtime.is_site
     target = _destination(out.expanduser(), format)
     if int8 and data is None:
         raise InputError("int8 needs images to calibrate on and labels to check with. Add --data DATA.")
@@ -64,21 +66,23 @@ def export_predictor(
         raise InputError(f"max_drop is in AP points, and cannot be negative; got {max_drop}.")
     module, info = open_model(resolved)
     info = with_thresholds(info, threshold, iou)
+    scoring: Any = "softmax" if module.softmax else "sigmoid"
+    description = Description(**vars(info), scoring=scoring, detections=module.config.detections)
+    site = runtime.site_files(description, Path(web_runtime).expanduser() if web_runtime else None)
     if end_to_end and (tile := info.preprocessing.tile):
         log.warning(
             f"This model was trained on tiles, and the graph cuts none: give it parts of {tile} pixels."
         )
-    trial = None if data is None else open_trial(Path(data), info, run or resolved.run)
     network = tracing.LastLayer(module, info.columns)
-    scoring: Any = "softmax" if module.softmax else "sigmoid"
-    description = Description(**vars(info), scoring=scoring, detections=module.config.detections)
+    reference = ModelPredictor(network.model, info, torch.device("cpu"))
+    trial = None if data is None else open_trial(data, reference, run or resolved.run)
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         draft = Path(scratch, f"float32{runtime.suffix}")
         difference = _write_checked(network, description, runtime, draft)
         export = Export(path=target, format=format, difference=difference)
         if trial is not None:
-            before = trial.score(ModelPredictor(network.model, info, torch.device("cpu")))
+            before = trial.score(reference)
             export = replace(export, split=trial.split, ap_before=before)
             if int8:
                 draft, scope, after = _write_int8(runtime, draft, trial, before, max_drop)
@@ -87,7 +91,10 @@ def export_predictor(
             draft = _write_end_to_end(runtime, draft, description, threshold or 0.0)
         if trial is not None and (end_to_end or not int8):
             export = replace(export, ap_after=trial.score(ExportedPredictor(draft)))
-        _publish(runtime, draft, target)
+        if runtime.is_site:
+            _publish_site(site | {runtime.file_in(target).name: draft.read_bytes()}, target)
+        else:
+            _publish(runtime, draft, target)
     return export
 
 
@@ -114,14 +121,20 @@ def _runtime_for(format: str, *, int8: bool, end_to_end: bool) -> type[Runtime]:
         raise InputError(
             f"The format {format} has no end-to-end graph. Use --format onnx, or leave out --end-to-end."
         )
-    for library in ("onnx", *runtime.libraries):
-        load(library)
+    for library in runtime.libraries:
+        load(library, runtime.extra)
     return runtime
 
 
 def _destination(out: Path, format: str) -> Path:
     """The file to write: ``out`` if it has the format's suffix, or else a file in the folder ``out``."""
     runtime = RUNTIMES[format]
+    if runtime.is_site:
+        if format_of(out):
+            raise InputError(f"{out}: the format {format} is a folder. Give --out a folder's name.")
+        check_empty(out)
+        files.check_writable(out, is_folder=True)
+        return out
     if format_of(out) not in (None, format):
         raise InputError(f"{out}: the format {format} needs a name that ends in {runtime.suffix}.")
     file = out if format_of(out) else runtime.file_in(out)
@@ -136,18 +149,20 @@ def _write_checked(
 ) -> float:
     log.info("Tracing the model and checking the graph against PyTorch.")
 
-    def attempt(tracer: tracing.Tracer) -> float:
-        runtime.write(tracing.trace(network, description.preprocessing, tracer), description, file)
+    def attempt(graph: Any) -> float:
+        runtime.write(graph, description, file)
         try:
             return tracing.check(ExportedPredictor(file), network)
         except InputError as error:
             raise GraphError(f"The traced graph cannot be used: {error}") from error
 
+    if not runtime.converts_onnx:
+        return attempt(network)
     try:
-        return attempt(tracing.by_recording)
+        return attempt(tracing.trace(network, description.preprocessing, tracing.by_recording))
     except GraphError as error:
         log.info(f"{error} Trying again with torch.export, which is slower.")
-        return attempt(tracing.by_symbols)
+        return attempt(tracing.trace(network, description.preprocessing, tracing.by_symbols))
 
 
 def _write_end_to_end(
@@ -164,6 +179,10 @@ def _write_int8(
     runtime: type[Runtime], source: Path, trial: Trial, before: float, max_drop: float
 ) -> tuple[Path, str, float]:
     """Quantise less and less until AP holds. Returns the file, what is quantised in it, and its AP."""
+    if before == 0:
+        raise InputError(
+            f"The model's AP on these {trial.split} images is 0, so no loss could show. Give its own data."
+        )
     floating = runtime(source)
     file = source.with_stem("int8")
     calibration = trial.calibration_pixels(floating.description.preprocessing)
@@ -189,6 +208,12 @@ def _publish(runtime: type[Runtime], draft: Path, target: Path) -> None:
         _check_unused(parts)  # another export may have finished meanwhile
         for source, path in zip(runtime.parts(draft), parts, strict=True):
             shutil.copyfile(source, staging / path.name)
+
+
+def _publish_site(site: dict[str, bytes], folder: Path) -> None:
+    with publishing(folder) as staging:
+        for name, content in site.items():
+            files.write_bytes(staging / name, content)
 
 
 def _check_unused(paths: Sequence[Path]) -> None:

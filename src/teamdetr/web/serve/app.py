@@ -12,7 +12,7 @@ from fastapi.staticfiles import StaticFiles
 
 from teamdetr.console import log
 from teamdetr.detection.detector import Detector
-from teamdetr.detection.inference.page import SHARED
+from teamdetr.detection.inference.runtimes.web import SHARED
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
 from teamdetr.imaging.images import ImageTooLargeError

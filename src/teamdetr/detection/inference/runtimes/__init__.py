@@ -6,6 +6,7 @@ from pathlib import Path
 from teamdetr.detection.inference.runtimes.base import Arrays, Runtime, load
 from teamdetr.detection.inference.runtimes.onnx import OnnxRuntime
 from teamdetr.detection.inference.runtimes.openvino import OpenVino
+from teamdetr.detection.inference.runtimes.web import Web
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
 from teamdetr.stored import find_model_folder
@@ -16,6 +17,7 @@ __all__ = ["RUNTIMES", "Arrays", "Runtime", "exported_file", "format_of", "load"
 RUNTIMES: dict[str, type[Runtime]] = {
     "onnx": OnnxRuntime,
     "openvino": OpenVino,
+    "web": Web,
 }
 
 

@@ -31,9 +31,12 @@ class Runtime(ABC):
     """
 
     suffix: ClassVar[str]  # of the graph's file
-    libraries: ClassVar[tuple[str, ...]] = ()  # that writing needs, besides onnx
+    libraries: ClassVar[tuple[str, ...]] = ()  # that writing needs
+    extra: ClassVar[str] = "export"  # that installs them
+    converts_onnx: ClassVar[bool] = True  # or else ``write`` is given the PyTorch network
     has_int8: ClassVar[bool] = False  # whether ``operations`` and ``write_int8`` work
     has_end_to_end: ClassVar[bool] = False  # whether it can run the operators of an end-to-end graph
+    is_site: ClassVar[bool] = False  # whether it is a folder of its own: that graph, and the ``site_files``
 
     description: Description
 
@@ -58,6 +61,11 @@ class Runtime(ABC):
         """All the files that ``write`` makes, with ``file`` last."""
         return (file,)
 
+    @classmethod
+    def site_files(cls, description: Description, package: Path | None) -> dict[str, bytes]:
+        """The folder's other files, by relative path. ``package`` is the user's copy of what is fetched."""
+        return {}
+
     def operations(self) -> list[Operation]:
         """Those of the graph, in the order in which they run."""
         raise NotImplementedError
@@ -67,10 +75,10 @@ class Runtime(ABC):
         raise NotImplementedError
 
 
-def load(name: str) -> Any:
+def load(name: str, extra: str = "export") -> Any:
     """Import a library with its telemetry off."""
     os.environ.update(_OPT_OUT)
-    library = require(name, "export")
+    library = require(name, extra)
     if name == "onnxruntime":
         library.disable_telemetry_events()  # for the Windows builds that ignore the variable
     return library

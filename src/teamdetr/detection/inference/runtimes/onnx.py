@@ -19,7 +19,7 @@ from teamdetr.runtime.cores import thread_count
 
 class OnnxRuntime(Runtime):
     suffix = ".onnx"
-    libraries = ("onnxruntime",)
+    libraries = ("onnx", "onnxruntime")
     has_int8 = True
     has_end_to_end = True
 

@@ -19,7 +19,7 @@ from teamdetr.runtime.cores import thread_count
 
 class OpenVino(Runtime):
     suffix = ".xml"
-    libraries = ("openvino",)
+    libraries = ("onnx", "openvino")
     has_int8 = True
 
     def __init__(self, file: Path) -> None:

@@ -1,0 +1,36 @@
+// The model, for this page or for one of your own:
+//
+//     const detector = await openDetector();
+//     const { detections } = await detector.detect(context.getImageData(0, 0, width, height));
+
+/** Gives `name`, `classes`, `threshold`, and `detect`, whose answer is as `teamdetr predict --json` prints it. */
+export async function openDetector() {
+  const worker = new Worker(new URL("worker.js", import.meta.url), { type: "module" });
+  const ask = (pixels) =>
+    new Promise((resolve, reject) => {
+      const { port1, port2 } = new MessageChannel();
+      port1.onmessage = ({ data }) => (data.error ? reject(new Error(data.error)) : resolve(data.outputs));
+      worker.onerror = () => reject(new Error("A script is missing from this site. Upload the whole folder."));
+      worker.postMessage(pixels, [port2]);
+    });
+
+  await ask(null);
+  const about = await (await fetch(new URL("model.json", import.meta.url))).json();
+  const detect = async (pixels) => ({
+    width: pixels.width,
+    height: pixels.height,
+    detections: toDetections(await ask(pixels), about.classes),
+  });
+  return { ...about, detect };
+}
+
+// Every further output of the graph, such as `masks`, gives each detection an array of that name in `columns`.
+function toDetections({ boxes, scores, class_ids: classIds, ...columns }, classes) {
+  const rowOf = ({ data, dims }, row) => data.subarray((row * data.length) / dims[0], ((row + 1) * data.length) / dims[0]);
+  const detections = [...scores.data].map((score, row) => {
+    const found = { box: [...rowOf(boxes, row)], score, label: classes[Number(classIds.data[row])] };
+    const values = Object.entries(columns).map(([name, column]) => [name, rowOf(column, row)]);
+    return Object.defineProperty(found, "columns", { value: Object.fromEntries(values) }); // left out of JSON
+  });
+  return detections.filter(({ box: [x1, y1, x2, y2] }) => x2 > x1 && y2 > y1);
+}
