@@ -133,7 +133,7 @@ def test_dinov2_gives_the_features_that_transformers_gives(tmp_path, monkeypatch
 )
 def test_an_unusable_backbone_is_refused(name, message):
     with pytest.raises(InputError, match=message):
-        Backbone(name, 50).extract([np.zeros((4, 4, 3), np.uint8)], decoding=2)
+        Backbone(name, 50).extract([np.zeros((4, 4, 3), np.uint8)])
 
 
 def test_captions_lose_case_and_punctuation_but_not_their_words():

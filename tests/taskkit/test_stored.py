@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from teamdetr.captioning import Captioner
 from teamdetr.errors import InputError
@@ -56,9 +55,14 @@ def test_a_damaged_model_is_refused_by_name(models, file, change, message):
         Translator.load(path.parent)
 
 
-def test_a_captioner_of_format_1_still_ignores_transparency(models):
-    image = Image.fromarray(np.array([[[9, 8, 7, 0], [9, 9, 9, 255]]], np.uint8))
-    assert Captioner.load(models / "caption").caption(image).image.getpixel((0, 0)) == (9, 8, 7)
+def test_a_captioner_of_format_1_that_names_its_decoding_opens_and_is_saved_as_format_2(models):
+    file = models / "caption" / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"decoding": 2}))
+    Captioner.load(file.parent).save(file.parent)
+    stored = json.loads(file.read_text())
+    assert stored["format_version"] == 2 and "decoding" not in stored
+    expected = json.loads((models / "outputs.json").read_text())["caption"]
+    assert list(outputs(models)["caption"]) == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_folder_without_a_model_is_refused(tmp_path):

@@ -33,7 +33,6 @@ _NO_ATTENTION = "The model 'plain' has no attention to show. Train 'attention' i
 class Config:
     architecture: Architecture
     max_tokens: int  # in the longest training caption
-    decoding: int = 0  # as ``load_image`` takes it; a model stored without one ignores transparency
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +106,7 @@ class Captioner:
     @torch.inference_mode()
     def caption(self, image: ImageSource, beam: int = 3) -> Caption:
         """``image`` is a file, a PIL image or an 8-bit array of shape (height, width, 3)."""
-        opened = load_image(image, decoding=self.config.decoding)
+        opened = load_image(image)
         grid = self.backbone([opened]).half()  # rounded as in training and evaluation
         (ids,) = self._search(grid, beam)
         _, weights = self.module.begin(grid).read(torch.tensor([[START, *ids[:-1]]], device=grid.device))
@@ -126,7 +125,7 @@ class Captioner:
     def evaluate(self, data: PathLike, split: str | None = None, beam: int = 3) -> dict[str, Any]:
         """``bleu4`` against all captions of each image, in lower case and without punctuation."""
         split, photos = open_dataset(Path(data)).for_evaluation(split)
-        grids = self.backbone.extract([photo.path for photo in photos], self.config.decoding)
+        grids = self.backbone.extract([photo.path for photo in photos])
         score, signature = self.score(grids, [photo.captions for photo in photos], beam)
         return {"bleu4": score, "signature": signature, "split": split, "images": len(photos)}
 

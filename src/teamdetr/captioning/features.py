@@ -20,7 +20,6 @@ from teamdetr.runtime.clock import paused
 
 _BATCH = 16
 
-
 # The hub's names, and timm's for the same networks.
 _DINOV2 = {f"facebook/dinov2-{size}": f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")}
 
@@ -95,7 +94,7 @@ class Backbone(nn.Module):
         (grid,) = self.network(pixels.permute(0, 3, 1, 2))
         return (grid if self.channels_last else grid.permute(0, 2, 3, 1)).flatten(1, 2)
 
-    def extract(self, images: Sequence[ImageSource], decoding: int) -> np.ndarray:
+    def extract(self, images: Sequence[ImageSource]) -> np.ndarray:
         """(N, S, C) in half precision, in a temporary file, since COCO's come to gigabytes."""
         try:
             cells = self([Image.new("RGB", (1, 1))]).shape[1]
@@ -109,6 +108,6 @@ class Backbone(nn.Module):
         for start in range(0, len(images), _BATCH):
             if start and start % (30 * _BATCH) == 0:
                 log.info(f"Computed the features of {start:,} of {len(images):,} images.")
-            batch = [load_image(image, decoding=decoding) for image in images[start : start + _BATCH]]
+            batch = [load_image(image) for image in images[start : start + _BATCH]]
             grids[start : start + _BATCH] = self(batch).cpu().numpy()
         return grids

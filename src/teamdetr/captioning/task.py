@@ -67,11 +67,11 @@ class CaptionTask(TextTask):
         )
 
         architecture = settings.architecture
-        self.config = Config(architecture=architecture, max_tokens=max(map(len, sentences)), decoding=2)
+        self.config = Config(architecture=architecture, max_tokens=max(map(len, sentences)))
         self.backbone = Backbone(architecture.backbone, architecture.image_size, settings.pretrained).to(
             device
         )
-        grids = self.backbone.extract([photo.path for photo in (*train, *self.val)], self.config.decoding)
+        grids = self.backbone.extract([photo.path for photo in (*train, *self.val)])
         self.grids, self.val_grids = grids[: len(train)], grids[len(train) :]
         self.model = network = CaptionNetwork(architecture, self.backbone.channels, len(self.vocabulary))
         network.standardise(self.grids)

@@ -16,6 +16,7 @@ from teamdetr.stored import (
     CONFIG_FILE,
     MAX_CONFIG_BYTES,
     WEIGHTS_FILE,
+    Fields,
     Format,
     find_model_folder,
     write_model_folder,
@@ -24,10 +25,16 @@ from teamdetr.stored import (
 Config = TypeVar("Config")
 Module = TypeVar("Module", bound=nn.Module)
 
+
+def _without_decoding(fields: Fields) -> Fields:
+    """Version 1 named a rule for reading unusual images. There is one rule now."""
+    return {key: value for key, value in fields.items() if key != "decoding"}
+
+
 # By the command group that runs the model.
 FORMATS = {
-    task: Format(f"a model of `teamdetr {task} train`", {"task": task})
-    for task in ("translate", "caption", "points")
+    task: Format(f"a model of `teamdetr {task} train`", {"task": task}, migrations)
+    for task, migrations in {"translate": [], "caption": [_without_decoding], "points": []}.items()
 }
 
 

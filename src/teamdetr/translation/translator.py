@@ -113,8 +113,8 @@ class Translator:
         return {"bleu": score, **about, "by_length": by_length}
 
     def bleu(self, translations: Sequence[str], references: Sequence[str]) -> tuple[float, str]:
-        # Scripts without spaces between words need another tokeniser.
         """BLEU and its signature, for ``translations`` with one of ``references`` each."""
+        # Scripts without spaces between words need another tokeniser.
         tokenize = {"zh": "zh", "ja": "char", "th": "char"}.get(self.config.target, "13a")
         return bleu(translations, [[reference] for reference in references], tokenize)
 
