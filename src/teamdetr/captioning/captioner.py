@@ -82,7 +82,10 @@ class Captioner:
     def __init__(
         self, backbone: Backbone, module: CaptionNetwork, vocabulary: Vocabulary, config: Config
     ) -> None:
-        self.backbone, self.module, self.vocabulary, self.config = backbone, module, vocabulary, config
+        self.backbone = backbone
+        self.module = module
+        self.vocabulary = vocabulary
+        self.config = config
 
     @classmethod
     def load(cls, path: PathLike, device: str = "auto") -> "Captioner":
@@ -111,7 +114,8 @@ class Captioner:
         (ids,) = self._search(grid, beam)
         _, weights = self.module.begin(grid).read(torch.tensor([[START, *ids[:-1]]], device=grid.device))
         words, pieces = self.vocabulary.words(ids)
-        spelled, attention = [index for index, word in enumerate(words) if word], None
+        spelled = [index for index, word in enumerate(words) if word]
+        attention = None
         if weights is not None:
             means = (pieces / pieces.sum(axis=1, keepdims=True))[spelled] @ weights[0].cpu().numpy()
             attention = means.reshape(len(spelled), *[math.isqrt(grid.shape[1])] * 2)
@@ -149,4 +153,5 @@ class _Parts(nn.Module):
 
     def __init__(self, backbone: Backbone, network: CaptionNetwork) -> None:
         super().__init__()
-        self.backbone, self.network = backbone, network
+        self.backbone = backbone
+        self.network = network

@@ -100,11 +100,13 @@ def _caption_rows(path: Path) -> list[tuple[int, list[str]]]:
 
 
 def _read_coco(folder: Path, split: str, path: Path) -> list[Photo]:
-    document, captions = read_json(path), defaultdict(list)
+    document = read_json(path)
+    captions = defaultdict(list)
     try:
         names = {str(image["id"]): str(image["file_name"]) for image in document["images"]}
         for number, annotation in enumerate(document["annotations"], start=1):
-            where, image = f"{path}, annotation {number}", str(annotation["image_id"])
+            where = f"{path}, annotation {number}"
+            image = str(annotation["image_id"])
             if image not in names:
                 raise InputError(f"{where}: its image {image} is missing from 'images'. Add it there.")
             captions[names[image]].append((where, annotation["caption"]))

@@ -30,7 +30,8 @@ class Dinov2(nn.Module):
     def __init__(self, name: str, image_size: int, pretrained: bool) -> None:
         super().__init__()
         body: Any = timm.create_model(_DINOV2[name], num_classes=0, img_size=image_size)
-        self.body, self.pretrained_cfg = body, body.pretrained_cfg
+        self.body = body
+        self.pretrained_cfg = body.pretrained_cfg
         if pretrained:
             stored = read_weights(fetch(name, "model.safetensors")).tensors
             weights = {key: find_tensor(key, stored) for key in body.state_dict()}

@@ -72,7 +72,8 @@ class CaptionTask(TextTask):
             device
         )
         grids = self.backbone.extract([photo.path for photo in (*train, *self.val)])
-        self.grids, self.val_grids = grids[: len(train)], grids[len(train) :]
+        self.grids = grids[: len(train)]
+        self.val_grids = grids[len(train) :]
         self.model = network = CaptionNetwork(architecture, self.backbone.channels, len(self.vocabulary))
         network.standardise(self.grids)
         self.validation_cost = math.ceil(len(self.val) * len(self.batches) / len(train))
@@ -91,7 +92,8 @@ class CaptionTask(TextTask):
     def _validation_loss(self, model: CaptionNetwork) -> float:
         photo_of = [number for number, photo in enumerate(self.val) for _ in photo.captions]
         sentences = self.vocabulary.encode([caption for photo in self.val for caption in photo.captions])
-        device, parts = model.mean.device, []
+        device = model.mean.device
+        parts = []
         for group in group_by_length([len(ids) + 1 for ids in sentences], self.batch_tokens):
             grids = torch.from_numpy(self.val_grids[[photo_of[index] for index in group]])
             batch = grids.to(device), sentence_batch([sentences[index] for index in group]).to(device)

@@ -47,9 +47,11 @@ def run(
     if attention_maps:
         translator.check_attention()
     if file is not None and str(file) != "-":
-        name, blocks = str(file), iter([read_lines(file)])
+        name = str(file)
+        blocks = iter([read_lines(file)])
     else:  # someone typing is answered line by line
-        name, chunks = "Standard input", sys.stdin.buffer if sys.stdin.isatty() else [sys.stdin.buffer.read()]
+        name = "Standard input"
+        chunks = sys.stdin.buffer if sys.stdin.isatty() else [sys.stdin.buffer.read()]
         blocks = (split_lines(chunk, name) for chunk in chunks)
     pairs = (
         pair

@@ -70,7 +70,8 @@ class PointClassifier:
     """
 
     def __init__(self, module: PointNetwork, classes: Sequence[str]) -> None:
-        self.module, self.classes = module, tuple(classes)
+        self.module = module
+        self.classes = tuple(classes)
 
     @classmethod
     def load(cls, path: PathLike, device: str = "auto") -> "PointClassifier":

@@ -64,7 +64,8 @@ def _read_archive(path: Path) -> list[Shape]:
         raise InputError(f"{path}: is not an NPZ file of plain arrays ({error}). Save it again.") from error
     if "points" not in arrays or "labels" not in arrays:
         raise InputError(f"{path}: needs the arrays 'points' and 'labels'; it has {sorted(arrays)}.")
-    points, labels = arrays["points"], arrays["labels"].reshape(-1)
+    points = arrays["points"]
+    labels = arrays["labels"].reshape(-1)
     names = arrays.get("names", np.arange(len(labels))).reshape(-1).astype(str)
     if points.ndim != 3 or not len(points) == len(labels) == len(names):
         raise InputError(

@@ -102,7 +102,9 @@ def _read_pcd(data: bytes) -> np.ndarray:
         raise ValueError("it has no DATA line")
     lines = [line.split() for line in decode_text(data[: marker.start()]).splitlines()]
     header = {words[0]: words[1:] for words in lines if words}
-    names, count, body = header["FIELDS"], int(header["POINTS"][0]), data[marker.end() :]
+    names = header["FIELDS"]
+    count = int(header["POINTS"][0])
+    body = data[marker.end() :]
     repeats = [int(n) for n in header.get("COUNT", ["1"] * len(names))]
     axes = [names.index(axis) for axis in "xyz"]
 
@@ -126,7 +128,8 @@ def _read_pcd(data: bytes) -> np.ndarray:
 
 def _decompress_lzf(data: bytes) -> bytearray:
     """LZF alternates runs of plain bytes with references back into what is already unpacked."""
-    unpacked, at = bytearray(), 0
+    unpacked = bytearray()
+    at = 0
     while at < len(data):
         length, low = divmod(data[at], 32)
         if length == 0:

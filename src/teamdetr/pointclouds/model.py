@@ -53,8 +53,10 @@ def find_neighbourhoods(points: Tensor, count: int, size: int) -> Tensor:
 
     The first centre is the point farthest from the origin; each later one is farthest from those before.
     """
-    axes, rows = points.transpose(1, 2).contiguous(), torch.arange(len(points), device=points.device)
-    gaps, distances = axes.square().sum(dim=1), []
+    axes = points.transpose(1, 2).contiguous()
+    rows = torch.arange(len(points), device=points.device)
+    gaps = axes.square().sum(dim=1)
+    distances = []
     for number in range(min(count, points.shape[1])):
         distances.append((axes - points[rows, gaps.argmax(dim=1), :, None]).square_().sum(dim=1))
         gaps = torch.minimum(gaps, distances[-1]) if number else distances[0]
@@ -79,7 +81,9 @@ class PointNetwork(nn.Module):
     def __init__(self, architecture: Architecture, classes: int) -> None:
         super().__init__()
         self.architecture = architecture
-        local, width, heads = architecture.local_width, architecture.width, architecture.heads
+        local = architecture.local_width
+        width = architecture.width
+        heads = architecture.heads
         self.embed = _perceptron(6, local, local)
         self.local_layer = EncoderLayer(local, 1, 2 * local, pre_norm=True)
         self.local_pooling = AttentionPooling(local)

@@ -61,7 +61,8 @@ class RecurrentDecoding:
     """A ``RecurrentDecoder`` part-way through a batch."""
 
     def __init__(self, decoder: RecurrentDecoder, memory: Memory) -> None:
-        self.decoder, self.memory = decoder, memory
+        self.decoder = decoder
+        self.memory = memory
         self.keys = None if decoder.attention is None else decoder.attention.input(memory.entries)
         cell = decoder.start(memory.summary)[None]
         self.lower: LSTMState = (cell.tanh(), cell)
@@ -69,12 +70,14 @@ class RecurrentDecoding:
 
     def read(self, tokens: Tensor) -> tuple[Tensor, Tensor | None]:
         """Advance by tokens (B·K, T). Returns states (B·K, T, D) and weights (B, K·T, S), if any."""
-        decoder, memory = self.decoder, self.memory
+        decoder = self.decoder
+        memory = self.memory
         lower, self.lower = decoder.lower(decoder.embed(tokens), self.lower)
         # The hypotheses of one input are so many more queries, which saves copying its memory.
         queries = lower.reshape(len(memory.summary), -1, lower.shape[-1])
         if decoder.attention is None:
-            found, weights = memory.summary[:, None].expand_as(queries), None
+            found = memory.summary[:, None].expand_as(queries)
+            weights = None
         else:
             found, weights = decoder.attention(queries, memory.entries, memory.padding, self.keys)
         found = decoder.dropout(found.reshape(lower.shape))

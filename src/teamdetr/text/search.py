@@ -37,7 +37,8 @@ def beam_search(
     check_beam(beam)
     best: list[list[int]] = [[] for _ in limits]
     best_scores = torch.full((len(limits),), -torch.inf, device=device)
-    inputs, limit = torch.arange(len(limits), device=device), torch.tensor(limits, device=device)
+    inputs = torch.arange(len(limits), device=device)
+    limit = torch.tensor(limits, device=device)
     prefixes = torch.full((len(limits), 1, 1), START, device=device)  # (B, K, tokens so far)
     scores = torch.zeros(len(limits), 1, device=device)  # (B, K), best first
 

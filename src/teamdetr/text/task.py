@@ -57,7 +57,9 @@ class _SumOfLogSumExp(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, states: Tensor, embeddings: Tensor) -> Tensor:
-        total, for_states, for_embeddings = states.new_zeros(()), [], torch.zeros_like(embeddings)
+        total = states.new_zeros(())
+        for_states = []
+        for_embeddings = torch.zeros_like(embeddings)
         for rows in states.split(_CPU_ROWS if states.is_cpu else len(states)):
             logits = rows @ embeddings.T
             softmax = logits.softmax(dim=1)
@@ -103,6 +105,7 @@ class TextTask(CheckedTask[Batch]):
     def summed_loss(self, model: nn.Module, embeddings: Tensor, batch: Batch) -> tuple[Tensor, int]:
         """The loss over all real tokens, and their number."""
         sources, sentences = batch
-        states, wanted = model(sources, sentences[:, :-1]).flatten(0, 1), sentences[:, 1:].flatten()
+        states = model(sources, sentences[:, :-1]).flatten(0, 1)
+        wanted = sentences[:, 1:].flatten()
         real = (wanted != PAD).nonzero()[:, 0]
         return token_loss(states.index_select(0, real), embeddings, wanted[real], self.smoothing), len(real)

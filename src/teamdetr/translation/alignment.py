@@ -71,7 +71,8 @@ class Alignment:
             inches = min(_inches(words, 0.17), 48 / max(layers, heads))
             with picture(Path(folder) / f"{name}-{side}.png", inches * heads, inches * layers) as figure:
                 for (layer, head), axes in np.ndenumerate(figure.subplots(layers, heads, squeeze=False)):
-                    rows, columns = words if head == 0 else [], words if layer == layers - 1 else []
+                    rows = words if head == 0 else []
+                    columns = words if layer == layers - 1 else []
                     _draw_matrix(axes, weights[layer, head], rows, columns)
                     axes.set_title(f"layer {layer + 1}, head {head + 1}")
 

@@ -17,7 +17,8 @@ class RecurrentTranslator(nn.Module):
 
     def __init__(self, architecture: Architecture, vocabulary_size: int) -> None:
         super().__init__()
-        width, attention = architecture.width, architecture.kind == "lstm-attention"
+        width = architecture.width
+        attention = architecture.kind == "lstm-attention"
         self.decoder = RecurrentDecoder(vocabulary_size, width, architecture.dropout, attention)
         self.rightwards = nn.LSTM(width, width // 2, batch_first=True)
         self.leftwards = nn.LSTM(width, width // 2, batch_first=True)

@@ -88,7 +88,8 @@ class TranslationTask(TextTask):
         """The pairs that can be learned from, with the ids of their sources and targets."""
         sources = self.vocabulary.encode([pair.source for pair in pairs])
         targets = self.vocabulary.encode([pair.target for pair in pairs])
-        most, kept = settings.architecture.max_tokens, []
+        most = settings.architecture.max_tokens
+        kept = []
         for index, (pair, *sides) in enumerate(zip(pairs, sources, targets, strict=True)):
             for file, ids in zip(pair.files, sides, strict=True):
                 if len(ids) > most and not settings.skip_long:

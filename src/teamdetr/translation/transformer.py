@@ -27,7 +27,8 @@ class DecoderLayer(nn.Module):
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        width, heads = architecture.width, architecture.heads
+        width = architecture.width
+        heads = architecture.heads
         self.pre_norm = architecture.pre_norm
         self.self_attention = MultiHeadAttention(width, heads)
         self.cross_attention = MultiHeadAttention(width, heads)
@@ -106,7 +107,8 @@ class TransformerDecoding:
     """An encoded batch, and the keys and values of the target tokens read so far."""
 
     def __init__(self, model: Transformer, source: Tensor, need_weights: bool = False) -> None:
-        self.model, self.need_weights = model, need_weights
+        self.model = model
+        self.need_weights = need_weights
         self.weights: dict[str, list[Tensor]] = {}
         self.padding = source == PAD
         memory = model.embed(source)

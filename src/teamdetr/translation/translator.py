@@ -54,7 +54,9 @@ class Translator:
     """
 
     def __init__(self, module: Network, vocabulary: Vocabulary, config: Config) -> None:
-        self.module, self.vocabulary, self.config = module, vocabulary, config
+        self.module = module
+        self.vocabulary = vocabulary
+        self.config = config
 
     @classmethod
     def load(cls, path: PathLike, device: str = "auto") -> "Translator":
@@ -86,7 +88,8 @@ class Translator:
         """The attention with which the model writes ``translation``; by default, its own."""
         self.check_attention()
         translation = self.translate(sentence) if translation is None else translation
-        source, target = self._encode([sentence], "The text")[0], self.vocabulary.encode([translation])[0]
+        source = self._encode([sentence], "The text")[0]
+        target = self.vocabulary.encode([translation])[0]
         device = self.module.embedding.weight.device
         maps = self.module.attention(pad([[*source, END]]).to(device), pad([[START, *target]]).to(device))
         arrays = {kind: weights[0].cpu().numpy() for kind, weights in maps.items()}
@@ -119,7 +122,8 @@ class Translator:
         return bleu(translations, [[reference] for reference in references], tokenize)
 
     def _encode(self, sentences: Sequence[str], name: object, lines: Sequence[int] = ()) -> list[list[int]]:
-        sources, most = self.vocabulary.encode(sentences), self.config.architecture.max_tokens
+        sources = self.vocabulary.encode(sentences)
+        most = self.config.architecture.max_tokens
         for index, ids in enumerate(sources):
             if len(ids) > most:
                 raise InputError(

@@ -17,10 +17,12 @@ _MOST_CLASSES = 8  # that get a counter
 
 def overlay_of(counts: Counts) -> Overlay:
     """It draws the counts as they are now, even if it is called when they have moved on."""
-    summary, trails = counts.summary(), counts.trails()
+    summary = counts.summary()
+    trails = counts.trails()
 
     def draw(picture: Image.Image) -> None:
-        canvas, size = ImageDraw.Draw(picture), max(11, max(picture.size) // 60)
+        canvas = ImageDraw.Draw(picture)
+        size = max(11, max(picture.size) // 60)
 
         def stroke(points: Any) -> None:
             """White on black shows on any ground."""
@@ -40,8 +42,10 @@ def overlay_of(counts: Counts) -> Overlay:
             now, ever = (sum(seen[key].values()) for key in ("present", "objects"))
             write(f"zone {number}", f": {now} now, {ever} in all", zone[0])
         for number, (line, crossed) in enumerate(zip(counts.lines, summary["lines"], strict=True), 1):
-            middle, arrow = line.clip(0, picture.size).mean(axis=0), size * inward(line)
-            tip, across = middle + 2 * arrow, arrow[::-1] * (0.5, -0.5)
+            middle = line.clip(0, picture.size).mean(axis=0)
+            arrow = size * inward(line)
+            tip = middle + 2 * arrow
+            across = arrow[::-1] * (0.5, -0.5)
             stroke(line)
             stroke([middle, tip, tip - arrow + across, tip, tip - arrow - across])
             went_in, went_out = (sum(crossed[key].values()) for key in ("in", "out"))
