@@ -1,0 +1,1 @@
+"""``teamdetr doctor``: what is installed here, and whether it works."""
