@@ -1,12 +1,14 @@
 """MOTA and IDF1 of ``teamdetr track`` and of the ``trackers`` library alone, on public detections.
 
     python benchmarks/tracking_accuracy.py SEQUENCE...
+    python benchmarks/tracking_accuracy.py --crowds       # how the cost grows with the number of objects
 
 A sequence is a MOTChallenge folder with det/det.txt and gt/gt.txt. py-motmetrics is the scorer.
 """
 
 import argparse
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -111,12 +113,44 @@ def crossings(sequence: Path, frames: list[Detections], threshold: float) -> str
     return f"{true.sum()} crossings, {-errors[errors < 0].sum()} missed, {errors[errors > 0].sum()} too many"
 
 
+def crowd_milliseconds(objects: int, length: int = 60) -> float:
+    """All of ``track`` but the model, with a line and a zone. One detection in twenty is missed."""
+    random = np.random.default_rng(0)
+    side = round(60 * objects**0.5)
+    starts = random.uniform(0, side, (objects, 2))
+    velocities = random.normal(0, 1, (objects, 2))
+    frames = []
+    for number in range(length):
+        corners = ((starts + number * velocities) % side)[random.random(objects) > 0.05]
+        found = Detections(
+            boxes_xyxy=np.hstack([corners, corners + 20]).astype(np.float32),
+            scores=np.full(len(corners), 0.9, np.float32),
+            labels=np.full(len(corners), "person"),
+            width=side + 20,
+            height=side + 20,
+        )
+        frames.append(found)
+    half = side / 2
+    with blank_video(length) as video:
+        shapes = {"lines": [(half, 0, half, side)], "zones": [(0, 0, half, 0, half, side, 0, side)]}
+        tracking = Tracking(Recorded(frames), video, 0.5, **shapes)
+        began = time.process_time()
+        tracking.finish()
+        return 1000 * (time.process_time() - began) / length
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("sequences", nargs="+", type=Path)
+    parser.add_argument("sequences", nargs="*", type=Path)
+    parser.add_argument("--crowds", action="store_true")
     parser.add_argument("--threshold", type=float, default=0.7, help="the library's default for a new track")
     arguments = parser.parse_args()
     log.setLevel("ERROR")
+    if arguments.crowds:
+        print("| Objects | CPU ms a frame |\n| --- | --- |")
+        for objects in (10, 100, 1000):
+            print(f"| {objects:,} | {min(crowd_milliseconds(objects) for _ in range(3)):.1f} |")
+        return
     print("| Sequence | Tracker | MOTA | IDF1 |\n| --- | --- | --- | --- |")
     for sequence in arguments.sequences:
         frames = public_detections(sequence)

@@ -28,7 +28,6 @@ from teamdetr.detection.inference.outputs import ResultWriter
 from teamdetr.detection.inference.predictor import predict
 from teamdetr.detection.inference.video.reading import open_video
 from teamdetr.detection.tracking.job import Tracking
-from teamdetr.detection.tracking.tracker import require_trackers
 from teamdetr.imaging.images import find_images, load_image
 from teamdetr.runtime.cores import usable_cores
 
@@ -47,7 +46,6 @@ def pan(path: Path, picture: Image.Image, size: tuple[int, int], frames: int) ->
 
 def overlap(model: str, clip: Path, rounds: int) -> None:
     predictor, out = open_predictor(model, "cpu"), clip.parent / "out"
-    require_trackers()  # its import is not timed
     with open_video(clip) as video:
         frames = list(video.frames())
     found = list(predict(predictor, (frame.image for frame in frames)))

@@ -9,8 +9,9 @@ from typing import Any
 
 from teamdetr.console import log, one_line
 from teamdetr.detection.inference.detections import Detections, in_words
-from teamdetr.detection.inference.outputs import Record, ResultWriter, append, json_line
+from teamdetr.detection.inference.outputs import Record, ResultWriter, json_line, table_keys
 from teamdetr.detection.inference.predictor import Predictor, predict, with_thresholds
+from teamdetr.detection.inference.tables import append
 from teamdetr.detection.inference.video.addresses import Stream, to_source
 from teamdetr.detection.inference.video.folders import FrameFolder
 from teamdetr.detection.inference.video.reading import Frame, FrameSource
@@ -79,7 +80,7 @@ class Tracking:
             opening = open_source(self._source, every, reconnect)
 
         self._outputs = ResultWriter(Path(out) if out else None)
-        self._csv_columns = ["id", "area"] if predictor.info.masks else ["id"]
+        self._csv_columns = table_keys(("ids", *predictor.info.columns))
         self._has_csv = bool(csv)
         if csv:
             self._outputs.add_csv(Path(csv), self._csv_columns)

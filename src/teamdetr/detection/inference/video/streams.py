@@ -12,12 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from teamdetr.console import log
-from teamdetr.detection.inference.video.addresses import Source, Stream, to_source, told_apart
+from teamdetr.detection.inference.video.addresses import Source
 from teamdetr.detection.inference.video.connecting import connect
 from teamdetr.detection.inference.video.reading import Frame, Video, open_video
 from teamdetr.errors import InputError
-
-__all__ = ["Source", "Stream", "to_source", "told_apart"]
 
 RECONNECT_SECONDS = 60.0
 _SECONDS_BETWEEN_TRIES = 0.5
