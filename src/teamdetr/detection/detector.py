@@ -165,7 +165,7 @@ class Detector:
         ['.jpg', '.jpg', '.jpg', '.jpg']
         """
         kept = chosen_classes(classes, self.classes)
-        options = {"threshold": threshold, "iou": iou, "classes": kept, "tile": tile}
+        options: dict[str, Any] = {"threshold": threshold, "iou": iou, "classes": kept, "tile": tile}
         predict(self.predictor, [], **options)  # a wrong setting is refused at once
         many = _images_in(source)
         if isinstance(source, str | os.PathLike):
@@ -202,8 +202,10 @@ class Detector:
         {}
         """
         given = [sources] if isinstance(sources, str | os.PathLike) else sources
-        places = {key: Path(options[key]) for key in ("out", "csv", "per_image", "sort") if options.get(key)}
-        with closing(predict_files(self, given, **options | places)) as records:
+        options |= {
+            key: Path(options[key]) for key in ("out", "csv", "per_image", "sort") if options.get(key)
+        }
+        with closing(predict_files(self, given, **options)) as records:
             return dict(Counter(found["label"] for record in records for found in record["detections"]))
 
     def predict_video(

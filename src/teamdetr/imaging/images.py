@@ -182,7 +182,7 @@ def fit_intensity_range(paths: Sequence[Path | bytes]) -> IntensityRange | None:
     """
     chosen = paths[:: -(-len(paths) // _FITTED_FILES) or 1]
     candidates = [path for path in chosen if not _is_jpeg(path)]
-    deep = []
+    deep: list[tuple[IntensityRange, IntensityRange]] = []
     for index, path in enumerate(candidates):
         if 2 * (len(deep) + len(candidates) - index) <= len(chosen):
             break  # they can no longer be the most

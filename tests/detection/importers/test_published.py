@@ -52,7 +52,7 @@ def test_import_writes_a_folder_with_the_checkpoints_shape_and_the_given_names(s
     stacked = small_detr["transformer.decoder.layers.1.multihead_attn.in_proj_weight"]
     assert torch.equal(model.decoder.layers[1].cross_attention.key.weight, stacked[16:32])
     status, _, error = run_cli("import", path, "--out", out)
-    assert (status, "nothing is overwritten" in error) == (2, True)
+    assert (status, "not an empty folder" in error) == (2, True)
 
 
 def test_a_bare_state_dict_loads_with_a_warning(small_detr, tmp_path, messages):

@@ -114,6 +114,11 @@ def test_a_leftover_piece_of_a_whole_object_is_dropped():
     assert merged([("cat", 62, 100, 0.9)], [], whole) == whole
 
 
+def test_a_piece_of_an_object_does_not_stay_under_a_second_class():
+    whole = [("cat", 40, 130, 0.9)]
+    assert merged([("dog", 40, 100, 0.8), ("cat", 40, 100, 0.7)], [], whole) == whole
+
+
 def test_an_image_that_fits_a_tile_is_seen_as_ever(model):
     detector = Detector.load(model)
     assert detector.predict(noise(), tile=80).to_dict() == detector.predict(noise()).to_dict()

@@ -77,7 +77,7 @@ def predict_files(
     resolved = resolve(model)
     predictor = open_predictor(resolved, device, classes)
     kept = chosen_classes(None if resolved.kind.name == "words" else classes, predictor.info.names)
-    options = {"threshold": threshold, "iou": iou, "classes": kept, "tile": tile}
+    options: dict[str, Any] = {"threshold": threshold, "iou": iou, "classes": kept, "tile": tile}
     predict(predictor, [], **options)  # a wrong setting is not the first file's fault
 
     with ExitStack() as stack:
@@ -169,7 +169,9 @@ class _Job:
             for entry in journal.gone:
                 yield from self._again(entry, entry.file)
         videos = {source for source in sources if source not in done and _is_video(source)}
-        images = (source for source in sources if source not in done and source not in videos)
+        images = (
+            path for path in sources if isinstance(path, Path) and path not in done and path not in videos
+        )
         failures = 0
         failure = ""
         can_be_retried = False

@@ -45,6 +45,7 @@ def merge(windows: Sequence[Window], found: Sequence[Detections], tile: int) -> 
         boxes[number], is_piece[number] = views.boxes_xyxy[outermost], is_cut[outermost].any()
     objects = replace(views[best], boxes_xyxy=boxes)
     scores = _settle(objects, is_piece, views, object_of, frames)
+    scores[is_piece & (_best_on_each_box(views, (scores * ~is_piece)[object_of])[best] > scores)] = 0
     order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)]
     pieces = [shaping[row] for row in order]
     columns = {
@@ -135,6 +136,18 @@ def _settle(
         seen_here[object_of[views.ids == index]] = views.scores[views.ids == index]
         final[doubles] = np.minimum(final[doubles], seen_here[doubles])
     return final
+
+
+def _best_on_each_box(views: Detections, scores: NDArray[np.float32]) -> NDArray[np.float32]:
+    """For each view, the best of the scores that its window gave the very same box, under any class.
+
+    A piece whose box is part of a better, whole object is that object under another name.
+    """
+    _, box_of = np.unique(np.column_stack([views.ids, views.boxes_xyxy]), axis=0, return_inverse=True)
+    box_of = box_of.ravel()
+    best = np.zeros(len(views), np.float32)
+    np.maximum.at(best, box_of, scores)
+    return best[box_of]
 
 
 def _shaping_views(views: Detections, is_cut: _Flags, members: list[int]) -> NDArray[np.int64]:

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from itertools import islice
@@ -72,7 +72,9 @@ def _below_common_folder(folders: set[Path]) -> dict[Path, Path]:
     return dict.fromkeys(folders, Path())
 
 
-def predict_paths(predictor: Predictor, paths: Iterable[Path], **options: Any) -> Iterator[Result]:
+def predict_paths(
+    predictor: Predictor, paths: Iterable[Path], **options: Any
+) -> Generator[Result, None, None]:
     """``predict`` on each page of each image file, in order. A bad file gives a result with its error.
 
     Threads decode the next files while the model runs, and an accelerator gets them in batches.
@@ -114,7 +116,9 @@ def predict_paths(predictor: Predictor, paths: Iterable[Path], **options: Any) -
                 yield from (one._replace(found=found.pop(0)) if one.image else one for one in batch)
 
 
-def _ahead(load: Callable[[Path], Result], paths: Iterable[Path], depth: int) -> Any:
+def _ahead(
+    load: Callable[[Path], Result], paths: Iterable[Path], depth: int
+) -> Generator[Result, None, None]:
     """``map``, in threads that keep ``depth`` results ahead of their reader."""
     waiting: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(min(depth, thread_count()), "decoder")

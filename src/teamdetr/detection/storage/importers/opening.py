@@ -15,6 +15,7 @@ from teamdetr.detection.storage.kinds import WITH_WEIGHTS, ModelLike, resolve
 from teamdetr.detection.storage.model_folder import read_description, restore, save_model
 from teamdetr.errors import InputError
 from teamdetr.pretrained.weights import DownloadError, fetch, read_weights
+from teamdetr.publishing import publishing
 from teamdetr.stored import CONFIG_FILE, WEIGHTS_FILE
 
 
@@ -58,12 +59,12 @@ def _open_folder(locate: Callable[[str], Path]) -> tuple[DetectionModel, ModelIn
 
 def import_model(source: str, out: Path, class_file: Path | None = None) -> ModelInfo:
     """``class_file`` names the class slots, a line each; "-" marks an unused one."""
-    files.new_folder(out, out)
-    module, info = open_model(source)
-    if class_file is not None:
-        named = imported_info(info.name, _read_classes(class_file, len(info.classes)))
-        info = replace(info, classes=named.classes, category_ids=named.category_ids)
-    save_model(out, module, info)
+    with publishing(out) as staging:
+        module, info = open_model(source)
+        if class_file is not None:
+            named = imported_info(info.name, _read_classes(class_file, len(info.classes)))
+            info = replace(info, classes=named.classes, category_ids=named.category_ids)
+        save_model(staging, module, info)
     return info
 
 
