@@ -16,7 +16,7 @@ from teamdetr.detection.evaluation.metrics import box_scores
 from teamdetr.detection.inference.detections import Detections
 
 SIDE = 400
-CASES = {1: (20, 80), 3: (20, 80, 300), 10: (40, 160)}  # for so many classes, the images of a trial
+CASES = {1: (20, 80), 3: (20, 80), 10: (40, 160)}  # for so many classes, the images of a trial
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def coverage(whole: Population, images: int, trials: int) -> tuple[float, float]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--trials", type=int, default=400)
-    parser.add_argument("--population", type=int, default=8000, help="images")
+    parser.add_argument("--population", type=int, default=4000, help="images")
     options = parser.parse_args()
     print("| Classes | Images | True difference | Mean width | Covered |\n| --: | --: | --: | --: | --: |")
     for classes, sizes in CASES.items():

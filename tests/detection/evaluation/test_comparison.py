@@ -99,5 +99,5 @@ def test_the_frames_of_a_video_are_drawn_together():
 
 @pytest.mark.slow
 def test_the_interval_covers_the_true_difference_in_about_95_trials_of_100():
-    covered, _ = coverage(population(classes=2, images=1500), images=40, trials=200)
+    covered, _ = coverage(population(classes=2, images=1000), images=40, trials=200)
     assert 0.91 <= covered <= 0.99

@@ -21,7 +21,7 @@ from teamdetr.detection.evaluation.metrics import (
 )
 from teamdetr.detection.evaluation.results import ResultsFile, write_results
 from teamdetr.detection.evaluation.selection import Selection, Subject, open_subjects, select_images
-from teamdetr.detection.evaluation.tables import class_rows, score_table, summary_line  # noqa: F401
+from teamdetr.detection.evaluation.tables import class_rows
 from teamdetr.detection.evaluation.thresholds import ThresholdCurve, threshold_curves
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.predictor import Predictor, detect, tile_of, with_thresholds
@@ -193,13 +193,3 @@ def _check_replaceable(path: Path, what: str, opening: bytes) -> None:
 def note_cap(samples: Sequence[Sample]) -> None:
     if (cap := class_cap(samples)) > COCO_CAP:
         log.info(f"Some images have over {COCO_CAP} objects of one class, so {cap} of each class are scored.")
-
-
-def open_split(data: Path, split: str | None, classes: Sequence[str], run: Path | None) -> Any:
-    from types import SimpleNamespace
-
-    known: Any = SimpleNamespace(
-        info=ModelInfo(name="the model", classes=tuple(classes), category_ids=(None,) * len(classes))
-    )
-    selection = select_images(data, split, [Subject(predictor=known, run=run)])
-    return selection.dataset, selection.split, selection.samples
