@@ -51,7 +51,7 @@ def test_each_scene_with_an_object_is_chosen_once_unless_it_is_known(card, tmp_p
     assert status == 0 and "broken.jpg" in errors
     assert scenes_of(files) == ["scene1", "scene2", "scene3", "scene5"]
     copies = [tmp_path / "batch" / file.relative_to(card) for file in files]
-    assert read_order(tmp_path / "batch") == [check_image(copy).digest for copy in copies]
+    assert list(read_order(tmp_path / "batch")) == [check_image(copy).digest for copy in copies]
 
     _, out, _ = run_cli("data", "select", card, "--model", "any", "--count", 6)
     assert scenes_of(out.splitlines()) == [f"scene{seed}" for seed in range(6)] and len(read_order(card)) == 6
@@ -71,14 +71,14 @@ def test_a_pytorch_model_gives_embeddings_and_no_file_comes_twice(tmp_path):
     assert scenes_of(choice["file"] for choice in chosen) == ["a.png", "c.png"]
 
 
-def test_the_farthest_image_comes_first():
-    angles = np.radians([5, 40, 85, 90, 0])  # the last is known
+def test_images_like_a_known_or_chosen_one_come_last():
+    angles = np.radians([5, 85, 90, 45, 0])  # the last is known
     vectors = np.column_stack([np.cos(angles), np.sin(angles)]).astype(np.float32)
-    assert [row for row, _ in choose(vectors, np.arange(5), np.ones(4, np.float32), 2)] == [3, 1]
+    assert [row for row, _ in choose(vectors, np.arange(5), np.ones(4, np.float32), 2)] == [1, 3]
 
 
 def test_version_1_of_the_order_is_read(tmp_path):
-    assert read_order(tmp_path) == []
+    assert read_order(tmp_path) == {}
     (tmp_path / ORDER_FILE).parent.mkdir()
     shutil.copy(Path(__file__).parents[1] / "fixtures/selection-v1.json", tmp_path / ORDER_FILE)
-    assert read_order(tmp_path) == ["b" * 32, "a" * 32]
+    assert list(read_order(tmp_path).items()) == [("b" * 32, 900), ("a" * 32, 70)]

@@ -32,7 +32,8 @@ from teamdetr.progress import track
 from teamdetr.publishing import check_empty, publishing
 
 _MOST_KNOWN = 2000  # images that are embedded; all are searched for near-copies
-_STEEPNESS = 3  # with which an image's worth falls as its best score sinks below the threshold
+_FAINTEST = 0.01  # score
+_UNLIKE = 0.3  # share of the pool's spread from which an image counts as wholly new
 _COPY = 0.1  # what a near-copy of a chosen or known image is still worth
 
 _Floats = NDArray[np.float32]
@@ -86,7 +87,7 @@ def select_images(
     else:
         old_vectors = list(patterns([sample.thumbnail for sample in old]))
     sets = copy_sets([image.thumbnail for image in (*new.values(), *old)])
-    worth = worth_of(confidences, counts, predictor.info.threshold)
+    worth = worth_of(confidences, counts)
     order = choose(np.array(vectors + old_vectors), sets, worth, min(count, len(paths)))
 
     chosen = [
@@ -106,14 +107,11 @@ def select_images(
     return chosen
 
 
-def worth_of(confidences: _Floats, counts: NDArray[np.intp], threshold: float) -> _Floats:
-    """Of labelling each image, from its best score and its number of objects.
-
-    A model that is unsure everywhere, as on a new kind of scene, is held to its own best scores.
-    """
-    sure = max(min(threshold, float(np.quantile(confidences, 0.98))), 1e-6)
-    presence = (confidences / sure).clip(0.05, 1) ** _STEEPNESS
-    return (presence * np.log2(1 + np.maximum(counts, 1)) ** 0.5).astype(np.float32)
+def worth_of(confidences: _Floats, counts: NDArray[np.intp]) -> _Floats:
+    """Of labelling each image, from its best score and its number of objects. Only the ratios matter."""
+    return (confidences.clip(min=_FAINTEST) ** 2 * np.sqrt(np.log2(1 + counts.clip(min=1)))).astype(
+        np.float32
+    )
 
 
 def choose(vectors: _Floats, sets: NDArray[np.intp], worth: _Floats, count: int) -> list[tuple[int, float]]:
@@ -125,11 +123,14 @@ def choose(vectors: _Floats, sets: NDArray[np.intp], worth: _Floats, count: int)
     distances = np.ones(new, np.float32)  # 1 - cosine, to the nearest chosen or known image
     for start in range(new, len(vectors), 256):
         distances = np.minimum(distances, 1 - (vectors[:new] @ vectors[start : start + 256].T).max(axis=1))
+    # Without a limit, the oddest images would win, and those are mostly empty or spoilt.
+    shuffled = np.random.default_rng(0).permutation(vectors)
+    unlike = _UNLIKE * np.quantile(1 - (vectors * shuffled).sum(axis=1), 0.9) + 1e-6
     is_copy = np.isin(sets[:new], sets[new:])
     order: list[tuple[int, float]] = []
     is_left = np.ones(new, np.bool_)
     for _ in range(count):
-        novelty = np.sqrt(distances.clip(min=1e-8)) * np.where(is_copy, _COPY, 1)
+        novelty = np.sqrt((distances / unlike).clip(1e-6, 1)) * np.where(is_copy, _COPY, 1)
         row = int(np.where(is_left, worth * novelty, -1).argmax())
         order.append((row, float(novelty[row])))
         is_left[row] = False
@@ -161,7 +162,7 @@ def _look_at(
 ) -> tuple[_Floats, NDArray[np.intp], list[_Floats]]:
     """Each image's best score, its number of objects, and its embedding or else its thumbnail's pattern."""
     paths = track(list(images), "Looking")
-    options: dict[str, Any] = {"threshold": 0.01, "classes": classes}
+    options: dict[str, Any] = {"threshold": _FAINTEST, "classes": classes}
     results: Iterable[tuple[Any, _Floats]]
     if can_embed(predictor) and not predictor.info.preprocessing.tile:
         results = predict_and_embed(predictor, paths, **options)
@@ -180,13 +181,14 @@ def _look_at(
 
 def _hand_over(digests: dict[Path, str], folder: Path, out: PathLike | None) -> None:
     """Leave the order where ``review`` finds it: with the copies, or else with the photographs."""
+    sizes = {digest: path.stat().st_size for path, digest in digests.items()}
     if out is None:
         with suppress(TeamDetrError):  # nor could `review` save its labels there
-            save_order(folder, list(digests.values()))
+            save_order(folder, sizes)
         return
     with publishing(Path(out)) as staging:
         for path in digests:
             copy = staging / path.relative_to(folder)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)
-        save_order(staging, list(digests.values()))
+        save_order(staging, sizes)
