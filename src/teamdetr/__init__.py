@@ -7,11 +7,15 @@ from teamdetr.errors import InputError, TeamDetrError
 from teamdetr.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from teamdetr.detection.ablation.running import ablate
+    from teamdetr.detection.ablation.variants import Variant
     from teamdetr.detection.api import train
     from teamdetr.detection.converting import convert_dataset
     from teamdetr.detection.data.splitting import split_dataset
     from teamdetr.detection.datasets import Dataset
     from teamdetr.detection.detector import Detector
+    from teamdetr.detection.doctor.diagnosis import diagnose
+    from teamdetr.detection.evaluation.runs import list_runs
     from teamdetr.detection.inference.detections import Detections
     from teamdetr.detection.labelling.auditing import audit
     from teamdetr.detection.labelling.pipeline import label
@@ -28,9 +32,13 @@ __all__ = [
     "Detector",
     "InputError",
     "TeamDetrError",
+    "Variant",
+    "ablate",
     "audit",
     "convert_dataset",
+    "diagnose",
     "label",
+    "list_runs",
     "select_images",
     "split_dataset",
     "train",
@@ -42,9 +50,13 @@ _HOMES = {
     "Dataset": "detection.datasets",
     "Detections": "detection.inference.detections",
     "Detector": "detection.detector",
+    "Variant": "detection.ablation.variants",
+    "ablate": "detection.ablation.running",
     "audit": "detection.labelling.auditing",
     "convert_dataset": "detection.converting",
+    "diagnose": "detection.doctor.diagnosis",
     "label": "detection.labelling.pipeline",
+    "list_runs": "detection.evaluation.runs",
     "review": "web.review",
     "select_images": "detection.labelling.selection",
     "serve": "web.serve",

@@ -15,9 +15,10 @@ _MOST_CONFIRMED = 50  # pairs; each may cost decoding both images, and every com
 
 
 def check_splits(
-    splits: Mapping[str, Sequence[Sample]], classes: Sequence[str], facts: Mapping[Path, Any], root: Path
+    splits: Mapping[str, Sequence[Sample]], classes: Sequence[str], *others: Any
 ) -> tuple[tuple[tuple[tuple[str, Path], ...], ...], list[str]]:
     """The groups of equal files that splits share, and the warnings."""
+    root = others[-1]
     shared = _shared_images(splits)
     return shared, _doubts(splits, classes, root, shared) + _near_copies(splits, classes, root)
 

@@ -68,7 +68,7 @@ def with_validation(
 
 def unvalidated_classes(dataset: Dataset) -> list[str]:
     """A warning of classes that are trained on but not validated, if need be as seed 0 divides the data."""
-    has_own = bool(_given(dataset)) and not dataset.division
+    has_own = dataset.division.amends_given if dataset.division else bool(_given(dataset))
     if not _given(dataset):
         dataset = _divided(dataset, _division(dataset, 0, (), None))
     trained, validated = (_labels(dataset.splits.get(split, ())) for split in ("train", "val"))

@@ -43,7 +43,6 @@ def cut_samples(
     empty_share: float = 0.2,
     folder: Path | None = None,
     intensity_range: Sequence[float] | None = None,
-    decoding: int | None = None,  # unused
 ) -> list[Sample]:
     """Crops of at most ``tile`` pixels a side, as samples with files of their own. Always the same ones.
 

@@ -6,15 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from teamdetr.console import log
+from teamdetr.detection.data.dataset import Dataset
 from teamdetr.detection.training.launch import start
 from teamdetr.engine.interrupts import Interrupted
 
 Settings = Sequence[str] | Mapping[str, Any] | None
 
 
-def train_quietly(
-    data: Any, seconds: float, device: str, settings: Settings, out: Path | None = None
-) -> Path:
+def train_quietly(data: Dataset, seconds: float, device: str, settings: Settings, out: Path) -> Path:
     """The model of a run in the new folder ``out``. Its messages would speak of folders that are about to go.
 
     It validates once, at its end, so the validation images have no say in which model is kept.
@@ -23,9 +22,7 @@ def train_quietly(
     level = log.level
     log.setLevel(logging.ERROR)
     try:
-        return start(
-            {"data": data}, config=config, assignments=settings, out=out or data.with_name("run")
-        ).model
+        return start({"data": data}, config=config, assignments=settings, out=out).model
     except Interrupted as error:
         raise Interrupted("Stopped before the end.", error.exit_status - 128) from error
     finally:
