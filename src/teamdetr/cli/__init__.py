@@ -17,6 +17,7 @@ from teamdetr.cli import (
     caption,
     data,
     detection,
+    doctor,
     export,
     label,
     models,
@@ -35,6 +36,7 @@ from teamdetr.cli.task_options import output_failure, print_line
 from teamdetr.console import printable
 from teamdetr.engine.interrupts import Terminated, handling
 from teamdetr.errors import TeamDetrError
+from teamdetr.extras import is_light_install, left_out
 from teamdetr.version import __version__
 
 app = typer.Typer(
@@ -46,22 +48,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-_DETECTION = (
-    label,
-    review,
-    data,
-    training,
-    models,
-    detection,
-    report,
-    runs,
-    ablate,
-    predict,
-    track,
-    serve,
-    export,
-)
-for _module in (*_DETECTION, translate, caption, points):
+_TRAINING = (label, review, data, training, models)
+_USING = (detection, report, runs, ablate, predict, track, serve, export, doctor)
+for _module in (*_TRAINING, *_USING, translate, caption, points):
     _module.register(app)
 for _group in app.registered_groups:
     _group.cls = WholeSummaries
@@ -95,6 +84,10 @@ def main(arguments: list[str] | None = None) -> None:
         if error.errno != errno.ENOSPC:
             raise
         _fail(output_failure(error))
+    except ModuleNotFoundError as error:
+        if not is_light_install():
+            raise
+        _fail(left_out(error.name or ""))
     except TeamDetrError as error:
         _fail(error)
 

@@ -9,6 +9,7 @@ SECTIONS = {
     "Train a detector": ("demo", "train", "models", "import"),
     "Measure it": ("eval", "report", "runs", "ablate"),
     "Use it": ("predict", "track", "serve", "export", "publish"),
+    "Check this computer": ("doctor",),
     "The attention models that DETR descends from": ("translate", "caption", "points"),
 }
 _WHOLE = 1000  # characters; by default a summary is cut to fit on one line

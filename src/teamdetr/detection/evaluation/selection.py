@@ -24,7 +24,7 @@ class Subject:
     """A model to score. ``run`` is the folder that holds its learning curves and its split."""
 
     predictor: Predictor
-    name: str
+    name: str = "the model"
     run: Path | None = None
 
     @classmethod
