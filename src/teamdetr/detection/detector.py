@@ -374,13 +374,15 @@ class Detector:
         data: PathLike | None = None,
         max_drop: float = 1.0,
         end_to_end: bool = False,
+        web_runtime: PathLike | None = None,
         threshold: float | None = None,
         iou: float | None = None,
     ) -> Path:
-        """Write an "onnx" or "openvino" model to ``out``, as ``teamdetr export`` does; return its path.
+        """Write the model to ``out`` in a format such as "onnx", "openvino" or "web"; return its path.
 
         ``int8`` needs ``data``, on which it may lose at most ``max_drop`` points of AP. An ``end_to_end``
         graph takes an image and gives its objects. ``threshold`` and ``iou`` are stored in the export.
+        ``web_runtime`` is onnxruntime-web's package file, for a machine without npm.
 
         >>> Detector.load(Detector.load("runs/first").export("first.onnx")).device
         'cpu'
@@ -395,6 +397,7 @@ class Detector:
             data=data,
             max_drop=max_drop,
             end_to_end=end_to_end,
+            web_runtime=web_runtime,
             threshold=threshold,
             iou=iou,
             run=self.run,

@@ -82,7 +82,6 @@ def load_image(
     at_least: tuple[int, int] | None = None,
     intensity_range: IntensityRange | None = None,
     max_pixels: int = MAX_IMAGE_PIXELS,
-    decoding: int = 2,
 ) -> Image.Image:
     """An upright 8-bit RGB image from a file, its bytes, a PIL image or an (H, W) or (H, W, C) RGB array.
 

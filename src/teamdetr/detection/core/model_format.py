@@ -1,6 +1,6 @@
 """A ``ModelInfo`` as stored fields, and their migrations. Model folders and exports share both."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from teamdetr import settings
 from teamdetr.detection.core.model_info import ModelInfo
@@ -14,7 +14,6 @@ Info = TypeVar("Info", bound=ModelInfo)
 def to_fields(info: ModelInfo) -> Fields:
     """``masks`` repeats what ``columns`` says, for the programs that read it."""
     fields = settings.to_dict(info) | {"masks": info.masks}
-    fields["preprocessing"].pop("decoding")
     fields["provenance"] = fields.pop("provenance")  # last, since it is long
     return fields
 
@@ -23,26 +22,16 @@ def from_fields(kind: type[Info], fields: Fields) -> Info:
     return settings.build(kind, {key: value for key, value in fields.items() if key != "masks"})
 
 
-def upgraded_preprocessing(preprocessing: dict[str, Any], is_trained_here: bool) -> dict[str, Any]:
-    """Version 1 chose between two rules for deep images, by ``decoding``. The first was a fixed range."""
-    upgraded = dict(preprocessing)
-    decoding = upgraded.pop("decoding", 1)
-    if decoding not in (1, 2):
-        return preprocessing  # damaged, and refused as such
-    if decoding == 1 and is_trained_here:
-        upgraded.setdefault("intensity_range", [0, 65535])
-    return upgraded
-
-
 def _from_version_1(stored: Fields) -> Fields:
+    """It chose between two rules for deep images, by ``decoding``. The first was a fixed range."""
     fields = dict(stored)
     if fields.pop("masks", False):
         fields["columns"] = ["masks"]
-    if isinstance(preprocessing := fields.get("preprocessing"), dict):
+    if isinstance(seen := fields.get("preprocessing"), dict) and seen.get("decoding", 1) in (1, 2):
+        fields["preprocessing"] = {key: value for key, value in seen.items() if key != "decoding"}
         # Imported models were given the first rule without having learnt it. They keep the aspect ratio.
-        fields["preprocessing"] = upgraded_preprocessing(
-            preprocessing, preprocessing.get("mode") == "stretch"
-        )
+        if seen.get("decoding", 1) == 1 and seen.get("mode") == "stretch":
+            fields["preprocessing"]["intensity_range"] = [0, 65535]
     if isinstance(model := fields.get("model"), dict):
         renamed = {"rehearsals": "denoising_queries"}
         fields["model"] = {renamed.get(key, key): value for key, value in model.items()}

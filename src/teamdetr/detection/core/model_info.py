@@ -33,7 +33,6 @@ class Preprocessing:
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
     tile: int | None = None  # larger images are seen through tiles of this many pixels a side
     intensity_range: tuple[float, float] | None = None  # black and white in images of more than 8 bits
-    decoding: Literal[1, 2] = 2  # ignored
 
     def __post_init__(self) -> None:
         if (self.mode == "stretch") != (self.size is not None):
@@ -104,7 +103,6 @@ class ModelInfo:
     iou: float | None = None  # a detection that overlaps a better one of its class by more is suppressed
     class_iou: float = 0.8  # one that overlaps a better one of another class by more is the same object
     columns: tuple[str, ...] = ()  # those of ``COLUMNS`` that each detection comes with
-    masks: bool = False  # whether ``columns`` has masks
     provenance: Provenance = Provenance()
 
     def __post_init__(self) -> None:
@@ -118,11 +116,13 @@ class ModelInfo:
             raise InputError(f"iou must be from 0 to 1; got {self.iou}.")
         if not 0 <= self.class_iou <= 1:
             raise InputError(f"class_iou must be from 0 to 1; got {self.class_iou}.")
-        if self.masks and "masks" not in self.columns:
-            object.__setattr__(self, "columns", (*self.columns, "masks"))
-        object.__setattr__(self, "masks", "masks" in self.columns)
         if unknown := set(self.columns) - COLUMNS.keys():
             raise InputError(f"columns has '{min(unknown)}', and this teamdetr knows {', '.join(COLUMNS)}.")
+
+    @property
+    def masks(self) -> bool:
+        """Whether each detection comes with a mask."""
+        return "masks" in self.columns
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -23,7 +23,6 @@ from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.drawing import draw, hide
 from teamdetr.detection.inference.resuming import Journal
 from teamdetr.detection.inference.tables import Table, csv_text, naming_failures
-from teamdetr.detection.inference.tables import append as append
 from teamdetr.detection.inference.video.reading import FRAMES_AHEAD, Frame, FrameSource
 from teamdetr.detection.inference.video.writing import write_video
 
