@@ -1,6 +1,7 @@
 """A COCO results file in a model's place."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from pycocotools.coco import COCO
@@ -93,6 +94,25 @@ def test_images_may_be_named_and_classes_counted_from_zero(data, tmp_path, namin
     assert evaluate_model(saved(tmp_path, records), data)["per_class"] == pytest.approx(
         dict.fromkeys(CLASSES, 1)
     )
+
+
+@pytest.mark.parametrize("id_of", [lambda sample: sample.image_id, lambda sample: int(sample.path.stem)])
+def test_numbered_files_are_not_mistaken_for_image_ids(tmp_path, id_of):
+    photos = scenes(tmp_path / "photos", 12)
+    renamed = [replace(one, path=one.path.rename(tmp_path / f"{n}.png")) for n, one in enumerate(photos, 1)]
+    dataset = written(tmp_path / "data", val=renamed)
+    records = [
+        {"image_id": id_of(sample), "category_id": int(label) + 1, "bbox": box.tolist(), "score": 0.9}
+        for sample in dataset.samples
+        for label, box in zip(sample.truth.labels, sample.truth.boxes_xywh, strict=True)
+    ]
+    assert any(sample.image_id != int(sample.path.stem) for sample in dataset.samples)
+    assert evaluate_model(saved(tmp_path, records), dataset)["AP"] == pytest.approx(1)
+
+
+def test_a_file_whose_boxes_fit_nothing_gets_a_warning(data, tmp_path, messages):
+    evaluate_model(saved(tmp_path, [RESULT | {"bbox": [0.1, 0.1, 0.2, 0.8]}]), data)
+    assert "Hardly any box" in messages.text and "no result for 2 images" in messages.text
 
 
 def test_masks_are_scored_too(tmp_path):

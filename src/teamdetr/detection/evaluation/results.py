@@ -13,6 +13,7 @@ from teamdetr import files
 from teamdetr.console import count_of, log, some_of
 from teamdetr.detection.core.masks import Mask, Masks
 from teamdetr.detection.core.model_info import ModelInfo
+from teamdetr.detection.core.nms import pairwise_iou
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.evaluation.held_out import short_digest
 from teamdetr.detection.evaluation.metrics import category_ids, coco_results
@@ -22,6 +23,7 @@ from teamdetr.settings import build, to_dict
 from teamdetr.stored import Format
 
 MAX_BYTES = 1_000_000_000
+_LEAST_BOXED = 0.05  # of the objects; a file that boxes fewer is likelier mistaken than bad
 _NOTE_KEY = "teamdetr"
 _NOTE_FORMAT = Format("what was scored", {})
 
@@ -105,21 +107,19 @@ class ResultsFile:
         raise InputError(f"{self.path}: holds detections, not a model. Only eval and report take it.")
 
     def scored_images(self, dataset: Dataset) -> set[Sample]:
-        """Those of the dataset that ``eval`` scored when it wrote the file. None, for another tool's file."""
+        """Those of the dataset that ``eval`` scored when it wrote the file. Empty for another tool's."""
         return {sample for sample in dataset.samples if short_digest(sample) in self.note.images}
 
     def detections(
         self, dataset: Dataset, split: Sequence[Sample], samples: Sequence[Sample]
     ) -> list[Detections]:
         """Of each of ``samples``. They are among ``split``, the images that the file may speak of."""
-        by_id = defaultdict(list)
-        for record in self._records:
-            by_id[str(record["image_id"])].append(record)
         if self.scored_images(dataset):
+            by_id = _grouped(self._records, [str(record["image_id"]) for record in self._records])
             records = {sample: by_id[str(self.note.images[short_digest(sample)])] for sample in samples}
         else:
             records = self._by_image(dataset, split)
-            self._warn_of_gaps(records, samples)
+            self._warn_of_misfits(records, samples)
         names = self._class_names(dataset, samples[0])
         has_masks = bool(self._records) and all(record.get("segmentation") for record in self._records)
         try:
@@ -133,29 +133,31 @@ class ResultsFile:
         """By the file names that records have, or by image ids, or by file names that serve as ids."""
         by_stem = _unambiguous((_plain(sample.path.stem), sample) for sample in samples)
         by_id = {str(sample.image_id): sample for sample in samples}
+        ids = [record["image_id"] for record in self._records]
+        named = [by_stem.get(_stem(record.get("file_name", ""))) for record in self._records]
         readings = [
-            ([_stem(record.get("file_name", "")) for record in self._records], by_stem),
-            ([str(record["image_id"]) for record in self._records], by_id),
-            ([_plain(record["image_id"]) for record in self._records], by_stem),
-            ([_stem(record["image_id"]) for record in self._records], by_stem),
+            [by_id.get(str(own)) for own in ids],
+            [by_stem.get(_plain(own)) for own in ids],
+            [by_stem.get(_stem(own)) for own in ids],
         ]
-        keys, images = max(readings, key=lambda pair: sum(key in pair[1] for key in pair[0]))
-        if strangers := [
-            r["image_id"] for r, key in zip(self._records, keys, strict=True) if key not in images
-        ]:
-            raise InputError(
-                f"{self.path}: has results for images that the scored split of {dataset.path} lacks: "
-                f"{some_of(list(dict.fromkeys(strangers)))}. Give the data and --split that it is of."
-            )
-        records = defaultdict(list)
-        for record, key in zip(self._records, keys, strict=True):
-            records[images[key]].append(record)
-        return records
+        if None not in named:
+            return _grouped(self._records, named)
+        if whole := [_grouped(self._records, images) for images in readings if None not in images]:
+            return max(whole, key=_share_boxed)  # 10 may be the tenth image or 10.jpg, and only one will fit
+        nearest = min(readings, key=lambda images: images.count(None))
+        strangers = dict.fromkeys(own for own, image in zip(ids, nearest, strict=True) if image is None)
+        raise InputError(
+            f"{self.path}: has results for images that the scored split of {dataset.path} lacks: "
+            f"{some_of(list(strangers))}. Give the data and the --split that it is of."
+        )
 
-    def _warn_of_gaps(self, records: Mapping[Sample, list[Record]], samples: Sequence[Sample]) -> None:
+    def _warn_of_misfits(self, records: Mapping[Sample, list[Record]], samples: Sequence[Sample]) -> None:
         if gaps := sum(len(sample.objects) > 0 and not records[sample] for sample in samples):
+            log.warning(f"{self.path} has no result for {count_of(gaps, 'image')} with objects.")
+        if self._records and _share_boxed(records) < _LEAST_BOXED:
             log.warning(
-                f"{self.path} has no result for {count_of(gaps, 'image')} with objects: all are missed."
+                f"Hardly any box of {self.path} lies on a labelled object. Check that it is of this split, "
+                "and that its boxes are [x, y, width, height] in pixels."
             )
 
     def _class_names(self, dataset: Dataset, sample: Sample) -> dict[str, str]:
@@ -176,6 +178,24 @@ class ResultsFile:
         if unknown:
             log.warning(f"The dataset lacks these category ids, so they are not scored: {some_of(unknown)}.")
         return names
+
+
+def _grouped(records: Sequence[Record], keys: Sequence[Any]) -> dict[Any, list[Record]]:
+    """A key that has no record gives an empty list."""
+    groups = defaultdict(list)
+    for record, key in zip(records, keys, strict=True):
+        groups[key].append(record)
+    return groups
+
+
+def _share_boxed(records: Mapping[Sample, list[Record]]) -> float:
+    """Of the labelled objects in these images, the share on which a result of any class lies."""
+    is_boxed = []
+    for sample, own in records.items():
+        boxes = np.array([record["bbox"] for record in own if record.get("bbox")], np.float64).reshape(-1, 4)
+        if len(boxes) and sample.truth.turned_by == 1:
+            is_boxed += (pairwise_iou(boxes, sample.truth.boxes_xywh) >= 0.5).any(axis=0).tolist()
+    return float(np.mean(is_boxed)) if is_boxed else 1.0
 
 
 def _plain(stem: object) -> str:

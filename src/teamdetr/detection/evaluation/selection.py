@@ -139,6 +139,7 @@ def _with_rest_as_validation(dataset: Dataset, trained: set[str]) -> Dataset:
     if "val" in dataset.splits or len(seen) in (0, len(pool)):
         return dataset
     rest = [sample for sample in pool if short_digest(sample) not in trained]
+    log.info(f"Training has seen {len(seen):,} of the {len(pool):,} images, so the others are the val split.")
     return replace(dataset, splits={**dataset.splits, "train": seen, "val": rest})
 
 
