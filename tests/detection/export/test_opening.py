@@ -137,8 +137,8 @@ def test_an_unknown_file_is_not_taken_for_an_export(tmp_path):
         open_runtime(file)
 
 
-def test_an_export_predicts_tracks_and_is_scored_without_pytorch(file, tmp_path):
-    write(file, json.dumps(VERSION_1))
+def test_an_export_predicts_tracks_and_is_scored_without_pytorch(tmp_path):
+    file = write(tmp_path / "model.xml", json.dumps(VERSION_1))  # ONNX is tried in the light install
     film(tmp_path / "clip.mp4")
     WHITE.save(tmp_path / "white.png")
     script = f"""
