@@ -312,7 +312,9 @@ def test_an_object_has_one_class_unless_the_labels_gave_it_two():
     assert len(next(detect(detector.predictor, [image]))) == 4  # AP ranks every pair
 
     apart, together = detections(rows[::3], image.size), detections(rows[:2], image.size)
-    assert fit_class_iou([apart] * 9 + [together]) == 0.7  # one slip
+    assert (
+        fit_class_iou([apart] * 9 + [together, together, detections(rows[1:2], image.size)]) == 0.7
+    )  # slips
     detector.predictor.info = replace(detector.info, class_iou=fit_class_iou([apart, together] * 5))
     assert len(detector.predict(image)) == 4
 

@@ -51,7 +51,7 @@ def one_class_each(found: T, class_iou: float) -> T:
 def fit_class_iou(images: Iterable[Instances]) -> float:
     """``class_iou`` for a model that learns these labels: 1 if they put two classes on one box.
 
-    A class overlaps another if one in twenty of its objects does, and at least two: one is a slip.
+    A class overlaps another if a tenth of its objects do, and three, or both of two: fewer are slips.
     """
     labelled = [objects for objects in images if len(objects)]
     if not labelled:
@@ -62,7 +62,7 @@ def fit_class_iou(images: Iterable[Instances]) -> float:
     for label in np.unique(labels):
         highest = np.sort(overlaps[labels == label])[::-1]
         if len(highest) > 1:
-            usual = max(usual, highest[max(1, len(highest) // 20)])
+            usual = max(usual, highest[min(len(highest) - 1, max(2, len(highest) // 10))])
     return round(float(np.clip(usual + _BOX_ERROR, _LEAST_CLASS_IOU, 1)), 2)
 
 
