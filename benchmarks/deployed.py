@@ -69,7 +69,10 @@ def plot(seconds: Mapping[str, list], ap: Mapping[str, float], title: str, path:
     models = list(dict.fromkeys(name.split(", ")[0] for name in seconds))
     for name, median in medians(seconds).items():
         model, runtime = name.split(", ")
-        marker, colour = {"PyTorch": "o", "ONNX": "s"}.get(runtime, "^"), f"C{models.index(model)}"
+        marker, colour = (
+            {"PyTorch": "o", "ONNX": "s", "ONNX int8": "D"}.get(runtime, "^"),
+            f"C{models.index(model)}",
+        )
         axes.scatter(1000 * median, 100 * ap[name], s=70, marker=marker, color=colour, label=name)
     axes.set(xlabel="Milliseconds an image", ylabel="AP", title=title)
     axes.set_xlim(left=0)
@@ -100,10 +103,12 @@ def nano(options: argparse.Namespace) -> None:
         info = open_model(run)[1]
         name, size = info.name, info.preprocessing.size
         int8 = export_once(run, out / f"{name}-int8.xml", int8=True, data=options.data)
-        print(f"{name} in int8: {int8['int8']}.")
+        onnx_int8 = export_once(run, out / f"{name}-onnx-int8.onnx", int8=True, data=options.data)
+        print(f"{name} in int8: {int8['int8']} for OpenVINO, {onnx_int8['int8']} for ONNX.")
         paths |= {
             f"{name}, PyTorch": run,
             f"{name}, ONNX": export_once(run, out / f"{name}.onnx")["path"],
+            f"{name}, ONNX int8": onnx_int8["path"],
             f"{name}, OpenVINO int8": int8["path"],
         }
     ours = {name: Detector.load(path, "cpu") for name, path in paths.items()}

@@ -3,15 +3,15 @@
 import os
 from pathlib import Path
 
-from teamdetr.detection.inference.runtimes.base import Arrays, Runtime, load
+from teamdetr.detection.inference.runtimes.base import Arrays as Arrays
+from teamdetr.detection.inference.runtimes.base import Runtime
+from teamdetr.detection.inference.runtimes.base import load as load
 from teamdetr.detection.inference.runtimes.onnx import OnnxRuntime
 from teamdetr.detection.inference.runtimes.openvino import OpenVino
 from teamdetr.detection.inference.runtimes.web import Web
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
 from teamdetr.stored import find_model_folder
-
-__all__ = ["RUNTIMES", "Arrays", "Runtime", "exported_file", "format_of", "load", "open_runtime"]
 
 # Of the rows that share a suffix, the first runs such files.
 RUNTIMES: dict[str, type[Runtime]] = {
