@@ -69,6 +69,15 @@ def test_copies_of_an_image_stay_together():
     assert not {s.digest for s in splits["train"]} & {s.digest for s in splits["val"]}
 
 
+@pytest.mark.parametrize(("checked", "are_passed_over"), [(30, True), (10, False)])
+def test_unchecked_model_labels_are_not_validated_on_if_others_suffice(checked, are_passed_over):
+    pool = dataset_of(train=[[0]] * 50).splits["train"]
+    val = with_validation(
+        of([replace(s, is_model_labelled=n >= checked) for n, s in enumerate(pool)]), 0
+    ).splits["val"]
+    assert len(val) == 10 and any(one.is_model_labelled for one in val) != are_passed_over
+
+
 def test_a_single_image_is_validated_on_with_a_warning(messages):
     splits = with_validation(dataset_of(train=[[0]]), 0).splits
     assert splits["val"] == splits["train"] and "too few images" in messages.text

@@ -1,3 +1,1 @@
 """Datasets: reading, checking, splitting, writing and generating them."""
-
-__all__: list[str] = []

@@ -10,6 +10,7 @@ from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.data.groups import Ties, gap_length, in_time_order
 
 _SHORTEST_TO_CUT = 5  # images
+_CHECKED_NEEDED = 3  # times as many as are held out, so that most checked labels are still trained on
 
 
 class HeldOut(NamedTuple):
@@ -31,8 +32,23 @@ def hold_out(
     Every class keeps images for training, and is held out too if it can spare some. If whole groups give
     under half of what is wanted, a fixed camera's images are parted into its videos and bursts. If that too
     gives under half, and ``may_cut``, the longest videos are cut by time.
+
+    Scores against a model's unchecked labels flatter it, so such images are passed over where others suffice.
     """
-    choice = _Choice(pool, wanted, seed, set(barred))
+    unchecked = {sample for sample in pool if sample.is_model_labelled}.difference(barred)
+    choice = _hold_out(pool, ties, wanted, seed, set(barred), may_cut)
+    if choice.samples & unchecked and len(pool) - len(barred) - len(unchecked) >= _CHECKED_NEEDED * wanted:
+        checked = _hold_out(pool, ties, wanted, seed, unchecked.union(barred), may_cut)
+        has_all_classes = _images_by_class(checked.samples).keys() >= _images_by_class(choice.samples).keys()
+        if has_all_classes and 2 * len(checked.samples) >= wanted:
+            return checked
+    return choice
+
+
+def _hold_out(
+    pool: Sequence[Sample], ties: Ties, wanted: int, seed: int, barred: set[Sample], may_cut: bool
+) -> HeldOut:
+    choice = _Choice(pool, wanted, seed, barred)
     groups = ties.groups(pool)
     choice.take_whole(groups)
     if choice.is_short:
