@@ -185,6 +185,13 @@ def test_each_image_has_a_row_and_is_filed_by_class(run_cli, finder):
     assert filed == {name: Path("card", name.partition("/")[2]).read_bytes() for name in wanted}
 
 
+def test_sorting_again_files_only_what_is_new(finder):
+    assert finder.predict_files("card", sort="card/sorted") == {"red": 3, "blue": 1}
+    painted([BLUE]).save("card/cam1/c.png")
+    assert finder.predict_files("card", sort="card/sorted") == {"red": 3, "blue": 2}
+    assert sorted(file.name for file in Path("card/sorted/blue").rglob("*.png")) == ["a.png", "c.png"]
+
+
 def test_blurring_leaves_no_detail_in_a_box_and_touches_nothing_else(run_cli, finder):
     pixels = np.zeros((64, 96, 3), np.uint8)
     pixels[8:56, 16:64, 0] = 255

@@ -62,6 +62,8 @@ def predict_files(
     given = [to_source(source) for source in sources]
     streams = told_apart(source for source in given if isinstance(source, Stream))
     paths = find_files(source for source in given if isinstance(source, Path))
+    if sort and sort.is_dir():
+        paths = _outside(sort, paths)
     check_reading(every, reconnect)
     if blur and crops:
         raise InputError("--blur hides the objects, and --crops would save them. Choose one.")
@@ -103,6 +105,13 @@ def predict_files(
         if journal:
             stack.callback(lambda: journal.close(job.is_finished))
         yield from job.run(paths, streams)
+
+
+def _outside(folder: Path, paths: dict[Path, Path]) -> dict[Path, Path]:
+    """Without what an earlier job has sorted into a folder among the sources, unless that is all of them."""
+    place = folder.resolve()
+    inside = {parent for parent in {path.parent for path in paths} if parent.resolve().is_relative_to(place)}
+    return {path: subfolder for path, subfolder in paths.items() if path.parent not in inside} or paths
 
 
 def _journal_at(

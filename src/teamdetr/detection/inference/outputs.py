@@ -1,5 +1,6 @@
 """What a job writes: records, tables, pictures, crops and video. Whatever stops it, what was done is kept."""
 
+import filecmp
 import json
 import math
 import os
@@ -118,9 +119,10 @@ class ResultWriter:
             return
         original = Path(last["output"]) if self._blurs else path
         for name in [*names] or [None]:  # type: ignore[list-item]
-            file = self._claim(
-                original.stem, original.suffix, self._sorted / self._class_folder(name) / subfolder
-            )
+            folder = self._sorted / self._class_folder(name) / subfolder
+            if (folder / original.name).is_file() and filecmp.cmp(original, folder / original.name, False):
+                continue  # an earlier job has filed it
+            file = self._claim(original.stem, original.suffix, folder)
             try:
                 os.link(original.resolve(), file)
             except OSError:  # it lies on another disk, or on one without links
