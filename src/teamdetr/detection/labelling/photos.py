@@ -9,7 +9,7 @@ from teamdetr.console import log, one_line
 from teamdetr.detection.data.image_checks import check_images
 from teamdetr.detection.data.paths import absolute, shared_depth, split_of_folders
 from teamdetr.detection.data.writers import own_folders
-from teamdetr.detection.inference.batches import find_sources
+from teamdetr.detection.inference.sources import find_sources
 from teamdetr.detection.inference.video.reading import is_video
 from teamdetr.detection.labelling.frames import save_frames
 from teamdetr.detection.labelling.resuming import stamp

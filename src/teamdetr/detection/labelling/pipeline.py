@@ -18,7 +18,7 @@ from teamdetr.detection.inference.outputs import Record
 from teamdetr.detection.labelling import teachers
 from teamdetr.detection.labelling.destination import open_destination
 from teamdetr.detection.labelling.photos import Photo, find_photos, readable_photos
-from teamdetr.detection.labelling.records import from_record, numbered, resumed_records
+from teamdetr.detection.labelling.records import numbered, resumed_records
 from teamdetr.detection.labelling.teachers import Teacher
 from teamdetr.detection.labelling.words import Words
 from teamdetr.detection.storage.kinds import ModelLike, resolve
@@ -105,7 +105,12 @@ def label_photos(
         try:
             with closing(resumed_records(teacher.predictor, paths, destination.work, **options)) as records:
                 for record in records:
-                    found[Path(record["file"])] = from_record(record)
+                    if not (page := record.get("frame")):
+                        found[Path(record["file"])] = Detections.from_dict(record)
+                    elif page == 1:
+                        log.warning(
+                            f"{record['file']}: only its first page is labelled. Save each as a file."
+                        )
                     yield record
         except InputError as error:  # a file has gone or changed since it was checked
             if not found:

@@ -1,6 +1,6 @@
 """``predict --save-dataset`` and ``Detector.prelabel``: ``label --model``, into a new dataset."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +16,6 @@ from teamdetr.errors import InputError
 from teamdetr.files import PathLike
 
 
-def check_prelabelling(paths: Sequence[Path], folder: Path, format: str, *outputs: Path | None) -> None:
-    """Refuse before the model runs. ``outputs`` are the other files and folders that are to be written."""
-    check_destination(folder, format)
-    for output in filter(None, outputs):
-        if Path(output).resolve().is_relative_to(folder.resolve()):
-            raise InputError(f"{output}: would lie among the dataset's images. Name another place.")
-    if video := next(filter(is_video, paths), None):
-        raise InputError(f"{video}: is a video. Leave it out, or let 'teamdetr label' choose frames from it.")
-
-
 def prelabel(
     model: ModelLike,
     sources: Iterable[PathLike],
@@ -36,6 +26,11 @@ def prelabel(
 ) -> Generator[Record, None, None]:
     """The records of ``predict_files``, which takes the ``options``. At their end the dataset is written."""
     photos = find_photos(sources)
-    check_prelabelling([photo.path for photo in photos], folder, format, *map(options.get, OUTPUTS))
+    check_destination(folder, format)
+    for output in filter(None, map(options.get, OUTPUTS)):
+        if Path(output).resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"{output}: would lie among the dataset's images. Name another place.")
+    if video := next((photo.path for photo in photos if is_video(photo.path)), None):
+        raise InputError(f"{video}: is a video. Leave it out, or let 'teamdetr label' choose frames from it.")
     teacher = from_model(model, options.get("classes"), device)
     return label_photos(photos, folder, lambda _: teacher, format, add=False, **options)

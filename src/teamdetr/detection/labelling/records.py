@@ -6,10 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from teamdetr.detection.core.instances import Instances
-from teamdetr.detection.core.masks import Mask, Masks
 from teamdetr.detection.inference.batches import predict_files
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.outputs import Record
@@ -32,21 +29,9 @@ def resumed_records(
     yield from ({**journal[key], "file": file} for file, key in done.items())
     with closing(predict_files(predictor, remaining, **options)) as records:
         for record in with_estimate(records, "Labelling", len(remaining), len(paths)):
-            journal[keys[record["file"]]] = record
+            if not record.get("frame"):
+                journal[keys[record["file"]]] = record
             yield record
-
-
-def from_record(record: Record) -> Detections:
-    found, size = record["detections"], (record["width"], record["height"])
-    masks = tuple(Mask.from_rle(one["mask"]) for one in found if "mask" in one)
-    return Detections(
-        boxes_xyxy=np.array([one["box"] for one in found], np.float32).reshape(-1, 4),
-        scores=np.array([one["score"] for one in found], np.float32),
-        labels=np.array([one["label"] for one in found], str),
-        masks=Masks(masks, *size) if masks else None,
-        width=size[0],
-        height=size[1],
-    )
 
 
 def numbered(found: Detections, classes: Sequence[str]) -> Instances:
