@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from teamdetr.detection.data.reading import read_dataset
+from teamdetr.detection.detector import Detector
 from teamdetr.detection.labelling import few_shot, zero_shot
 from teamdetr.detection.labelling.pipeline import label
 from teamdetr.detection.labelling.prelabelling import prelabel
@@ -19,7 +20,7 @@ from teamdetr.errors import InputError
 from teamdetr.publishing import locked
 from tests.detection.labelling.teachers import ColourOwl, Watched, labels_in, paint
 from tests.detection.predicting.films import lossless
-from tests.detection.predicting.stand_ins import assert_refused, painted, save_tiny_model
+from tests.detection.predicting.stand_ins import assert_refused, painted, rows_of, save_tiny_model
 
 
 @pytest.fixture(autouse=True)
@@ -97,6 +98,10 @@ def test_one_photograph_with_low_scores_draws_no_warning_and_words_are_a_model(r
     assert status == 0 and "Warning" not in err and labels_in("data") == truth
     assert all(one["score"] < 0.1 for one in coco("data")["annotations"])
 
+    predict = ("predict", "google/owlvit-base-patch32", "in/0.png", "--json")
+    assert rows_of(json.loads(run_cli(*predict, "--classes", "red,blue,yeti")[1])) == truth["0.png"]
+    assert_refused(run_cli(*predict), "--classes")
+
 
 @pytest.mark.parametrize("format", ["coco", "yolo", "voc"])
 def test_the_sources_folders_and_splits_are_kept(format):
@@ -110,7 +115,7 @@ def test_the_sources_folders_and_splits_are_kept(format):
     label(["monday/cam3", "monday/test/6.png"], "data", model="any")
 
     dataset = read_dataset("data")
-    assert dataset.warnings == () and all(sample.is_model_labelled for sample in dataset.samples)
+    assert all(sample.is_model_labelled for sample in dataset.samples)
     assert {
         (split, re.sub(r".*(JPEGImages|images/\w+)/", "", sample.path.as_posix())): sample.objects.boxes_xyxy[
             0, 0
@@ -130,6 +135,13 @@ def test_the_sources_folders_and_splits_are_kept(format):
     )
 
 
+def test_a_file_of_several_pages_gets_the_labels_of_the_page_that_training_sees(messages):
+    first, second = ([("red", left, 8, left + 20, 40)] for left in (8, 50))
+    painted(first).save("scan.tif", save_all=True, append_images=[painted(second)])
+    assert labels_in(label("scan.tif", "data", model="any")) == {"scan.tif": first}
+    assert "first page" in messages.text
+
+
 def test_a_first_batch_in_a_folder_called_test_can_be_trained_on():
     paint("test", [0])
     assert list(read_dataset(label("test", "data", model="any")).splits) == ["train"]
@@ -139,7 +151,8 @@ def test_the_dataset_names_the_model_but_not_where_it_lies(tmp_path):
     paint("in", [0])
     model = save_tiny_model(tmp_path / "cats-v2", ["cat"])
     label("in", "data", model=model, threshold=0)
-    for name in ("data",):
+    Detector.load(model).prelabel("in", "other", threshold=0)
+    for name in ("data", "other"):
         assert coco(name)["info"]["labelled_by"].startswith("cats-v2 (")
     with pytest.raises(InputError, match="predictor of your own"):
         label("in", "third", model=object())

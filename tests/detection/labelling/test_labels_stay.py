@@ -119,9 +119,9 @@ class Labelling(RuleBasedStateMachine):
         review = Review(self.data)
         old = review.classes[name % len(review.classes)]
         if new not in review.classes:
-            with killed_at(kill, self.data), review.editing():
+            with killed_at(kill, self.data) as killing, review.editing():
                 review.change_class(old, new)
-            if new in read_dataset(self.data).classes:
+            if not killing.happened or new in Review(self.data).classes:
                 for rows in self.accepted.values():
                     rows[:] = sorted((new if own == old else own, box) for own, box in rows)
 
