@@ -150,9 +150,8 @@ def test_yolos_stand_in_for_a_validation_split_never_stays_on_the_test_images():
     assert splits_in("data") == {"train": ["7"], "test": ["0"]}
 
 
-@pytest.mark.parametrize(
-    "format", ["yolo", *(pytest.param(f, marks=pytest.mark.slow) for f in ("coco", "voc"))]
-)
+@pytest.mark.slow
+@every_format
 def test_a_kill_at_any_write_leaves_the_first_batch_or_both(tmp_path, monkeypatch, format):
     monkeypatch.setattr("os.fsync", lambda _: None)  # a killed process loses nothing that it has written
     first = first_batch(format, 1)

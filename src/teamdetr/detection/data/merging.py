@@ -102,7 +102,7 @@ def _pictures(datasets: list[list[tuple[str, Sample]]]) -> list[list[tuple[str, 
     """The copies of each picture, at most one from a dataset: its own repeats are its own affair."""
     by_content: dict[Hashable, list[tuple[str, Sample]]] = {}
     by_name: dict[Hashable, list[tuple[str, Sample]]] = {}
-    pictures = []
+    pictures: list[list[tuple[str, Sample]]] = []
     for images in datasets:
         repeats: Counter[Hashable] = Counter()
         namesakes = dict(by_name)

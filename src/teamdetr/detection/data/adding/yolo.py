@@ -120,6 +120,7 @@ class YoloFiles:
 def _with_value(text: str, key: str, value: Any) -> str:
     """A YAML document with one key set, and its comments and other lines as they were."""
     document = yaml.compose(text, yaml.SafeLoader)
+    assert isinstance(document, yaml.MappingNode)  # the reader has seen to that
     if document.flow_style or document.start_mark.column or "&" in text:
         return format_yaml(parse_yaml(text, "") | {key: value})
     written = format_yaml({key: value})
