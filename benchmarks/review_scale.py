@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from teamdetr.detection.data.synthetic import SceneConfig, draw_scene
+from teamdetr.detection.labelling.review.finding import Filter, find
 from teamdetr.detection.labelling.review.pictures import picture
 from teamdetr.detection.labelling.review.session import Edit, Review
 from teamdetr.files import write_json
@@ -29,12 +30,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         build(Path(scratch), options.images, options.boxes)
         with timed("Start", lambda: Review(scratch)).editing() as review:
-            first = timed("Order the queue", review.queue)[0]["id"]
-            timed("List the images of one class", lambda: review.queue(label="thing", order="name"))
+            first = timed("Order the queue", lambda: find(review))[0].id
+            timed("List the images of one class", lambda: find(review, Filter(label="thing", order="name")))
             timed("Status, which the page polls", review.status)
             timed("Open an image", lambda: (review.view(first), picture(review.item(first).path)))
-            review.save(first, Edit(accepted=False))
-            timed("Save an edit", lambda: review.save(first, Edit(accepted=True)))
+            timed("Save an edit", lambda: review.save({first: Edit(accepted=True)}))
+            timed("Rename a class", lambda: review.change_class("thing", "object"))
 
 
 def build(folder: Path, images: int, boxes: int) -> None:
@@ -53,10 +54,10 @@ def build(folder: Path, images: int, boxes: int) -> None:
     write_json(folder / "labels.json", document, indent=None)
     rows = [{"label": "thing", "box": [x, y, x + 30, y + 30]} for x, y in corners]
     with Review(folder).editing() as review:
-        accepted = {"size": [640, 480], "accepted": True, "objects": rows}
-        review.corrections.append([accepted | {"file": name} for name in names[::2]])
-        for name in names[1::2]:
-            review.suggestions.put(name, [row | {"score": 0.6} for row in rows], 0.5, 0)
+        items = list(review.items.values())
+        review.save({item.id: Edit(accepted=True) for item in items[::2]})
+        for item in items[1::2]:
+            review.suggestions.put(item.name, [row | {"score": 0.6} for row in rows], 0.5, 0, (640, 480))
 
 
 def timed(what: str, action: Callable[[], Any]) -> Any:

@@ -15,9 +15,12 @@ def register(app: typer.Typer) -> None:
 
 
 def review(
-    data: Annotated[Path, Argument(metavar="DATA", help="A dataset, or a folder of images without labels.")],
+    data: Annotated[Path, Argument(metavar="DATA", help="A dataset, a folder of images, or a video.")],
     model: Annotated[
         str | None, Option("--model", metavar="MODEL", help="Makes the first suggestions.")
+    ] = None,
+    every: Annotated[
+        int | None, Option(metavar="N", help="Of a video, take every Nth frame. Default: up to 3,000 frames.")
     ] = None,
     port: Annotated[int | None, Option(help="0 takes any. Default: 8765, or any if that is taken.")] = None,
     device: Device = "auto",
@@ -26,7 +29,8 @@ def review(
     ] = None,
     browser: Annotated[bool, Option(help="Open the page, if this is a terminal.")] = True,
 ) -> None:
-    """Open a page on which to correct labels, or to draw them on bare images."""
+    """Open a page on which to draw or correct boxes and masks, on images or a video."""
     from teamdetr.web import review as page
 
-    page.review(data, model, port=port, device=device, set=set or (), browser=browser and sys.stdout.isatty())
+    opens = browser and sys.stdout.isatty()
+    page.review(data, model, every=every, port=port, device=device, set=set or (), browser=opens)

@@ -37,6 +37,20 @@ def paint(folder, count=4):
     return paths
 
 
+def film(file, boxes):
+    """A video of a red patch, with a frame for each of its boxes."""
+    import av
+
+    with av.open(str(file), "w") as container:
+        stream = container.add_stream("mpeg4", 25, width=SIZE[0], height=SIZE[1])
+        for corners in boxes:
+            image = Image.new("RGB", SIZE, (0, 0, 60))
+            ImageDraw.Draw(image).rectangle(list(corners), COLOURS["red"])
+            container.mux(stream.encode(av.VideoFrame.from_image(image)))
+        container.mux(stream.encode(None))
+    return file
+
+
 def labelled(tmp_path, format="coco", count=4):
     samples = [new_sample(path, SIZE, [RED, GREEN], [0, 1]) for path in paint(tmp_path / "painted", count)]
     return write_dataset(tmp_path / "data", {"train": samples}, list(COLOURS), format)

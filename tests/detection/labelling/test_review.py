@@ -4,7 +4,9 @@ import io
 import json
 import shutil
 import subprocess
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +15,17 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from teamdetr import InputError
+from teamdetr.detection.data.journal.pictures import digest_of
 from teamdetr.detection.data.reading import read_dataset
+from teamdetr.detection.labelling.findings import save_findings
+from teamdetr.detection.labelling.review import pictures
+from teamdetr.detection.labelling.review.audit import Audit
 from teamdetr.detection.labelling.review.background import Background
 from teamdetr.detection.labelling.review.finding import Filter, find
 from teamdetr.detection.labelling.review.pictures import picture
 from teamdetr.detection.labelling.review.session import Edit, Review
 from teamdetr.detection.labelling.review.worker import accepted_dataset, suggest, work
+from teamdetr.detection.labelling.selection_order import save_order
 from tests.detection.labelling import reviewing
 from tests.detection.labelling.reviewing import (
     GREEN,
@@ -304,6 +311,60 @@ def test_the_train_button_keeps_the_splits_of_bare_folders_and_never_learns_from
 def test_the_queue_spreads_over_the_folder(tmp_path):
     paint(tmp_path, 8)
     assert {item.path.stem for item in find(opened(tmp_path)[0])[:4]} == set("0246")
+
+
+def test_the_queue_begins_with_what_data_select_chose(tmp_path):
+    paths = paint(tmp_path, 8)
+    save_order(tmp_path, {digest_of(path): path.stat().st_size for path in (paths[5], paths[3])})
+    assert [item.path.stem for item in find(opened(tmp_path)[0])[:3]] == ["5", "3", "0"]
+
+
+def test_images_are_found_by_what_they_hold(tmp_path):
+    review, ids = opened(labelled(tmp_path, "yolo"))
+    save(review, ids[1], objects={"f0": None}, accepted=True)
+    save(review, ids[2], objects={"f1": None})
+    save(review, ids[3], objects={"f0": None, "f1": None}, accepted=True)
+    suggest(review, Finder(), 0, silent)
+
+    def found(**wanted):
+        return "".join(item.path.stem for item in find(review, Filter(order="name", **wanted)))
+
+    assert (found(boxes="none"), found(label="red"), found(label="green")) == ("3", "02", "01")
+    assert (found(boxes="disputed", threshold=0.2), found(boxes="disputed", label="red")) == ("123", "13")
+    assert (found(highest=0.4, threshold=0.2), found(lowest=0.4, threshold=0.2)) == ("2", "")
+    assert (found(split="val"), found(folder="images"), found(folder="image")) == ("", "0123", "")
+
+
+def test_a_dismissed_finding_stays_so_when_a_later_audit_moves_it_and_follows_its_picture(tmp_path):
+    first, second = paint(tmp_path, 2)
+    review, ids = opened(tmp_path)
+    save(review, ids[0], objects={"a": box("red")}, settled={"missing 130 40 160 100": True})
+    finding = {"file": "0.png", "digest": digest_of(first), "label": "red", "score": 0.4, "fix": None}
+    moved = [131, 40, 160, 101.2]
+    kinds = [("missing", moved), ("spurious", moved), ("missing", RED)]
+    save_findings(tmp_path, [finding | {"kind": kind, "box": corners} for kind, corners in kinds])
+    first.rename(tmp_path / "2.png")
+    second.rename(first)
+    places = Audit(Review(tmp_path)).places()
+    assert [(place["file"], place["finding"]["settled"]) for place in places] == [
+        ("2.png", True),
+        ("2.png", False),
+        ("2.png", False),
+    ]
+
+
+def test_large_images_are_decoded_one_at_a_time(tmp_path, monkeypatch):
+    threads = set()
+
+    def load(path, **options):
+        threads.add(threading.get_ident())
+        return Image.open(path)
+
+    monkeypatch.setattr(pictures, "_LARGE", 1000)
+    monkeypatch.setattr(pictures, "load_image", load)
+    with ThreadPoolExecutor(6) as requests:
+        assert all(requests.map(picture, paint(tmp_path, 6), [20] * 6))
+        assert len(threads) == 1 and not threads & {thread.ident for thread in requests._threads}
 
 
 def test_pictures_are_upright_and_cut_where_asked(tmp_path):

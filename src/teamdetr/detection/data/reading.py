@@ -2,20 +2,20 @@
 
 import gc
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
-from teamdetr.console import count_of
 from teamdetr.detection.data.annotations import RawDataset
 from teamdetr.detection.data.cache import unpacked
-from teamdetr.detection.data.cleaning import clean_split
+from teamdetr.detection.data.cleaning import clean_split, leave_out_unlabelled
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.formats import BARE, read_raw
 from teamdetr.detection.data.image_checks import check_images
 from teamdetr.detection.data.journal.overlay import Overlay
+from teamdetr.detection.data.journal.videos import frames_folder, read_source
 from teamdetr.detection.data.paths import SPLITS, split_of
 from teamdetr.detection.data.split_checks import check_splits
 from teamdetr.errors import InputError
@@ -48,9 +48,10 @@ def read_dataset(path: str | PathLike[str], *, corrected: bool = True) -> Datase
 
 def checked_dataset(raw: RawDataset, given: Path, corrected_images: int = 0) -> Dataset:
     """Open the images and clean the labels. Errors call the data ``given``."""
-    splits, checked = _usable_splits(raw, given)
+    leave_out_unlabelled(raw)
+    splits = _usable_splits(raw, given)
     classes = tuple(raw.classes)
-    shared, doubts = check_splits(splits, classes, checked, raw.root)
+    shared, doubts = check_splits(splits, classes, raw.root)
     warnings = raw.warnings + doubts
     inside = str(raw.root).rstrip(os.sep) + os.sep
     return Dataset(
@@ -73,7 +74,10 @@ def read_for_review(given: Path) -> RawDataset:
     if raw.format == BARE:
         entries = raw.entries
         raw.splits = {}
+        source_of = cache(read_source)
         for entry in entries:
+            entry.awaits_labels = True
+            entry.group = source.name if (source := source_of(entry.source.parent)) else ""
             raw.splits.setdefault(split_of(entry.source, raw.root) or "train", []).append(entry)
     return raw
 
@@ -88,27 +92,30 @@ def _read_corrected(given: Path) -> tuple[RawDataset, int]:
     else:
         overlay = Overlay(files)
     raw = overlay.corrected()
-    if raw.format == BARE:
-        if not raw.entries:
-            cause = "".join(f" {warning}" for warning in raw.warnings)
-            raise InputError(f"{given}: no image is accepted yet.{cause} Go on with: teamdetr review {given}")
-        if rest := len(overlay.entries) - len(raw.entries) - sum(map(overlay.is_unfinished, overlay.placed)):
-            raw.warnings.append(f"Left out {count_of(rest, 'image')} that `review` has no labels for yet.")
+    if raw.format == BARE and all(entry.awaits_labels for entry in raw.entries):
+        cause = "".join(f" {warning}" for warning in raw.warnings)
+        raise InputError(f"{given}: no image is accepted yet.{cause} Go on with: teamdetr review {given}")
     return raw, sum(entry.image.path in overlay.placed for entry in raw.entries)
 
 
 def _reviewed_images(path: Path) -> Overlay | None:
-    """If this is a folder or zip file of images whose only labels are those of `review`."""
+    """If this is a video, or a folder or zip file of images, whose only labels are those of `review`."""
     try:
-        raw = read_for_review(unpacked(path) if path.suffix.lower() == ".zip" and path.is_file() else path)
+        if os.path.isfile(path):  # noqa: PTH113 (never raises)
+            path = unpacked(path) if path.suffix.lower() == ".zip" else _frames_of(path)
+        raw = read_for_review(path)
     except InputError:
         return None
     overlay = Overlay(raw)
     return overlay if overlay.revision else None
 
 
-def _usable_splits(raw: RawDataset, given: Path) -> tuple[dict[str, list[Sample]], Mapping[Path, Any]]:
-    """And the facts of their images."""
+def _frames_of(video: Path) -> Path:
+    source = read_source(frames_folder(video))
+    return frames_folder(video) if source and source.name == video.name else video
+
+
+def _usable_splits(raw: RawDataset, given: Path) -> dict[str, list[Sample]]:
     entries = raw.entries
     images = list(dict.fromkeys(entry.image.path for entry in entries if entry.image.path))
     warnings = raw.warnings
@@ -136,4 +143,4 @@ def _usable_splits(raw: RawDataset, given: Path) -> tuple[dict[str, list[Sample]
         raise InputError(
             f"{given}: the dataset has no labelled objects. Check that boxes were exported.{cause}"
         )
-    return splits, checked
+    return splits

@@ -1,15 +1,16 @@
-"""Masks from boxes, by Segment Anything (Kirillov et al., 2023)."""
+"""Masks from boxes and clicks, by Segment Anything 2 (Ravi et al., 2024)."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
-from torch import Tensor, nn
-from torch.nn import functional as F
+from scipy import ndimage
+from torch import Tensor
 
 from teamdetr.detection.core.masks import Mask, Masks
 from teamdetr.detection.core.model_info import Preprocessing
@@ -23,66 +24,126 @@ from teamdetr.imaging.images import load_image
 from teamdetr.runtime.cpu import fast_cpu
 from teamdetr.runtime.devices import choose_device
 
-SAM = "facebook/sam-vit-base"
+SAM = "facebook/sam2.1-hiera-tiny"
 
 _Window = tuple[int, int, int, int]
+Click = tuple[float, float, bool]  # x and y in pixels, and whether it is inside the object
 
-_SIDE = 448  # pixels: two of the encoder's attention windows, so that no work is spent on padding
+_SIDE = 672  # pixels: three of the encoder's attention windows, so that no work is spent on padding
+SIDE_FOR_CLICKS = 896  # a click says less than a box, so it gains more from detail
 _LEAST_OBJECT = 24  # pixels a side in the input; in a large image, a smaller object is looked at more closely
 _ZOOM = 3
 _EDGE_LOGIT = -1.0  # people outline objects a little more generously than SAM does
-_BOXES_AT_ONCE = 32
+_LEAST_PART = 0.1  # of the largest part's area
+_ANSWERS_KEPT = 32
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Embedding:
+    """What the encoder made of a ``window`` of an image."""
+
+    window: _Window
+    size: tuple[int, int]  # of the whole image
+    features: list[Tensor]
+    answers: dict[Any, Tensor] = field(default_factory=dict)  # the latest logits, by their prompts
 
 
 class Outliner:
-    """SAM, on images stretched to ``side`` pixels in place of its own 1024."""
+    """SAM 2, on images stretched to ``side`` pixels in place of its own 1024."""
 
     def __init__(self, device: str = "auto", side: int = _SIDE) -> None:
         self._device = choose_device(device)
-        self._model = from_pretrained("SamModel", SAM).to(self._device).eval()
+        self._model = from_pretrained("Sam2Model", SAM).to(self._device).eval()
         self._preprocessing = Preprocessing(mode="stretch", size=(side, side))
-        self._image: Image.Image | None = None
-        self._embeddings: dict[_Window, Tensor] = {}  # of that image
+        self._model.backbone_feature_sizes = [(side // stride, side // stride) for stride in (4, 8, 16)]
+        self._model.prompt_encoder.image_embedding_size = side // 16, side // 16
+        self._model.prompt_encoder.mask_input_size = side // 4, side // 4
 
-        encoder, prompts = self._model.vision_encoder, self._model.prompt_encoder
-        cells = side // encoder.config.patch_size
-        table = encoder.pos_embed.permute(0, 3, 1, 2)
-        table = F.interpolate(table, (cells, cells), mode="bilinear", antialias=True)
-        encoder.pos_embed = nn.Parameter(table.permute(0, 2, 3, 1))
-        encoder.patch_embed.image_size = side, side
-        prompts.image_embedding_size = cells, cells
-        self._model.config.prompt_encoder_config.image_embedding_size = cells
+    def embed(self, image: Image.Image, window: _Window | None = None) -> Embedding:
+        """The slow part. It serves any number of prompts."""
+        window = window or (0, 0, *image.size)
+        pixels, _ = to_pixels([self._preprocessing.resize(image.crop(window))], self._preprocessing)
+        with torch.inference_mode(), fast_cpu():
+            features = self._model.get_image_embeddings(pixels.to(self._device))
+        return Embedding(window=window, size=image.size, features=features)
 
     def outline(self, image: Image.Image, boxes_xyxy: ArrayLike) -> Masks:
-        """A mask inside each box. The slow encoder does not run again while the image object is the same."""
-        if image is not self._image:
-            self._image, self._embeddings = image, {}
-        boxes = np.asarray(boxes_xyxy, np.float64).reshape(-1, 4)
-        views = [_best_window(box, image.size) for box in boxes]
-        masks: dict[int, Mask] = {}
+        """A mask inside each box."""
+        boxes = np.asarray(boxes_xyxy, np.float64).reshape(-1, 4).tolist()
+        views = [_best_window(np.array(box), image.size) for box in boxes]
+        masks: list[Mask | None] = [None] * len(boxes)
         for window in dict.fromkeys(views):
-            inside = [row for row, view in enumerate(views) if view == window]
-            for start in range(0, len(inside), _BOXES_AT_ONCE):
-                rows = inside[start : start + _BOXES_AT_ONCE]
-                for row, logits in zip(rows, self._logits(image, window, boxes[rows]), strict=True):
-                    masks[row] = _to_mask(logits, window, boxes[row], image.size)
-        return Masks(tuple(masks[row] for row in range(len(boxes))), *image.size)
+            embedding = self.embed(image, window)
+            for row in (row for row, view in enumerate(views) if view == window):
+                masks[row] = self.segment(embedding, box=boxes[row])
+        return Masks(tuple(masks), *image.size)
 
-    def _logits(self, image: Image.Image, window: _Window, boxes: NDArray[np.float64]) -> NDArray[np.float32]:
-        """(N, S, S), over the window."""
-        low, high = np.reshape(window, (2, 2))
-        shares = (boxes - np.tile(low, 2)) / np.tile(high - low, 2)
-        prompts = torch.tensor(shares[None], dtype=torch.float32, device=self._device)
+    def segment(
+        self, embedding: Embedding, clicks: Sequence[Click] = (), box: Sequence[float] | None = None
+    ) -> Mask | None:
+        """The object that the clicks, in their order, and the box point at; None if there is none.
+
+        With only a box, the mask lies inside it, and is the box itself where SAM sees nothing.
+        """
         with torch.inference_mode(), fast_cpu():
-            if window not in self._embeddings:
-                pixels, _ = to_pixels([self._preprocessing.resize(image.crop(window))], self._preprocessing)
-                self._embeddings[window] = self._model.get_image_embeddings(pixels.to(self._device))
-            output = self._model(
-                image_embeddings=self._embeddings[window],
-                input_boxes=prompts * self._model.prompt_encoder.input_image_size,
-                multimask_output=False,
-            )
-        return output.pred_masks[0, :, 0].cpu().numpy()
+            logits = self._logits(embedding, tuple(clicks), box and tuple(box)).cpu().numpy()
+        if box and not clicks:
+            x1, y1, x2, y2 = box
+            filled = Mask.from_polygons([[x1, y1, x2, y1, x2, y2, x1, y2]])
+            return _to_mask(logits, embedding, box) or Mask.from_rle(filled.rle(*embedding.size))
+        return _to_mask(_without_specks(logits, _shares(embedding, clicks), clicks), embedding)
+
+    def _logits(self, embedding: Embedding, clicks: tuple[Click, ...], box: Any) -> Tensor:
+        """(S, S), over the window. Each click refines the answer to those before it, as SAM was trained."""
+        if (known := embedding.answers.get((clicks, box))) is not None:
+            return known
+        side = self._model.prompt_encoder.input_image_size
+        prompts = {}
+        if box:
+            prompts["input_boxes"] = side * _shares(embedding, [box[:2], box[2:]]).reshape(1, 1, 4)
+        if clicks:
+            prompts["input_points"] = side * _shares(embedding, clicks)[None, None]
+        inputs = {name: torch.tensor(values, dtype=torch.float32) for name, values in prompts.items()}
+        if clicks:
+            inputs["input_labels"] = torch.tensor([[[int(is_inside) for _, _, is_inside in clicks]]])
+        if len(clicks) + bool(box) > 1:
+            inputs["input_masks"] = self._logits(embedding, clicks[:-1], box)[None, None]
+        output = self._model(
+            image_embeddings=embedding.features,
+            multimask_output=len(clicks) == 1 and not box,  # one click may mean a part, or the whole
+            **{name: tensor.to(self._device) for name, tensor in inputs.items()},
+        )
+        logits = _likeliest(output.pred_masks[0, 0], output.iou_scores[0, 0])
+        if len(embedding.answers) >= _ANSWERS_KEPT:
+            embedding.answers.clear()
+        embedding.answers[clicks, box] = logits
+        return logits
+
+
+def _likeliest(logits: Tensor, predicted_iou: Tensor) -> Tensor:
+    """SAM's own confidence favours parts, such as a sleeve. Labels are of whole objects, with firm edges."""
+    areas = (logits > _EDGE_LOGIT).sum(dim=(1, 2)).clamp(min=1)
+    stability = (logits > -_EDGE_LOGIT).sum(dim=(1, 2)) / areas
+    return logits[(predicted_iou + 0.5 * stability + 0.2 * areas.log()).argmax()]
+
+
+def _shares(embedding: Embedding, points: Sequence[Sequence[float]]) -> NDArray[np.float64]:
+    """(N, 2) of the window's width and height."""
+    low, high = np.reshape(embedding.window, (2, 2))
+    return (np.array([point[:2] for point in points]) - low) / (high - low)
+
+
+def _without_specks(
+    logits: NDArray[np.float32], shares: NDArray[np.float64], clicks: Sequence[Click]
+) -> NDArray[np.float32]:
+    """A stray speck would stretch the box. Parts that are large, or were clicked on, stay."""
+    parts, _ = ndimage.label(logits > _EDGE_LOGIT, np.ones((3, 3)))
+    areas = np.bincount(parts.ravel())
+    is_kept = areas >= _LEAST_PART * areas[1:].max(initial=0)
+    columns, rows = (shares[[bool(click[2]) for click in clicks]] * len(logits)).clip(0, len(logits) - 1).T
+    is_kept[parts[rows.astype(int), columns.astype(int)]] = True
+    is_kept[0] = True
+    return np.where(is_kept[parts], logits, np.float32(-32))
 
 
 def _best_window(box: NDArray[np.float64], size: tuple[int, int]) -> _Window:
@@ -97,14 +158,19 @@ def _best_window(box: NDArray[np.float64], size: tuple[int, int]) -> _Window:
 
 
 def _to_mask(
-    logits: NDArray[np.float32], window: _Window, box: NDArray[np.float64], size: tuple[int, int]
-) -> Mask:
-    """Where SAM sees nothing in the box, the mask is the box."""
+    logits: NDArray[np.float32], embedding: Embedding, box: Sequence[float] | None = None
+) -> Mask | None:
+    """At the image's resolution, and cut at the box."""
+    rows, columns = (logits > _EDGE_LOGIT).nonzero()
+    if not len(rows):
+        return None
+    low, high = np.reshape(embedding.window, (2, 2))
+    cells = np.array([[columns.min() - 1, rows.min() - 1], [columns.max() + 2, rows.max() + 2]])
+    around = (low + cells * (high - low) / len(logits)).ravel()  # so that only this part is drawn
     levels = (0.5 + (logits - _EDGE_LOGIT) / 32).clip(0, 1)  # linear, since the edge is interpolated
-    mask = Mask.from_array(levels, window).clipped(box)
-    if not mask.crop(*size)[2].any():
-        mask = Mask.from_polygons([box[[0, 1, 2, 1, 2, 3, 0, 3]]])
-    return Mask.from_rle(mask.rle(*size))
+    drawn = Mask.from_array(levels, embedding.window).clipped(around).clipped(box or embedding.window)
+    mask = Mask.from_rle(drawn.rle(*embedding.size))
+    return mask if mask.bounds[2] > mask.bounds[0] else None
 
 
 @contextmanager

@@ -224,10 +224,6 @@ class Journal:
         )
 
 
-def read_corrections(folder: Path) -> Journal:
-    return Journal(folder)
-
-
 def _is_object(row: Any) -> bool:
     match row:
         case {"label": str(), "box": [_, _, _, _] as box}:

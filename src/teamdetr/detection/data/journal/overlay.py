@@ -158,7 +158,7 @@ class Overlay:
         if is_same(base, files, labels.size) or (entry.is_model_labelled and not base):
             return labels
         # A moved picture may have come under its neighbour's label file.
-        if path != correction.path or entry.source.suffix not in (".json", ".txt", ".xml", ".ndjson"):
+        if path != correction.path or entry.lacks_label_file or self.raw.format == BARE:
             return replace(labels, remark=_OVERRIDDEN)
         return replace(labels, objects=merged(labels.objects, base, files, labels.size), remark=_MERGED)
 
@@ -244,12 +244,13 @@ class Overlay:
         ]
 
     def corrected(self) -> RawDataset:
-        """The dataset to train on and to export: without the images that are bare or half drawn."""
+        """The dataset to train on and to export: without the images that are half drawn."""
         raw = self.raw
         if not self.revision:
             return raw
+        unfinished = set(filter(self.is_unfinished, self.placed))
         splits = {
-            split: [self._corrected(entry) for entry in entries if self._is_complete(entry)]
+            split: [self._corrected(entry) for entry in entries if entry.image.path not in unfinished]
             for split, entries in raw.splits.items()
         }
         splits = {split: entries for split, entries in splits.items() if entries or not raw.splits[split]}
@@ -259,14 +260,11 @@ class Overlay:
         numbered = number_classes([*own_ids, *((name, "") for name in dict.fromkeys([*classes, *used]))])  # type: ignore[list-item]
         return replace(raw, splits=splits, classes=numbered, warnings=raw.warnings + self.warnings())
 
-    def _is_complete(self, entry: Entry) -> bool:
-        if (path := entry.image.path) is None:
-            return True
-        return self.is_accepted(path) if self.raw.format == BARE else not self.is_unfinished(path)
-
     def _corrected(self, entry: Entry) -> Entry:
         path = entry.image.path
-        if path is None or not (path in self.placed or self.changes):
+        if path is None:
+            return replace(entry, boxes=[])  # or its classes would live on under their old names
+        if not (path in self.placed or self.changes):
             return entry
         entry = replace(entry)
         correction = self.placed.get(path)
@@ -285,7 +283,9 @@ class Overlay:
             entry.unlabelled_classes = frozenset(filter(None, map(self.name_of, entry.unlabelled_classes)))
         if correction:
             labels = self.labels(path)
+            awaits_labels = entry.awaits_labels and not labels.accepted
             entry.set_boxes(list(map(annotation_of_record, labels.objects.values())), labels.size)
+            entry.awaits_labels = awaits_labels
             entry.source = correction.journal.file
             entry.group = entry.group or correction.group
             entry.is_accepted = labels.accepted

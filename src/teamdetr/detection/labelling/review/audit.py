@@ -1,12 +1,16 @@
 """The audit's findings as the page walks through them."""
 
+from functools import cache
+
 from teamdetr.console import log
 from teamdetr.detection.data.journal.corrections import Json
 from teamdetr.detection.data.journal.objects import overlaps
+from teamdetr.detection.data.journal.pictures import digest_of
 from teamdetr.detection.labelling.findings import FINDINGS_FILE, read_findings
-from teamdetr.detection.labelling.review.session import Review
+from teamdetr.detection.labelling.review.session import Item, Review
 from teamdetr.errors import InputError
 
+_LIKELY = 0.5  # a finding's score is roughly the chance that it is a mistake
 _SAME_FINDING = 0.7  # the IoU from which two findings of one kind are one, as a later audit may move its box
 
 
@@ -15,7 +19,8 @@ class Audit:
 
     def __init__(self, review: Review) -> None:
         self._review = review
-        self._findings: list[Json] = []
+        self._findings: list[tuple[Item, Json]] = []
+        self._items = review.items
         self._places: list[Json] = []
         self._version = -1  # of the review, when the places were made
         self.stamp = ""  # of the file
@@ -26,12 +31,13 @@ class Audit:
         file = review.root / FINDINGS_FILE
         with review.lock:
             stamp = str(file.stat().st_mtime_ns) if file.is_file() else ""
-            if stamp != self.stamp:
+            if stamp != self.stamp or review.items is not self._items:
+                self._items = review.items
                 self.stamp = stamp
                 self._version = -1
                 self._findings = []
                 try:
-                    self._findings = read_findings(review.root)
+                    self._findings = _with_images(review, read_findings(review.root))
                 except InputError as error:
                     log.warning(str(error))
             if self._version != review.version:
@@ -41,11 +47,8 @@ class Audit:
 
     def _placed(self) -> list[Json]:
         review = self._review
-        by_name = {item.name: item for item in review.items.values()}
         places = []
-        for finding in self._findings:
-            if not (item := by_name.get(finding["file"])):
-                continue
+        for item, finding in self._findings:
             fix = finding["fix"]
             label = self._name_of(finding["label"])
             fix = fix and fix | {"label": self._name_of(fix["label"])}
@@ -55,12 +58,27 @@ class Audit:
             earlier = _settled_as(finding, correction.settled) if correction else None
             key = earlier or " ".join([finding["kind"], *(f"{value:.0f}" for value in finding["box"])])
             shown = finding | {"label": label, "fix": fix, "key": key, "settled": earlier is not None}
+            shown["is_likely"] = finding["score"] >= _LIKELY
             places.append(review.place(item) | {"finding": shown})
         return places
 
     def _name_of(self, name: str) -> str | None:
         """The audit may have run before a rename, or after it."""
         return name if name in self._review.classes else self._review.overlay.name_of(name)
+
+
+def _with_images(review: Review, findings: list[Json]) -> list[tuple[Item, Json]]:
+    """A finding follows its picture, as a correction does."""
+    by_name = {item.name: item for item in review.items.values()}
+    by_digest = cache(lambda: {digest_of(item.path): item for item in review.items.values()})
+    found = []
+    for finding in findings:
+        item = by_name.get(finding["file"])
+        if (digest := str(finding.get("digest", ""))) and not (item and digest_of(item.path) == digest):
+            item = by_digest().get(digest)
+        if item:
+            found.append((item, finding))
+    return found
 
 
 def _settled_as(finding: Json, keys: list[str]) -> str | None:

@@ -4,7 +4,7 @@ A mask is COCO's "segmentation" together with the "box" that it was made for. It
 to the object's box only when it is saved, so that no number of edits wears its outline down.
 """
 
-import re
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,14 +14,16 @@ from teamdetr.detection.core.masks import Mask
 from teamdetr.detection.data.journal.corrections import Json
 from teamdetr.detection.data.journal.objects import mask_of, segmentation_of
 from teamdetr.detection.data.journal.overlay import Size
+from teamdetr.detection.data.outlines import parse_mask
 from teamdetr.errors import InputError
+from teamdetr.imaging.images import MAX_IMAGE_PIXELS
 
 
 def to_journal(rows: Mapping[str, Json], size: Size) -> dict[str, Json]:
     """With each mask where its box now is, as readers of the journal expect."""
     saved = {key: dict(row) for key, row in rows.items()}
     for row in saved.values():
-        if (mask := row.get("mask")) and mask["box"] == row["box"]:
+        if (mask := row.get("mask")) and mask["box"] == row["box"] and _fits(mask["segmentation"], size):
             row["segmentation"] = row.pop("mask")["segmentation"]
         elif mask:
             row["segmentation"] = segmentation_of(_placed_mask(row), size)
@@ -44,16 +46,34 @@ def checked(row: Json, size: Size) -> Json:
     check_box(row.get("box"), size)
     if "id" in row and not (type(row["id"]) is int and 0 < row["id"] < 2**24):
         raise InputError(f"An object's id is a whole number from 1 to {2**24 - 1:,}; got {row['id']}.")
-    match row.get("mask"):
-        case None:
-            row.pop("mask", None)
-        case {"segmentation": segmentation, "box": box} if _is_segmentation(segmentation, size):
-            check_box(box, size)
+    if row.get("mask") is None:
+        row.pop("mask", None)
+    else:
+        checked_mask(row["mask"], size)
+    return row
+
+
+def checked_mask(mask: Any, size: Size) -> Mask:
+    """Where it was made. It may be of an image of another size, from which it was pasted."""
+    match mask:
+        case {
+            "segmentation": {"size": [int(height), int(width)], "counts": str()} as segmentation,
+            "box": box,
+        }:
+            size = width, height
+        case {"segmentation": [_, *_] as segmentation, "box": box} if _is_numbers(box) and len(box) == 4:
+            size = max(size[0], math.ceil(box[2])), max(size[1], math.ceil(box[3]))
         case _:
             raise InputError(
                 "A mask is COCO's polygons or compressed RLE, with the box that it was made for."
             )
-    return row
+    check_box(box, size)
+    if size[0] * size[1] > MAX_IMAGE_PIXELS:
+        raise InputError(f"A mask has at most {MAX_IMAGE_PIXELS:,} pixels.")
+    try:
+        return parse_mask(segmentation, *size)
+    except ValueError as error:
+        raise InputError(f"That mask cannot be used: {error}") from error
 
 
 def check_box(box: Any, size: Size) -> None:
@@ -69,6 +89,10 @@ def check_box(box: Any, size: Size) -> None:
         )
 
 
+def _fits(segmentation: Any, size: Size) -> bool:
+    return not isinstance(segmentation, dict) or segmentation["size"] == [size[1], size[0]]
+
+
 def _placed_mask(row: Json) -> Mask:
     mask = mask_of(row["mask"]["segmentation"])
     (low, high), (new_low, new_high) = np.reshape([row["mask"]["box"], row["box"]], (2, 2, 2))
@@ -80,12 +104,3 @@ def _is_numbers(values: Any) -> bool:
     return isinstance(values, list) and all(
         type(value) in (int, float) and abs(value) < 1e9 for value in values
     )
-
-
-def _is_segmentation(segmentation: Any, size: Size) -> bool:
-    match segmentation:
-        case {"size": [height, width], "counts": str(counts)}:
-            return (width, height) == size and re.fullmatch("[0-o]+", counts) is not None
-        case [_, *_]:
-            return all(_is_numbers(p) and len(p) >= 6 and len(p) % 2 == 0 for p in segmentation)
-    return False

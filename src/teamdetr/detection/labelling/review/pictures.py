@@ -1,22 +1,18 @@
-"""What the page sees of an image file: pictures, and outlines on request."""
+"""What the page sees of an image file: pictures of it, and of its parts."""
 
 import io
 import math
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
 
-from teamdetr.detection.data.journal.corrections import Json
-from teamdetr.detection.data.journal.objects import segmentation_of
 from teamdetr.detection.data.journal.pictures import stamp_of
-from teamdetr.detection.labelling.review.objects import check_box
 from teamdetr.errors import InputError
 from teamdetr.imaging.images import load_image
 
@@ -65,25 +61,3 @@ def _decoded(path: Path, stamp: str, side: int) -> Image.Image:
     """With at least ``side`` pixels on its shorter side, if it has them, and under twice as many."""
     image = load_image(path, at_least=(side, side))
     return image.reduce(factor) if (factor := min(image.size) // side) > 1 else image
-
-
-def _open_sam(device: str) -> Any:
-    from teamdetr.detection.labelling.outlines import Outliner
-
-    return Outliner(device)
-
-
-class Outlining:
-    """SAM is loaded at the first request, and looks at an image once for all of its boxes."""
-
-    def __init__(self, device: str = "auto", open_outliner: Callable[[str], Any] = _open_sam) -> None:
-        self._outliner = lru_cache(1)(lambda: open_outliner(device))
-        self._image = lru_cache(1)(load_image)
-        self._lock = threading.Lock()
-
-    def outline(self, path: Path, box: list[float]) -> Json:
-        with self._lock:
-            image = self._image(path)
-            check_box(box, image.size)
-            (mask,) = self._outliner().outline(image, [box]).items
-        return {"segmentation": segmentation_of(mask, image.size), "box": box}

@@ -4,10 +4,12 @@ import hashlib
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -17,16 +19,25 @@ from teamdetr.detection.data.formats import BARE
 from teamdetr.detection.data.journal.corrections import Json
 from teamdetr.detection.data.journal.overlay import Labels, Overlay, Size
 from teamdetr.detection.data.journal.pictures import digest_of, stamp_of
+from teamdetr.detection.data.journal.videos import Source, frame_index, read_source
 from teamdetr.detection.data.paths import relative_name
 from teamdetr.detection.data.reading import read_for_review
+from teamdetr.detection.inference.video.reading import is_video
 from teamdetr.detection.labelling.findings import FINDINGS_FILE
 from teamdetr.detection.labelling.review.objects import checked, from_journal, to_journal
 from teamdetr.detection.labelling.review.pictures import in_bounded_memory
 from teamdetr.detection.labelling.review.suggestions import Suggestions, lend_masks, unanswered
+from teamdetr.detection.labelling.review.video import Track, cut_into_frames, tracks_of
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike, check_writable
 
 _LONGEST_NAME = 200
+
+
+class Frame(NamedTuple):
+    video: str  # the folder of its frames, below the root
+    number: int
+    seconds: float
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -39,6 +50,8 @@ class Item:
     split: str
     entry: Entry
     stamp: str  # of the file, when the dataset was read
+    number: int  # its place in ``Review.items``
+    frame: Frame | None
 
     @property
     def is_labelled(self) -> bool:
@@ -66,12 +79,17 @@ class Review:
     the journal already is not made again, so a page may repeat a request whose answer it did not get.
     """
 
-    def __init__(self, data: PathLike) -> None:
-        self.data = Path(data)
+    def __init__(self, data: PathLike, every: int | None = None) -> None:
+        self.data = Path(data).expanduser()
+        if is_video(self.data) and self.data.is_file():
+            self.data = cut_into_frames(self.data, every)
+        elif every is not None:
+            raise InputError(f"{data}: is not a video, so --every does not apply.")
         if self.data.suffix.lower() == ".zip" and self.data.is_file():
             raise InputError(f"{data}: corrections are saved beside the images. Unpack it first.")
         self.lock = threading.RLock()
         self.version = 0  # rises with every change to what the page may show
+        self._listings = 0
         self._read()
         self.root = self.overlay.raw.root
         self.folder = self.root / FINDINGS_FILE.parent  # for what can be made again
@@ -112,7 +130,7 @@ class Review:
         return self.overlay.is_accepted(item.path)
 
     def place(self, item: Item) -> Json:
-        return {"id": item.id, "file": item.name, "accepted": self.is_accepted(item)}
+        return {"id": item.id, "file": item.name, "number": item.number, "stamp": item.stamp}
 
     def refresh(self) -> None:
         """Take in what a sync, or the user's editor, has done to the journal."""
@@ -124,10 +142,17 @@ class Review:
         with self.lock:
             self.refresh()
             waiting = [item for item in self.items.values() if not self.is_accepted(item)]
+            changes = self.overlay.changes
             return {
                 "name": self.root.name,
                 "revision": self.version,
-                "renames": len(self.overlay.changes),
+                "listing": self._listings,
+                "renames": len(changes),
+                "naming": len(changes) + sum(change.is_undone for change in changes),
+                "last_track": self._last_track,
+                "acceptances": "".join(
+                    "1" if self.is_accepted(item) else "0" for item in self.items.values()
+                ),
                 "classes": [{"name": name, "count": self._counts[name]} for name in self.classes],
                 "images": len(self.items),
                 "accepted": len(self.items) - len(waiting),
@@ -148,17 +173,19 @@ class Review:
             saved = from_journal(labels.objects)
             objects = {key: row for key, row in saved.items() if "score" not in row}
             suggestions, threshold = self._suggested(item, saved)
+            carried = self.carried(item, size)
             return self.place(item) | {
                 "digest": digest_of(item.path),
                 "width": size[0],
                 "height": size[1],
-                "revision": self.version,
-                "renames": len(self.overlay.changes),
+                "accepted": labels.accepted,
+                "video": item.frame and {"name": item.frame.video, "seconds": item.frame.seconds},
                 "model_labelled": item.entry.is_model_labelled,
                 "objects": objects,
                 "rejected": labels.rejected,
                 "settled": dict.fromkeys(labels.settled, True),
-                "suggestions": unanswered(suggestions, objects, labels.rejected),
+                "suggestions": carried
+                | unanswered(suggestions, objects | _between(carried), labels.rejected),
                 "threshold": threshold,
             }
 
@@ -166,6 +193,27 @@ class Review:
         """The labels that the dataset's own files give an image, unless a model made them."""
         item = self._opened(image)
         return {} if item.entry.is_model_labelled else from_journal(self.overlay.in_files(item.path).objects)
+
+    def tracks(self, video: str) -> Mapping[int, Track]:
+        with self.lock:
+            if video not in self._tracks:
+                self._tracks[video] = tracks_of(
+                    (item.frame.number, self.overlay.labels(item.path))
+                    for item in self.items.values()
+                    if item.frame and item.frame.video == video and item.path in self.overlay.placed
+                )
+            return self._tracks[video]
+
+    def carried(self, item: Item, size: Size) -> dict[str, Json]:
+        """The boxes that a frame gets from its video's key frames, as suggestions."""
+        if not item.frame:
+            return {}
+        own = {row.get("id") for row in self.overlay.sketch(item.path)}
+        tracks = self.tracks(item.frame.video).items()
+        rows = {
+            f"t{number}": track.at(item.frame.number, size) for number, track in tracks if number not in own
+        }
+        return {key: row for key, row in rows.items() if row}
 
     def has_saved(self, step: str) -> bool:
         return any(step in journal.steps for journal in self.overlay.journals)
@@ -181,8 +229,7 @@ class Review:
             before = [row["label"] for item in items for row in self.overlay.sketch(item.path)]
             self.overlay.save(pictures, step=step)
             self._counts.subtract(before)
-            self._counts.update(row["label"] for item in items for row in self.overlay.sketch(item.path))
-            self.version += 1
+            self._count(items)
 
     def change_class(self, was: str | None, now: str | None, *, joins: bool = False, step: str = "") -> None:
         """Add, rename or delete a class. It takes the name of another only if it ``joins`` that one."""
@@ -223,6 +270,7 @@ class Review:
         overlay = Overlay(read_for_review(self.data))
         items: dict[str, Item] = {}
         absent = []
+        source_of = cache(read_source)
         for split, entries in overlay.raw.splits.items():
             for entry in entries:
                 if (path := entry.image.path) is None:
@@ -230,7 +278,8 @@ class Review:
                     continue
                 key = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
                 name = relative_name(path, overlay.raw.root)
-                items.setdefault(key, Item(key, name, path, split, entry, stamp_of(path)))
+                frame = _frame_of(path, name, source_of(path.parent))
+                items.setdefault(key, Item(key, name, path, split, entry, stamp_of(path), len(items), frame))
         if not items:
             raise InputError(f"{self.data}: has no images to review. Pass the folder that holds them.")
         if absent:
@@ -239,11 +288,21 @@ class Review:
             )
         self.overlay = overlay
         self.items = items
+        self._listings += 1
         self._recount()
 
     def _recount(self) -> None:
-        paths = (item.path for item in self.items.values())
-        self._counts = Counter(row["label"] for path in paths for row in self.overlay.sketch(path))
+        self._counts: Counter[str] = Counter()
+        self._last_track = 0
+        self._count(self.items.values())
+
+    def _count(self, items: Iterable[Item]) -> None:
+        for item in items:
+            for row in self.overlay.sketch(item.path):
+                self._counts[row["label"]] += 1
+                if type(row.get("id")) is int:
+                    self._last_track = max(self._last_track, row["id"])
+        self._tracks: dict[str, Mapping[int, Track]] = {}
         self.version += 1
 
     def _opened(self, image: str) -> Item:
@@ -299,6 +358,16 @@ class Review:
             if row["label"] not in self.classes:
                 row["label"] = _tidied(row["label"])
         return {key: row for key, row in {**rows, **new}.items() if key in new or key not in changes}
+
+
+def _frame_of(path: Path, name: str, source: Source | None) -> Frame | None:
+    if source is None or (number := frame_index(path)) is None:
+        return None
+    return Frame(f"{name.rpartition('/')[0]}/", number, source.seconds.get(str(number), 0))
+
+
+def _between(carried: Mapping[str, Json]) -> dict[str, Json]:
+    return {key: row for key, row in carried.items() if row["carried"] == "between"}
 
 
 def _tidied(name: str) -> str:

@@ -85,6 +85,12 @@ class Suggestions:
         with self._connected() as database:
             return self._current(database.execute("SELECT image, digest, stamp, sketch FROM suggestions_3"))
 
+    def threshold(self) -> float:
+        """That of the latest model; 0 if there is none."""
+        with self._connected() as database:
+            row = database.execute("SELECT sketch FROM suggestions_3 ORDER BY rowid DESC LIMIT 1").fetchone()
+        return Suggested(*json.loads(row[0])).threshold if row else 0.0
+
     def _current(self, rows: Iterable[tuple[bytes, str, str, str]]) -> dict[str, Suggested]:
         found = {}
         for image, digest, stamp, text in rows:

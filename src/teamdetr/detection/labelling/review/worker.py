@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from teamdetr.console import some_of
@@ -20,7 +19,6 @@ from teamdetr.detection.data.dataset import Dataset
 from teamdetr.detection.data.journal.corrections import Json
 from teamdetr.detection.data.journal.objects import rows_of
 from teamdetr.detection.data.reading import checked_dataset
-from teamdetr.detection.data.writers import write_dataset
 from teamdetr.detection.inference.opening import open_predictor
 from teamdetr.detection.inference.predictor import Predictor, predict
 from teamdetr.detection.labelling.review.finding import find
@@ -74,17 +72,14 @@ def suggest(review: Review, predictor: Predictor, renames: int, report: Callable
 def train_detector(dataset: Dataset, request: Json) -> Predictor:
     from teamdetr.detection.training.launch import start
 
-    snapshot = Path(request["run"]).parent.with_name("accepted")
-    shutil.rmtree(snapshot, ignore_errors=True)
     flags = {
-        "data": write_dataset(snapshot, dataset.splits, dataset.classes, link=True),
+        "data": dataset,
         "report": False,
         "train.minutes": request["minutes"],
         "train.device": request["device"],
     }
     finished = start(flags, assignments=request["set"], out=request["run"])
-    shutil.rmtree(snapshot, ignore_errors=True)
-    shutil.rmtree(finished.folder / "checkpoint", ignore_errors=True)  # its data is gone, so it cannot resume
+    shutil.rmtree(finished.folder / "checkpoint", ignore_errors=True)  # nobody resumes such a run
     return open_predictor(finished.folder, request["device"])
 
 

@@ -1,80 +1,109 @@
-// The lists of classes and of the image's boxes; choosing, adding and renaming a class.
+// The lists of classes and of the image's objects; choosing, adding, renaming, joining and deleting a class.
 
-import { request } from "./api.js";
-import { changeSelected, colourOf, isSuggestion, selection, shownIn } from "./boxes.js";
-import { $, ask, flags, html, redraw } from "./dom.js";
-import { hasChosen, relabelCrops } from "./grid.js";
-import { history, imageOf, onChange, refresh, remember, state, update } from "./store.js";
+import { changeSelected, colours, isSuggestion, select, selection, shownIn } from "./boxes.js";
+import { askName, askText, confirmThat } from "./dialogs.js";
+import { $, countOf, flags, formatted, html, redraw, write } from "./dom.js";
+import { chosenCrops, relabelCrops } from "./grid.js";
+import { changeClass, classesOf, imageOf } from "./saving.js";
+import { editableImage } from "./seeing.js";
+import { isEditor, onChange, state, update } from "./state.js";
+import { reveal } from "./view.js";
 
-const isKnown = (label) => state.status.classes.some(({ name }) => name === label);
+export const classNames = () => classesOf().map(({ name }) => name);
 
-/** Add a class or, given what it `was` called, rename it. Returns the name as the server tidied it. */
-async function saveClass(name, was) {
-  const saved = await request("POST", "classes", { name, was });
-  if (state.label === was) state.label = saved.name;
-  await refresh();
-  return saved.name;
-}
+const boxesOf = (label) => countOf(classesOf().find(({ name }) => name === label)?.count ?? 0, "box", "boxes");
+
+/** A box that was just drawn has the class that it was drawn with. */
+const relabels = () => (state.mode === "grid" ? chosenCrops().length > 0 : Boolean(selection()) && !state.isNew);
 
 /** Ask for a class by name, and add it if it is new. Null if the user cancels. */
-export async function askForClass() {
-  const name = await ask(state.label ? "Choose a class, or name a new one" : "Name your first class");
-  return name === null || isKnown(name) ? name : saveClass(name);
+async function askForClass(wantsNew) {
+  const question = !state.label ? "Name your first class" : wantsNew ? "Name a new class" : "Find or name a class";
+  const name = await askName(relabels() ? `${question} for what is selected` : question, classNames(), wantsNew);
+  if (name !== null && !classNames().includes(name)) changeClass(null, name);
+  return name;
 }
 
-export const labelForNewBox = async () => state.label ?? askForClass();
+/** Call `make` with the class for a new object, unless the user leaves the image while being asked for one. */
+export async function withClass(make) {
+  const { image } = state;
+  const label = state.label ?? (await askForClass(true));
+  if (label !== null && editableImage()?.id === image) make(label);
+}
 
-/** Use a class for new boxes, and give it to the selected one. */
-export function useClass(label) {
-  update({ label });
-  if (selection()) changeSelected({ label });
+/** Give a class to what the user has selected. With nothing selected, it is for new boxes and for the grid. */
+export function giveClass(label) {
+  if (!relabels()) update({ label, selected: null, page: state.mode === "grid" && label !== state.label ? 0 : state.page });
+  else if (state.mode === "grid") relabelCrops(label);
+  else if (selection().label !== label || isSuggestion(selection())) {
+    state.label = label;
+    changeSelected({ label });
+  } else update({ label });
+}
+
+export async function chooseClass(wantsNew) {
+  const name = await askForClass(wantsNew);
+  if (name !== null) giveClass(name);
 }
 
 export async function renameClass() {
   const was = state.label;
-  const typed = await ask(`Rename “${was}” in every image`, was);
-  if (typed === null || typed.trim() === was) return;
-  const isJoining = isKnown(typed.trim());
-  if (isJoining && !confirm(`Join “${was}” and “${typed}” into one class? This cannot be undone.`)) return;
-  const count = state.status.classes.length;
-  const name = await saveClass(typed, was);
-  if (state.status.classes.length < count) Object.assign(history, { done: [], undone: [] });
-  else remember({ undo: () => saveClass(was, name), redo: () => saveClass(name, was) });
-  update();
+  const now = await askText(`Rename “${was}” in every image`, "Rename", was);
+  if (now === null || now === was) return;
+  const joins = classNames().includes(now);
+  const question = `There is a class “${now}” already. Move the ${boxesOf(was)} of “${was}” into it?`;
+  if (!joins || (await confirmThat(question, "Join them"))) changeClass(was, now, joins);
 }
 
-function row({ label, isCurrent, suggestion, onclick }, ...ending) {
-  const swatch = html("span", { class: flags({ swatch: true, suggestion }), color: colourOf(label) });
-  const name = html("span", { class: "grow" }, label);
-  return html("button", { "aria-current": isCurrent, title: label, onclick }, swatch, name, ...ending);
+export async function deleteClass() {
+  const { label } = state;
+  if (await confirmThat(`Delete the class “${label}” and its ${boxesOf(label)}, in every image?`, "Delete")) {
+    changeClass(label, null);
+  }
 }
 
-function classRow({ name: label, count }, index) {
+function row({ text, color, isCurrent, suggestion, onclick }, ...ending) {
+  const swatch = html("span", { class: flags({ swatch: true, suggestion }), color });
+  const name = html("span", { class: "grow" }, text);
+  return html("button", { "aria-current": isCurrent, title: text, onclick }, swatch, name, ...ending);
+}
+
+function classRow({ name, count }, index, color) {
+  // The second half of a double click would do something else, since the first has used up the selection.
+  const onclick = (event) => event.detail > 1 || giveClass(name);
   return row(
-    { label, isCurrent: label === state.label, onclick: () => (hasChosen() ? relabelCrops : useClass)(label) },
-    html("span", { class: "count" }, count.toLocaleString("en")),
+    { text: name, color, isCurrent: name === state.label, onclick },
+    html("span", { class: "count" }, formatted(count)),
     index < 10 && html("kbd", {}, String((index + 1) % 10)),
   );
 }
 
-function boxRow(found) {
-  const { id, label, box: [x1, y1, x2, y2] } = found;
-  const suggestion = isSuggestion(found);
+function objectRow(found, color) {
+  const [x1, y1, x2, y2] = found.box;
+  const onclick = () => {
+    select(found.key);
+    reveal(found.box);
+  };
+  const text = found.label + (found.id ? ` #${found.id}` : "");
   const size = `${Math.round(x2 - x1)} × ${Math.round(y2 - y1)}`;
   return row(
-    { label, suggestion, isCurrent: id === state.selected, onclick: () => update({ selected: id }) },
-    html("span", { class: "count" }, found.score < 1 ? found.score.toFixed(2) : size),
+    { text, color, suggestion: isSuggestion(found), isCurrent: found.key === state.selected, onclick },
+    html("span", { class: "count" }, found.carried ? "carried" : found.score < 1 ? found.score.toFixed(2) : size),
   );
 }
 
 onChange(() => {
-  const { classes } = state.status;
-  const boxes = shownIn(imageOf());
-  $("box-list").hidden = state.mode === "grid";
+  const classes = classesOf();
+  if (!classNames().includes(state.label) && (state.label ?? classes.length)) update({ label: classes[0]?.name ?? null });
+  const colourOf = colours();
+  write("class-title", relabels() ? "Change to" : "Classes");
   redraw($("classes"), [classes, state.label], () =>
-    classes.length ? classes.map(classRow) : ["Draw a box, and you will be asked for its class."],
+    classes.length
+      ? classes.map((one, index) => classRow(one, index, colourOf(one.name)))
+      : ["Draw a box, and you will be asked for its class."],
   );
-  redraw($("class-names"), classes, () => classes.map(({ name }) => html("option", { value: name })));
+  const boxes = shownIn(isEditor() && imageOf());
+  $("box-list").hidden = !isEditor();
   const facts = boxes.map(({ mask, ...rest }) => rest);
-  redraw($("objects"), [facts, classes, state.selected], () => boxes.map(boxRow));
+  redraw($("objects"), [facts, classNames(), state.selected], () => boxes.map((found) => objectRow(found, colourOf(found.label))));
 });

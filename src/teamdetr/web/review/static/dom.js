@@ -32,8 +32,10 @@ export function redraw(element, facts, build) {
   element.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
 }
 
+export const formatted = (number) => number.toLocaleString("en");
+
 export const countOf = (number, one, many = `${one}s`) =>
-  `${number.toLocaleString("en")} ${number === 1 ? one : many}`;
+  `${formatted(number)} ${number === 1 ? one : many}`;
 
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
@@ -46,14 +48,7 @@ export function notify(message = "", seconds = 6) {
   noticeTimer = setTimeout(() => ($("notice").hidden = true), seconds * 1000);
 }
 
-/** Ask for a line of text. Null if the user cancels. */
-export function ask(question, value = "") {
-  $("question").textContent = question;
-  $("answer").value = value;
-  $("ask").returnValue = "";
-  $("ask").showModal();
-  $("answer").select();
-  return new Promise((resolve) => {
-    $("ask").onclose = () => resolve($("ask").returnValue ? $("answer").value : null);
-  });
+/** Set an element's text, unless it has it: assistive technology would read it out again. */
+export function write(id, text) {
+  if ($(id).textContent !== text) $(id).textContent = text;
 }

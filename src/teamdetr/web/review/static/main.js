@@ -1,42 +1,49 @@
-// Starts the page, and draws its frame.
+// Starts the page, and draws its frame. state.js says how the parts fit together.
 
-import { $, countOf, notify } from "./dom.js";
+import "./address.js";
+import "./filters.js";
 import "./keys.js";
-import { requeue } from "./queue.js";
-import { imageOf, isSaved, onChange, refresh, state } from "./store.js";
+import "./stage.js";
+import { $, countOf, formatted, notify, write } from "./dom.js";
+import { imageOf, isSaved, refresh } from "./saving.js";
+import { isEditor, onChange, state } from "./state.js";
 import { isBusy } from "./training.js";
+
+function drawTrouble() {
+  const { outage, problem } = state;
+  const isStuck = !isSaved() && Boolean(outage || problem);
+  write("saved", isSaved() ? "Saved" : isStuck ? "Not saved" : "Saving…");
+  $("saved").classList.toggle("failing", isStuck);
+  write("trouble-text", problem ? `Not saved. ${problem.message}` : (outage ?? ""));
+  $("trouble").hidden = !(outage || problem);
+}
 
 onChange(() => {
   const { name, images, accepted } = state.status;
   document.title = `${name} · teamdetr review`;
-  $("name").textContent = name;
-  $("accepted").textContent = `${accepted.toLocaleString("en")} of ${countOf(images, "image")} accepted`;
+  document.body.dataset.mode = state.mode;
+  document.body.dataset.tool = state.tool;
+  write("name", name);
+  write("accepted", `${formatted(accepted)} of ${countOf(images, "image")} accepted`);
   $("accepted-bar").value = accepted / images;
-  $("saved").textContent = isSaved() ? "Saved" : state.isFailing ? "Not saved" : "Saving…";
-  $("saved").classList.toggle("failing", state.isFailing);
-  $("grid").hidden = state.mode !== "grid";
-  $("editor").hidden = $("queue").hidden = state.mode === "grid";
+  drawTrouble();
 
-  const image = imageOf();
-  const standing = image?.accepted ? "✓ accepted" : image?.model_labelled ? "model-labelled" : "to review";
-  $("file").textContent = $("file").title = state.place?.file ?? "";
-  $("standing").textContent = image ? standing : "";
+  const image = isEditor() && imageOf();
+  write("file", image ? image.file : "");
+  write("standing", !image ? "" : image.accepted ? "✓ accepted" : image.model_labelled ? "model-labelled" : "to review");
+  $("file").title = $("file").textContent;
   $("standing").classList.toggle("accepted", Boolean(image?.accepted));
-  const address = `#${state.mode}/${state.place?.id ?? ""}`; // so that a reload comes back here
-  if (state.place && location.hash !== address) location.replace(address);
 });
 
 addEventListener("unhandledrejection", (event) => {
+  if (event.reason.status === undefined) return; // a fault of the page's own belongs in the console
   event.preventDefault();
   notify(event.reason.message, 10);
 });
 addEventListener("beforeunload", (event) => isSaved() || event.preventDefault());
 
-const [mode, id] = location.hash.slice(1).split("/");
-if (["grid", "audit"].includes(mode)) state.mode = mode;
-await refresh();
-await requeue(() => ({ id }));
 for (;;) {
-  await new Promise((resolve) => setTimeout(resolve, isBusy() ? 700 : 2000));
-  if (!document.hidden) await refresh().catch(() => {}); // an edit will say so if the server is gone
+  if (!document.hidden || !isSaved() || !state.status) await refresh();
+  drawTrouble();
+  await new Promise((resolve) => setTimeout(resolve, state.outage || isBusy() ? 500 : 1500));
 }

@@ -1,4 +1,4 @@
-// COCO's masks as SVG paths, in the image's pixels.
+// COCO's masks: as SVG paths in the image's pixels, and from a canvas.
 
 /** The run lengths in COCO's compressed form: signed groups of five bits, each relative to the last but one. */
 function runsOf(counts) {
@@ -39,4 +39,40 @@ export function pathOf(segmentation) {
     paths.set(segmentation, path);
   }
   return paths.get(segmentation);
+}
+
+function countsOf(runs) {
+  let counts = "";
+  runs.forEach((run, index) => {
+    let value = run - (index > 2 ? runs[index - 2] : 0);
+    for (let hasMore = true; hasMore; ) {
+      const bits = value & 31;
+      value >>= 5;
+      hasMore = value !== (bits >= 16 ? -1 : 0);
+      counts += String.fromCharCode(48 + bits + (hasMore ? 32 : 0));
+    }
+  });
+  return counts;
+}
+
+/** A mask, {segmentation, box}, of the opaque `pixels`, which lie at (left, top) in the image. Null if none is. */
+export function encoded(pixels, left, top, { width, height }) {
+  const changes = [0]; // where runs begin
+  let box = [Infinity, Infinity, 0, 0];
+  for (let x = 0; x < pixels.width; x++) {
+    let wasInside = false;
+    for (let y = 0; y <= pixels.height; y++) {
+      const isInside = y < pixels.height && pixels.data[4 * (y * pixels.width + x) + 3] >= 128;
+      if (isInside === wasInside) continue;
+      wasInside = isInside;
+      box = [Math.min(box[0], left + x), Math.min(box[1], top + y), left + x + 1, Math.max(box[3], top + y)];
+      const at = (left + x) * height + top + y;
+      if (changes.length > 1 && changes.at(-1) === at) changes.pop(); // the run goes on in the next column
+      else changes.push(at);
+    }
+  }
+  if (changes.length === 1) return null;
+  if (changes.at(-1) < width * height) changes.push(width * height);
+  const runs = changes.slice(1).map((at, index) => at - changes[index]);
+  return { segmentation: { size: [height, width], counts: countsOf(runs) }, box };
 }

@@ -2,18 +2,28 @@
 
 import { request } from "./api.js";
 import { isSuggestion, shownIn, thresholdOf } from "./boxes.js";
-import { $, clamp, countOf } from "./dom.js";
-import { requeue } from "./queue.js";
-import { imageOf, isSaved, onChange, refresh, state, update } from "./store.js";
+import { $, clamp, countOf, formatted, write } from "./dom.js";
+import { relist } from "./queue.js";
+import { imageOf, refresh, whenSaved } from "./saving.js";
+import { isEditor, onChange, state, update } from "./state.js";
 
-export const isBusy = () => ["starting", "training", "suggesting"].includes(state.status.job.stage);
+let isAsking = false;
+let wasBusy = false;
+
+export const isBusy = () => !state.outage && ["starting", "training", "suggesting"].includes(state.status.job.stage);
+export const canTrain = () => !isBusy() && !isAsking && !state.outage;
 
 export async function train() {
-  while (!isSaved()) await new Promise((resolve) => setTimeout(resolve, 50));
-  const minutes = Number($("minutes").value);
-  await request("POST", "training", { minutes, with_labelled: $("with-labelled").checked });
-  state.threshold = null; // the new model has its own
-  await refresh();
+  isAsking = true;
+  try {
+    await whenSaved();
+    await request("POST", "training", { minutes: Number($("minutes").value), with_labelled: $("with-labelled").checked });
+    state.threshold = null; // the new model has its own
+    await refresh();
+  } finally {
+    isAsking = false;
+    update();
+  }
 }
 
 export async function stop() {
@@ -21,8 +31,10 @@ export async function stop() {
   await refresh();
 }
 
+const threshold = () => (imageOf() ? thresholdOf(imageOf()) : (state.threshold ?? state.status.threshold));
+
 export function nudgeThreshold(by) {
-  update({ threshold: clamp(Math.round((thresholdOf(imageOf()) + by) * 100) / 100, 0, 1) });
+  update({ threshold: clamp(Math.round((threshold() + by) * 100) / 100, 0, 1) });
 }
 
 function describe({ stage, images, done, total, message }) {
@@ -30,31 +42,29 @@ function describe({ stage, images, done, total, message }) {
     idle: () => "Train on the accepted images to get suggestions for the rest.",
     starting: () => "Starting…",
     training: () => `Training on ${countOf(images, "image")}. You can go on working.`,
-    suggesting: () => `Suggesting: ${done.toLocaleString("en")} of ${countOf(total, "image")}.`,
-    finished: () => `New suggestions for ${countOf(total, "image")}.`,
+    suggesting: () => `Suggesting: ${formatted(done)} of ${countOf(total, "image")}.`,
+    finished: () => `The model has looked at ${countOf(total, "image")}.`,
     stopped: () => "Stopped.",
     failed: () => message,
   }[stage]();
 }
 
-let wasBusy = false;
-
 onChange(() => {
   const { job, labelled } = state.status;
   const points = (share) => (share * 100).toFixed(1);
-  $("job").textContent = describe(job);
+  write("job", state.outage ? "Not known while the server is away." : describe(job));
   Object.assign($("job-bar"), { hidden: !isBusy(), value: job.progress });
-  const scores = job.AP == null ? "" : `Validation AP ${points(job.AP)}, AP50 ${points(job.AP50)}`;
-  Object.assign($("scores"), { textContent: scores, hidden: !scores });
+  write("scores", job.AP == null ? "" : `Validation AP ${points(job.AP)}, AP50 ${points(job.AP50)}`);
   $("with-labelled-row").hidden = !labelled;
-  $("with-labelled-text").textContent = `Add the ${labelled.toLocaleString("en")} that came labelled`;
-  if (wasBusy && !isBusy() && state.mode !== "audit") requeue(() => state.place, $("order").value === "queue");
+  write("with-labelled-text", `Add the ${formatted(labelled)} that came labelled`);
+  const hasEnded = wasBusy && !isBusy();
   wasBusy = isBusy();
+  if (hasEnded && (state.filter.label || state.filter.boxes !== "any")) relist();
 
-  const image = imageOf();
+  const image = isEditor() && imageOf();
   const all = image && !image.accepted ? Object.keys(image.suggestions).length : 0;
-  $("suggestion-count").textContent = all ? `${shownIn(image).filter(isSuggestion).length} of ${all} shown` : "none here";
-  if (image) $("threshold").value = $("threshold-value").value = thresholdOf(image).toFixed(2);
+  write("suggestion-count", all ? `${shownIn(image).filter(isSuggestion).length} of ${all} shown` : image ? "none here" : "");
+  $("threshold").value = $("threshold-value").value = threshold().toFixed(2);
 });
 
-$("threshold").oninput = (event) => update({ threshold: Number(event.target.value) });
+$("threshold").oninput = ({ target }) => update({ threshold: target.valueAsNumber });

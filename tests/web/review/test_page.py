@@ -6,111 +6,48 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import httpx
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from teamdetr.detection.core.masks import Mask, Masks
+from teamdetr.detection.data.journal.objects import mask_of
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.labelling.findings import save_findings
-from teamdetr.detection.labelling.review.background import Background
-from teamdetr.detection.labelling.review.pictures import Outlining
-from teamdetr.detection.labelling.review.session import Review
-from teamdetr.web.review.app import create_app
+from teamdetr.detection.labelling.review.finding import Filter, find
 from tests.detection.labelling import reviewing
-from tests.detection.labelling.reviewing import GREEN, RED, SIZE, edit_coco, labelled, labels_of, paint
-
-expect.set_options(timeout=30_000)
-BOTH = [["green", *GREEN], ["red", *RED]]
-TRIANGLE = np.tri(60, 80, dtype=bool)
+from tests.detection.labelling.reviewing import GREEN, RED, SIZE, edit_coco, film, labelled, labels_of, paint
+from tests.web.review.driving import BOTH, TRIANGLE, User
 
 
-class Outliner:
-    def __init__(self, device):
-        pass
-
-    def outline(self, image, boxes):
-        return Masks((Mask.from_array(TRIANGLE, boxes[0]),), *image.size)
-
-
-@pytest.fixture
-def serve(host):
-    with ExitStack() as stack:
-
-        def start(data):
-            review = stack.enter_context(Review(data).editing())
-            background = Background(review, command=reviewing.WORKER)
-            stack.callback(background.stop)
-            return host(create_app(review, background, Outlining(open_outliner=Outliner), "t")) + "/t/"
-
-        yield start
-
-
-class User:
-    def __init__(self, page, url):
-        self.page = page
-        page.goto(url)
-        expect(page.locator("#picture")).to_be_visible()
-
-    def point(self, x, y):
-        frame = self.page.locator("#picture").bounding_box()
-        return frame["x"] + x * frame["width"] / SIZE[0], frame["y"] + y * frame["height"] / SIZE[1]
-
-    def drag(self, x1, y1, x2, y2, button="left"):
-        start, end = self.point(x1, y1), self.point(x2, y2)
-        self.page.mouse.move(*start)
-        self.page.mouse.down(button=button)
-        self.page.mouse.move(*end, steps=2)
-        self.page.mouse.up(button=button)
-
-    def press(self, keys):
-        for key in keys.split():
-            self.page.keyboard.press(key)
-
-    def answer(self, text):
-        self.page.locator("#answer").fill(text)
-        self.press("Enter")
-
-    def sees(self, selector, text):
-        expect(self.page.locator(selector)).to_contain_text(text)
-
-    def sees_boxes(self, labels, suggestions=0):
-        expect(self.page.locator(".box:not(.suggestion)")).to_have_count(labels)
-        expect(self.page.locator(".box.suggestion")).to_have_count(suggestions)
-
-    def saved(self, data):
-        expect(self.page.locator("#saved")).to_have_text("Saved")
-        return labels_of(data)
-
-
-def test_the_whole_loop_from_bare_images(tmp_path, serve, page):
+def test_the_whole_loop_from_bare_images(tmp_path, server, page):
     paint(tmp_path)
-    user = User(page, serve(tmp_path))
+    user = User(page, server.start(tmp_path))
     user.drag(*RED)
     user.answer("red")
     user.sees_boxes(1)
-    user.press("Escape c")
+    user.press("c")
     user.answer("green")
     expect(page.locator("#classes [aria-current=true]")).to_contain_text("green")
     user.drag(GREEN[2], GREEN[3], GREEN[0], GREEN[1])
     user.press("Enter")
     user.sees("#accepted", "1 of 4")
-    user.sees("#file", "2.png")
+    user.looks("2.png")
     assert user.saved(tmp_path) == {"0": BOTH}
 
     page.get_by_role("button", name="Train").click()
-    user.sees("#job", "New suggestions for 4 images")
+    user.sees("#job", "looked at 4 images")
     user.sees("#scores", "AP 61.2, AP50 90.0")
     (given,) = tmp_path.glob(".teamdetr/runs/*/given.json")
     assert json.loads(given.read_text()) == {"0": BOTH}
     user.sees_boxes(0, suggestions=1)
     page.locator("#threshold").fill("0.2")
     user.sees_boxes(0, suggestions=2)
+    user.looks()
     user.press("Escape Enter")
-    user.sees("#file", "1.png")
+    user.looks("1.png")
     user.sees_boxes(0, suggestions=2)
     user.press("Tab Delete")
     user.sees_boxes(0, suggestions=1)
@@ -130,20 +67,21 @@ def test_the_whole_loop_from_bare_images(tmp_path, serve, page):
     user.sees("#job", "Stopped")
 
 
-def test_editing_with_the_pointer_and_the_keys(tmp_path, serve, page):
+def test_editing_with_the_pointer_and_the_keys(tmp_path, server, page):
     data = labelled(tmp_path, "yolo")
-    user = User(page, serve(data))
+    user = User(page, server.start(data))
     user.drag(60, 50, 70, 55)  # the middle moves
     user.drag(160, 100, 250, 110)  # a corner resizes, as far as the border
     assert user.saved(data)["0"] == [["green", 130, 40, 200, 110], ["red", 30, 25, 110, 85]]
 
     page.mouse.move(*user.point(70, 55))
     page.mouse.wheel(0, -150)
-    expect(page.locator("#zoom")).to_have_text(re.compile("5..%"))
+    expect(page.locator("#zoom")).to_have_text(re.compile("[45]..%"))
     user.drag(70, 55, 80, 60, button="right")
     page.keyboard.down("Shift")
     user.drag(50, 40, 80, 60)  # on top of the red box
     page.keyboard.up("Shift")
+    user.click_at(65, 50)
     user.press("2 Shift+ArrowRight ArrowUp Alt+ArrowDown Alt+Shift+ArrowLeft")
     assert user.saved(data)["0"][0] == ["green", 60, 39, 80, 60]
 
@@ -156,8 +94,9 @@ def test_editing_with_the_pointer_and_the_keys(tmp_path, serve, page):
     assert user.saved(data)["0"] == BOTH
 
     user.press("d")
-    user.sees("#file", "1.png")
+    user.looks("1.png")
     user.sees_boxes(2)
+    page.mouse.move(0, 0)
     user.press("n r")
     user.answer("lime")
     user.sees("#classes", "lime")
@@ -172,32 +111,33 @@ def test_editing_with_the_pointer_and_the_keys(tmp_path, serve, page):
 
 
 @pytest.mark.slow
-def test_thumbnails_page_and_the_class_grid_corrects_many_at_once(tmp_path, serve, page):
+def test_thumbnails_page_and_the_class_grid_corrects_many_at_once(tmp_path, server, page):
     data = labelled(tmp_path, "voc", count=45)
-    user = User(page, serve(data))
+    user = User(page, server.start(data))
     page.get_by_label("Later thumbnails").click()
     user.sees("#thumbnail-page", "13–24 of 45")
     page.locator("#search").fill("44")
     user.sees("#file", "44.png")
 
     user.press("Escape g")
-    crops = page.locator("#crops .tile")
+    crops = page.locator("#tiles .tile")
     expect(crops).to_have_count(40)
+    user.counts("#tiles img", 40)
     crops.nth(0).click()
-    user.press("ArrowRight Space 2 ArrowRight Delete")
-    expect(page.locator("#crops .changed")).to_have_text(["now red", "now red", "deleted"])
+    user.press("ArrowRight Space 2 ArrowRight Space Delete")
+    expect(page.locator("#tiles .changed")).to_have_text(["now red", "now red", "deleted"])
     labels = user.saved(data)
     assert labels["0"] == labels["1"] == [["red", *RED], ["red", *GREEN]]
     assert (labels["10"], labels["11"]) == (BOTH[1:], BOTH)
 
     user.press("d")
-    expect(crops).to_have_count(5)
+    user.counts("#tiles img", 5)
     crops.last.dblclick()
     user.sees("#file", "9.png")
     user.sees(".box.selected", "green")
 
 
-def test_one_key_accepts_each_kind_of_fix_that_the_audit_proposes(tmp_path, serve, page):
+def test_one_key_accepts_each_kind_of_fix_that_the_audit_proposes(tmp_path, server, page):
     data, moved = labelled(tmp_path), [25, 20, 100, 90]
     rows = [
         (0, "missing", [5, 90, 25, 110], "red", {"box": [5, 90, 25, 110], "label": "red"}),
@@ -210,14 +150,16 @@ def test_one_key_accepts_each_kind_of_fix_that_the_audit_proposes(tmp_path, serv
         {"file": f"images/train/{n}.png", "kind": kind, "box": box, "label": label, "score": 0.9, "fix": fix}
         for n, kind, box, label, fix in rows
     ]
-    user = User(page, serve(data))
-    save_findings(data, findings)  # while the page is open
-    user.sees("#finding-count", "5")
+    user = User(page, server.start(data))
     user.press("v")
+    user.sees("#placeholder", "no findings")
+    save_findings(data, findings)  # while the view is open
+    user.sees("#finding-count", "5")
     for words, key in zip(
         ["missing", "looks like", "misplaced", "no “green”", "no “red”"], [*["Enter"] * 4, "x"], strict=True
     ):
         user.sees("#finding-text", words)
+        user.looks()
         user.press(key)
     assert user.saved(data) == {
         "0": [["green", *GREEN], ["red", 5, 90, 25, 110], ["red", *RED]],
@@ -226,16 +168,20 @@ def test_one_key_accepts_each_kind_of_fix_that_the_audit_proposes(tmp_path, serv
         "3": [["red", *RED]],
     }
     page.reload()
-    user.sees("#placeholder", "No findings are waiting")
+    user.sees("#finding-text", "You left this one")
+    user.sees("#finding-advice", "90% certain")
+    user.looks()
+    user.press("Enter")  # it can still be fixed
+    assert user.saved(data)["0"] == [["green", *GREEN], ["red", 5, 90, 25, 110]]
 
 
 @pytest.mark.slow
-def test_masks_are_shown_made_on_request_and_moved_with_their_box(tmp_path, serve, page):
+def test_masks_are_shown_made_on_request_and_moved_with_their_box(tmp_path, server, page):
     data = labelled(tmp_path, count=1)
     edit_coco(
         data, lambda document: document["annotations"][1].update(segmentation=[[130, 40, 160, 40, 130, 100]])
     )
-    user = User(page, serve(data))
+    user = User(page, server.start(data))
     expect(page.locator(".mask")).to_have_count(1)
     user.press("Tab o")
     expect(page.locator(".mask")).to_have_count(2)
@@ -252,13 +198,101 @@ def test_masks_are_shown_made_on_request_and_moved_with_their_box(tmp_path, serv
     assert green.sum() == pytest.approx(900, abs=30)
 
 
-def test_names_stay_text_and_an_unreadable_image_is_explained(tmp_path, serve, page):
+def test_clicks_outline_an_object_and_vertices_and_the_brush_correct_it(tmp_path, server, page):
+    def mask():
+        user.saved()
+        (image,) = server.review.items
+        (found,) = server.review.view(image)["objects"].values()
+        return found["box"], mask_of(found["mask"]["segmentation"]).render((0, 0, *SIZE), SIZE)
+
+    paint(tmp_path, 1)
+    user = User(page, server.start(tmp_path))
+    user.click("clickTool")
+    user.sees("#tool-status", "Ready")
+    user.click_at(50, 50)
+    user.answer("thing")
+    user.counts(".mask", 1)
+    user.click_at(140, 50)
+    user.sees("#objects", "140 × 80")
+    user.click_at(60, 60, button="right")
+    user.sees("#objects", "30 × 60")
+    user.press("Control+z Control+z")
+    assert mask()[0] == RED and mask()[1].sum() == 80 * 60
+
+    user.click("pointsTool")
+    user.counts(".vertex", 4)
+    user.click_at(100, 80, button="right")
+    user.counts(".vertex", 3)
+    user.drag(60, 20, 60, 10)
+    user.counts(".vertex", 4)
+    box, before = mask()
+    assert box == pytest.approx([20, 10, 100, 80], abs=1) and before.sum() == pytest.approx(2800, rel=0.04)
+
+    user.click("brushTool")
+    user.drag(30, 100, 30, 130)  # over the border
+    user.click("removing")
+    user.drag(10, 40, 40, 40)
+    box, after = mask()
+    assert box[3] == 120 and after[100:, 30].all() and not after[40, :40].any()
+    assert (after[50:90] != before[50:90]).sum() < 40
+
+    user.click("boxTool", "copy", "remove", "paste")
+    assert (mask()[1] == after).all()
+    user.press("Delete p")
+    for corner in ((10, 10), (50, 10), (10, 50), (10, 10)):
+        user.click_at(*corner)
+    assert mask()[1].sum() == pytest.approx(800, rel=0.05)
+
+
+def test_an_object_is_carried_between_key_frames_and_the_sheet_accepts_them(tmp_path, server, page):
+    video = film(tmp_path / "clip.mkv", [[20 + 4 * frame, 20, 60 + 4 * frame, 60] for frame in range(14)])
+    user = User(page, server.start(video))
+    user.drag(20, 20, 60, 60)
+    user.answer("red")
+    user.click("onTen")
+    user.looks("clip-000010")
+    user.counts(".box.ghost.selected", 1)
+    user.drag(40, 40, 80, 40)
+    user.saved()
+    page.locator("#frame").fill("5")
+    user.sees("#frame-number", "6 of 14")
+    user.sees("#objects", "red #1carried")
+
+    user.click("sheet")
+    user.counts("#tiles rect", 11)
+    page.locator("[name=boxes]").select_option("some")
+    user.sees("#tiles-title", "11 images")
+    user.click("choosePage", "acceptChosen")
+    labels = user.saved(video)
+    assert list(labels.values()) == [[["red", 20 + 4 * frame, 20, 60 + 4 * frame, 60]] for frame in range(11)]
+    assert {(sample.group, sample.objects.ids.item()) for sample in read_dataset(video).samples} == {
+        ("clip.mkv", 1)
+    }
+
+
+def test_bare_images_are_marked_empty_many_at_a_time_with_one_undo(tmp_path, server, page):
+    paint(tmp_path / "day", 2)
+    paint(tmp_path / "night", 26)
+    user = User(page, server.start(tmp_path))
+    user.click("sheet")
+    page.locator("[name=folder]").select_option("night")
+    user.sees("#tiles-page", "Page 1 of 2")
+    user.click("chooseAll", "emptyChosen")
+    user.sees("#question", "26 images")
+    page.locator("#yes").click()
+    user.sees("#accepted", "26 of 28")
+    assert {item.path.parent.name for item in find(server.review, Filter(show="accepted"))} == {"night"}
+    user.click("undo")
+    expect(page.locator("#accepted")).to_have_text("0 of 28 images accepted")
+
+
+def test_names_stay_text_and_an_unreadable_image_is_explained(tmp_path, server, page):
     markup = '<img src=x onerror="alert(1)">&amp; 猫'
     first, second, third = paint(tmp_path, 3)
     first.rename(tmp_path / f"0{markup}.png")
     second.rename(os.fsdecode(os.fsencode(tmp_path) + b"/1\xff.png"))
     third.write_text("not an image")
-    user = User(page, serve(tmp_path))
+    user = User(page, server.start(tmp_path))
     user.drag(*RED)
     user.answer(markup)
     for selector in ("#file", "#classes", "#objects", "#boxes", "#thumbnails"):
@@ -267,7 +301,7 @@ def test_names_stay_text_and_an_unreadable_image_is_explained(tmp_path, serve, p
     user.press("d")
     user.sees("#placeholder", "not an image in a known format")
     user.press("d")
-    expect(page.locator("#picture")).to_be_visible()
+    user.looks()
     user.drag(*GREEN)
     user.press("Enter")
     assert list(user.saved(tmp_path).values()) == [[[markup, *GREEN]]]
@@ -307,12 +341,17 @@ def test_nothing_is_lost_to_a_second_tab_or_a_killed_server(tmp_path, page):
         assert server.returncode == 0
 
 
-def test_other_sites_and_other_files_are_refused(tmp_path, serve):
+def test_other_accounts_other_sites_and_other_files_are_refused(tmp_path, server):
     data = labelled(tmp_path)
-    with httpx.Client(base_url=serve(data), trust_env=False) as client:
+    with httpx.Client(base_url=server.start(data), trust_env=False) as client:
         image = f"/api/images/{client.get('/api/queue').json()[0]['id']}"
-        edit = {"accepted": True}
-        assert client.patch(image, json=edit, headers={"Origin": "http://other.invalid"}).status_code == 403
+        step = {"key": "page-1", "edits": {image.split("/")[-1]: {"accepted": True}}}
+        assert (
+            client.post("/api/steps", json=step, headers={"Origin": "http://other.invalid"}).status_code
+            == 403
+        )
+        for path in ("/", "/api/status", f"/{'0' * 32}/api/status"):
+            assert client.get(client.base_url.copy_with(path=path)).status_code == 401
         assert client.get(f"{image}/picture", headers={"Host": "other.invalid"}).status_code == 403
         for path in (
             "/api/images/..%2Fpainted%2F0.png/picture",
@@ -321,7 +360,7 @@ def test_other_sites_and_other_files_are_refused(tmp_path, serve):
         ):
             assert client.get(path).status_code in (400, 404)
         assert client.get(f"{image}/picture", params={"x1": "nan"}).status_code == 400
-        assert client.patch(image, json={"objects": []}).status_code == 422
+        assert client.post("/api/steps", json=step | {"edits": []}).status_code == 422
         assert client.post("/api/training", json={"minutes": 0}).status_code == 400
     assert not (data / "review.jsonl").exists()
 
