@@ -39,11 +39,6 @@ def sam(tmp_path, monkeypatch):
     model = transformers.Sam2Model(config).eval()
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.5)
-    with torch.no_grad():  # logits of the real model's size
-        spread = model(torch.randn(1, 3, 128, 128)).pred_masks.std()
-        for layers in model.mask_decoder.output_hypernetworks_mlps:
-            for parameter in layers.proj_out.parameters():
-                parameter *= 5 / spread
     model.save_pretrained(tmp_path / "sam")
     monkeypatch.setattr(outlines, "SAM", str(tmp_path / "sam"))
     return model
@@ -60,7 +55,7 @@ def windows_seen(sam, monkeypatch):
         return Embedding(window=window, size=image.size, features=[torch.tensor((grid / 255 - 0.5) * 20 - 1)])
 
     monkeypatch.setattr(Outliner, "embed", embed)
-    monkeypatch.setattr(Outliner, "_logits", lambda self, embedding, *prompts: embedding.features[0])
+    monkeypatch.setattr(Outliner, "_logits", lambda self, embedding, *prompts: embedding.features)
     return seen
 
 
@@ -77,13 +72,14 @@ def test_at_sams_own_size_the_answers_are_those_of_transformers(sam):
         click = {"input_points": torch.tensor([[[[40.0, 50.0]]]]), "input_labels": torch.tensor([[[0]]])}
         refined = sam(pixels, input_masks=logits, **prompts, **click).pred_masks[0, 0, 0]
     expected = np.zeros((128, 128), bool)
-    expected[24:104, 16:112] = F.interpolate(logits, (128, 128), mode="bilinear")[0, 0, 24:104, 16:112] > -1
+    enlarged = F.interpolate(logits, (128, 128), mode="bilinear")[0, 0]
+    expected[24:104, 16:112] = enlarged[24:104, 16:112] > -1
 
     outliner = Outliner("cpu", side=128)
     assert 0.05 < expected[24:104, 16:112].mean() < 0.95
-    assert iou(outliner.outline(image, [box])[0], expected) > 0.95
+    assert iou(outliner.outline(image, [box])[0], expected) > 0.99
     with torch.inference_mode():
-        ours = outliner._logits(outliner.embed(image), ((40, 50, False),), box)
+        ours = outliner._logits(outliner.embed(image), ((40, 50, False),), box, 0)[0]
     torch.testing.assert_close(ours, refined, atol=1e-2, rtol=1e-3)
 
 

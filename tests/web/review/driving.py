@@ -32,10 +32,11 @@ class PatchOutliner:
     def embed(self, image, window):
         return np.asarray(image)
 
-    def segment(self, pixels, clicks, box):
+    def segment(self, pixels, clicks, box, choice):
         if not clicks:
             return Mask.from_array(TRIANGLE, box)
         inside = np.zeros(pixels.shape[:2], bool)
+        inside[:] = choice == 1  # its second guess is the whole image
         for x, y, is_inside in clicks:
             patches, _ = ndimage.label((pixels == pixels[int(y), int(x)]).all(axis=2))
             inside[patches == patches[int(y), int(x)]] = is_inside

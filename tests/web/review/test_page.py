@@ -212,6 +212,9 @@ def test_clicks_outline_an_object_and_vertices_and_the_brush_correct_it(tmp_path
     user.click_at(50, 50)
     user.answer("thing")
     user.counts(".mask", 1)
+    for size in ("200 × 120", "80 × 60"):
+        user.click("otherShape")
+        user.sees("#objects", size)
     user.click_at(140, 50)
     user.sees("#objects", "140 × 80")
     user.click_at(60, 60, button="right")

@@ -79,23 +79,30 @@ class Outliner:
         return Masks(tuple(masks), *image.size)
 
     def segment(
-        self, embedding: Embedding, clicks: Sequence[Click] = (), box: Sequence[float] | None = None
+        self,
+        embedding: Embedding,
+        clicks: Sequence[Click] = (),
+        box: Sequence[float] | None = None,
+        choice: int = 0,
     ) -> Mask | None:
         """The object that the clicks, in their order, and the box point at; None if there is none.
 
-        With only a box, the mask lies inside it, and is the box itself where SAM sees nothing.
+        With only a box, the mask lies inside it, and is the box itself where SAM sees nothing. A first
+        click has three answers, of which ``choice`` 0 is the likeliest.
         """
         with torch.inference_mode(), fast_cpu():
-            logits = self._logits(embedding, tuple(clicks), box and tuple(box)).cpu().numpy()
+            answers = self._logits(embedding, tuple(clicks), box and tuple(box), choice)
+        logits = answers[choice % len(answers)].cpu().numpy()
         if box and not clicks:
             x1, y1, x2, y2 = box
             filled = Mask.from_polygons([[x1, y1, x2, y1, x2, y2, x1, y2]])
             return _to_mask(logits, embedding, box) or Mask.from_rle(filled.rle(*embedding.size))
         return _to_mask(_without_specks(logits, _shares(embedding, clicks), clicks), embedding)
 
-    def _logits(self, embedding: Embedding, clicks: tuple[Click, ...], box: Any) -> Tensor:
-        """(S, S), over the window. Each click refines the answer to those before it, as SAM was trained."""
-        if (known := embedding.answers.get((clicks, box))) is not None:
+    def _logits(self, embedding: Embedding, clicks: tuple[Click, ...], box: Any, choice: int) -> Tensor:
+        """(answers, S, S), over the window. Each click refines the answer before it, as SAM was trained."""
+        key = clicks, box, choice if len(clicks) > 1 else 0
+        if (known := embedding.answers.get(key)) is not None:
             return known
         side = self._model.prompt_encoder.input_image_size
         prompts = {}
@@ -107,24 +114,25 @@ class Outliner:
         if clicks:
             inputs["input_labels"] = torch.tensor([[[int(is_inside) for _, _, is_inside in clicks]]])
         if len(clicks) + bool(box) > 1:
-            inputs["input_masks"] = self._logits(embedding, clicks[:-1], box)[None, None]
+            earlier = self._logits(embedding, clicks[:-1], box, choice)
+            inputs["input_masks"] = earlier[choice % len(earlier)][None, None]
         output = self._model(
             image_embeddings=embedding.features,
             multimask_output=len(clicks) == 1 and not box,  # one click may mean a part, or the whole
             **{name: tensor.to(self._device) for name, tensor in inputs.items()},
         )
-        logits = _likeliest(output.pred_masks[0, 0], output.iou_scores[0, 0])
+        logits = _likeliest_first(output.pred_masks[0, 0], output.iou_scores[0, 0])
         if len(embedding.answers) >= _ANSWERS_KEPT:
             embedding.answers.clear()
-        embedding.answers[clicks, box] = logits
+        embedding.answers[key] = logits
         return logits
 
 
-def _likeliest(logits: Tensor, predicted_iou: Tensor) -> Tensor:
+def _likeliest_first(logits: Tensor, predicted_iou: Tensor) -> Tensor:
     """SAM's own confidence favours parts, such as a sleeve. Labels are of whole objects, with firm edges."""
     areas = (logits > _EDGE_LOGIT).sum(dim=(1, 2)).clamp(min=1)
     stability = (logits > -_EDGE_LOGIT).sum(dim=(1, 2)) / areas
-    return logits[(predicted_iou + 0.5 * stability + 0.2 * areas.log()).argmax()]
+    return logits[(predicted_iou + 0.5 * stability + 0.2 * areas.log()).argsort(descending=True)]
 
 
 def _shares(embedding: Embedding, points: Sequence[Sequence[float]]) -> NDArray[np.float64]:
@@ -167,7 +175,9 @@ def _to_mask(
     low, high = np.reshape(embedding.window, (2, 2))
     cells = np.array([[columns.min() - 1, rows.min() - 1], [columns.max() + 2, rows.max() + 2]])
     around = (low + cells * (high - low) / len(logits)).ravel()  # so that only this part is drawn
-    levels = (0.5 + (logits - _EDGE_LOGIT) / 32).clip(0, 1)  # linear, since the edge is interpolated
+    # Levels hold only logits near the edge, so steep ones are first interpolated as they are.
+    finer = np.asarray(Image.fromarray(logits).resize((4 * len(logits),) * 2, Image.Resampling.BILINEAR))
+    levels = (0.5 + (finer - _EDGE_LOGIT) / 32).clip(0, 1)  # linear, since the edge is interpolated
     drawn = Mask.from_array(levels, embedding.window).clipped(around).clipped(box or embedding.window)
     mask = Mask.from_rle(drawn.rle(*embedding.size))
     return mask if mask.bounds[2] > mask.bounds[0] else None

@@ -32,6 +32,7 @@ class Prompt:
     points: list[tuple[float, float, bool]] = field(default_factory=list)  # x, y, and whether it is inside
     box: list[float] | None = None
     window: Window | None = None  # the part of the image to look at; by default, all
+    choice: int = 0  # among the answers to the first click
 
 
 def _open_sam(device: str) -> Any:
@@ -73,7 +74,7 @@ class Outlining:
         if not all(0 <= x <= size[0] and 0 <= y <= size[1] for x, y, _ in prompt.points):
             raise InputError("A click must lie in the image.")
         embedding = self.embedding(path, size, prompt.window)
-        if (mask := self._outliner().segment(embedding, prompt.points, prompt.box)) is None:
+        if (mask := self._outliner().segment(embedding, prompt.points, prompt.box, prompt.choice)) is None:
             return None
         box = list(mask.bounds) if prompt.points else prompt.box
         return {"segmentation": segmentation_of(mask, size), "box": box}

@@ -1,10 +1,11 @@
 // Outlining with SAM: from clicks, or from a box.
 
 import { request } from "./api.js";
-import { add, changeSelected, selection } from "./boxes.js";
+import { add, changeSelected, selection, shownIn } from "./boxes.js";
 import { withClass } from "./classes.js";
 import { notify, svg, write } from "./dom.js";
 import { areaOf, holds } from "./geometry.js";
+import { pathOf } from "./masks.js";
 import { removes } from "./pointer.js";
 import { neighbour } from "./queue.js";
 import { editableImage } from "./seeing.js";
@@ -13,9 +14,11 @@ import { onChange, state, update } from "./state.js";
 import { toScreen, visiblePart } from "./view.js";
 
 const CLOSER = 3; // SAM looks at just the visible part, once that has under a third of the image's area
+const CHOICES = 3; // answers to a first click
 const SETTLING = 400; // milliseconds after a zoom
 
-const prompts = new Map(); // from a mask, as JSON, to the {points, box, window} that gave it; so undo keeps step
+const prompts = new Map(); // from a mask, as JSON, to the {points, box, window, choice} that gave it; so undo keeps step
+const probe = new OffscreenCanvas(1, 1).getContext("2d");
 let working = Promise.resolve();
 let waitingPoints = [];
 
@@ -41,6 +44,32 @@ async function segment(image, prompt) {
   return mask;
 }
 
+/** Whether a mask takes in another object of the class, by the first click on that one. */
+function swallowsAnother(mask) {
+  const others = shownIn(editableImage()).filter(({ label }) => label === state.label);
+  const path = new Path2D(pathOf(mask.segmentation));
+  return others.map((found) => promptOf(found).points[0]).some((point) => point && probe.isPointInPath(path, point[0], point[1]));
+}
+
+/** In a herd, SAM's likeliest answer may be the herd. */
+async function segmentApart(image, prompt) {
+  for (let choice = 0; choice < CHOICES; choice++) {
+    const mask = await segment(image, { ...prompt, choice });
+    if (!mask || !swallowsAnother(mask)) return mask;
+  }
+  return segment(image, prompt);
+}
+
+export const hasOtherShapes = () => selection() && promptOf(selection()).points.length === 1 && !promptOf(selection()).box;
+
+/** One click may mean a part, the whole or a group. */
+export async function otherShape() {
+  const { key } = selection();
+  const prompt = promptOf(selection());
+  const mask = await later(() => segment(state.image, { ...prompt, choice: ((prompt.choice ?? 0) + 1) % CHOICES }));
+  if (mask && selection()?.key === key) changeSelected({ box: mask.box, mask });
+}
+
 async function clickAt(image, point, isPositive) {
   if (editableImage()?.id !== image) return;
   const found = selection();
@@ -48,7 +77,8 @@ async function clickAt(image, point, isPositive) {
   const earlier = found ? promptOf(found) : { points: [], box: null };
   const keepsWindow = earlier.points.length && (!earlier.window || holds(earlier.window, point));
   const window = keepsWindow ? earlier.window : earlier.points.length ? null : windowFor(earlier.box);
-  const mask = await segment(image, { ...earlier, window, points: [...earlier.points, [...point, Number(isPositive)]] });
+  const prompt = { ...earlier, window, points: [...earlier.points, [...point, Number(isPositive)]] };
+  const mask = await (found ? segment(image, prompt) : segmentApart(image, prompt));
   if (!mask) return;
   if (!found) await withClass((label) => add({ label, box: mask.box, mask }));
   else if (selection()?.key === found.key) changeSelected({ box: mask.box, mask });
@@ -61,8 +91,10 @@ function later(action) {
   return done;
 }
 
+export const isOutlining = () => waitingPoints.length > 0;
+
 /** What the user does next, such as going on to the next object, waits for the clicks before it. */
-export const afterClicks = (action) => (waitingPoints.length ? later(action) : action());
+export const afterClicks = (action) => (isOutlining() ? later(action) : action());
 
 export async function outlineSelected() {
   const { key, box } = selection();
@@ -73,7 +105,7 @@ export async function outlineSelected() {
 }
 
 export const clickTool = {
-  hints: () => (selection() ? ["addPart", "removePart", "finish", "remove"] : ["clickObject", "digit", "select", "zoom"]),
+  hints: () => (selection() ? ["addPart", "removePart", "otherShape", "finish", "remove"] : ["clickObject", "digit", "select", "zoom"]),
 
   press(point, event) {
     const { id, width, height } = editableImage();

@@ -4,7 +4,7 @@ import { openFinding, settle, shownFinding } from "./audit.js";
 import * as boxes from "./boxes.js";
 import { resizeBrush } from "./brush-tool.js";
 import { chooseClass, classNames, deleteClass, giveClass, renameClass, withClass } from "./classes.js";
-import { afterClicks, outlineSelected } from "./click-tool.js";
+import { afterClicks, hasOtherShapes, isOutlining, otherShape, outlineSelected } from "./click-tool.js";
 import { $ } from "./dom.js";
 import { moved, tidied } from "./geometry.js";
 import { chosenCrops, deleteCrops, grid } from "./grid.js";
@@ -113,7 +113,8 @@ export const GROUPS = {
     brushTool: { keys: ["I"], text: "Paint with the brush", ...tool("brush") },
     closePolygon: { keys: ["Enter"], text: "Close the polygon", when: isDrawingPolygon, run: closePolygon },
     dropPolygon: { keys: ["Escape"], text: "Drop it", when: isDrawingPolygon, run: dropPolygon },
-    finish: { keys: ["Escape", "Enter"], text: "Next object", when: () => state.tool !== "box" && onBox(), run: deselect },
+    finish: { keys: ["Escape", "Enter"], text: "Next object", when: () => state.tool !== "box" && (onBox() || isOutlining()), run: deselect },
+    otherShape: { keys: ["Y"], text: "Other shape, for one click", when: hasOtherShapes, run: otherShape },
     removing: { text: "Take parts away, as Shift does", when: () => state.tool !== "box", ...toggle("isRemoving") },
     brushSize: { keys: ["[", "]"], shown: "[ ]", text: "Brush size", repeats: true, when: () => state.tool === "brush", run: (_, key) => resizeBrush(key === "[" ? -4 : 4) },
     outline: { keys: ["O"], text: "Outline the box", when: onBox, run: outlineSelected },
@@ -154,7 +155,7 @@ export const GROUPS = {
     threshold: { keys: [",", "."], shown: ", .", text: "More or fewer suggestions", repeats: true, when: always, run: (_, key) => nudgeThreshold(key === "," ? -0.05 : 0.05) },
   },
   Images: {
-    accept: { keys: ["Enter"], text: "Accept and go on", when: () => visibleImage() && state.mode === "label", run: verdict(accept) },
+    accept: { keys: ["Enter"], text: "Accept and go on", when: () => visibleImage() && state.mode === "label" && !isOutlining(), run: verdict(accept) },
     reopen: { keys: ["U"], text: "Take the acceptance back", when: () => visibleImage()?.accepted, run: () => boxes.edit({ accepted: false }) },
     restore: { keys: ["Shift+U"], text: "Restore the original labels", when: editableImage, run: boxes.restore },
     previous: { keys: ["A", "ArrowLeft"], text: "Previous", repeats: true, when: () => isEditor() && neighbour(-1), run: () => open(neighbour(-1)) },

@@ -45,9 +45,9 @@ function withRoomForNames(boxes, view) {
 }
 
 /** Stretched from the box that it was made for to where the box is now. */
-function drawMask({ box, mask }, color, view) {
+function drawMask({ box, mask, key }, color, view, selection) {
   const transform = stretching(mask.box, toScreen(box, view)).toString();
-  return svg("path", { class: "mask", color, d: pathOf(mask.segmentation), transform });
+  return svg("path", { class: flags({ mask: true, faint: selection && key !== selection }), color, d: pathOf(mask.segmentation), transform });
 }
 
 function drawBox(found, color, view, { isNamed, ...kinds }) {
@@ -91,7 +91,8 @@ function drawObjects(image, view) {
   }
   if (changed && !changed.key) groups.push(drawBox(changed, colourOf(changed.label), view, {}));
   const masked = boxes.filter(({ mask, key }) => mask && (state.showsMasks || key === state.selected));
-  const masks = masked.map((found) => drawMask(found, colourOf(found.label), view));
+  const selection = masked.find(({ key }) => key === state.selected)?.key;
+  const masks = masked.map((found) => drawMask(found, colourOf(found.label), view, selection));
   return [...masks, ...groups, ...(toolOf().draw?.(view) ?? [])];
 }
 
