@@ -112,3 +112,8 @@ def test_a_split_that_cannot_be_made_is_refused_without_writing(tmp_path, run_cl
     status, out, errors = run_cli("data", "split", tmp_path / "set", "--out", tmp_path / "out", *options)
     assert_refused((status, out, errors[errors.index("Error") :]), message)
     assert not (tmp_path / "out").exists() and not (tmp_path / "set" / PLACES_FILE).exists()
+
+
+def test_the_result_is_not_written_into_its_source(tmp_path, run_cli):
+    write_dataset(tmp_path, {"train": stills(range(6))}, CLASSES)
+    assert_refused(run_cli("data", "split", tmp_path, "--out", tmp_path / "new"), "inside the dataset")

@@ -22,7 +22,7 @@ _SAME_OBJECT = 0.5  # IoU
 _SLACK = 0.005  # share of the image by which an alignment may be off
 _VISIBLE = 0.8  # share of a box that the other image must show
 _PATCH = (16, 16)
-_SAME_PIXELS = 0.8  # correlation of two patches
+_SAME_PIXELS = 0.86  # correlation of two patches
 _FLAT = 5  # grey levels; the standard deviation of a patch that shows nothing
 _UNMOVED = np.array([(1, 1), (0, 0)], np.float32)
 

@@ -82,6 +82,10 @@ def split_dataset(
     for warning in short_warnings(replace(dataset, warnings=_about_files(dataset.warnings))):
         log.warning(warning)
     is_stored = dataset.format != IN_MEMORY
+    if is_stored and Path(out).resolve().is_relative_to(dataset.root.resolve()):
+        raise InputError(
+            f"{out}: lies inside the dataset, which could then not be read. Choose a folder beside it."
+        )
     earlier = _read_places(dataset.root, rule) if is_stored and not anew else {}
     places = choose_places(dataset, rule, earlier, anew=anew)
     divided = placed(dataset, places)

@@ -1,5 +1,6 @@
 """What a dataset holds, in figures and in words."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
 from itertools import zip_longest
@@ -139,11 +140,15 @@ def _describe_copies(dataset: Dataset) -> dict[str, list[Any]]:
 def _disagreement_in_words(pair: Sequence[dict[str, Any]]) -> str:
     files = " and ".join(image["file"] for image in pair)
     extras = [
-        f"only the {which} has {some_of(image['labels'])}"
+        f"only the {which} has {_counted(image['labels'])}"
         for which, image in zip(("first", "second"), pair, strict=True)
         if image["labels"]
     ]
     return f"{files}: show the same picture, but their labels disagree: {'; '.join(extras)}."
+
+
+def _counted(labels: Sequence[str]) -> str:
+    return some_of([f"{count} {name}" for name, count in Counter(labels).items()])
 
 
 def _describe_objects(objects: Instances, classes: Sequence[str]) -> dict[str, list[Any]]:
