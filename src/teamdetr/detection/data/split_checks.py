@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from teamdetr.console import count_of, some_of
 from teamdetr.detection.data.copies import confirmed
@@ -15,10 +14,9 @@ _MOST_CONFIRMED = 50  # pairs; each may cost decoding both images, and every com
 
 
 def check_splits(
-    splits: Mapping[str, Sequence[Sample]], classes: Sequence[str], *others: Any
+    splits: Mapping[str, Sequence[Sample]], classes: Sequence[str], root: Path
 ) -> tuple[tuple[tuple[tuple[str, Path], ...], ...], list[str]]:
     """The groups of equal files that splits share, and the warnings."""
-    root = others[-1]
     shared = _shared_images(splits)
     return shared, _doubts(splits, classes, root, shared) + _near_copies(splits, classes, root)
 

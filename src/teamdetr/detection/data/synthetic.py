@@ -1,7 +1,7 @@
 """Seeded scenes of overlapping shapes among clutter, at the scales of all three teams."""
 
+import io
 import math
-import tempfile
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -91,15 +91,14 @@ def generate_dataset(
     config = config or SceneConfig()
     check_destination(Path(folder), format, masks=masks)
     splits: dict[str, list[Sample]] = {}
-    with tempfile.TemporaryDirectory() as scratch:
-        for number, (split, count) in enumerate({"train": train, "val": val, "test": test}.items()):
-            for index in range(count):
-                scene = draw_scene(config, (seed, number, index))
-                path = Path(scratch, f"{split}_{index:05d}.jpg")
-                scene.image.save(path, quality=92)
-                sample = sample_of(path, scene.objects if masks else replace(scene.objects, columns={}))
-                splits.setdefault(split, []).append(sample)
-        return write_dataset(folder, splits, config.classes, format, link=True)
+    for number, (split, count) in enumerate({"train": train, "val": val, "test": test}.items()):
+        for index in range(count):
+            scene = draw_scene(config, (seed, number, index))
+            scene.image.save(file := io.BytesIO(), "JPEG", quality=92)
+            objects = scene.objects if masks else replace(scene.objects, columns={})
+            sample = sample_of(Path(f"{split}_{index:05d}.jpg"), objects)
+            splits.setdefault(split, []).append(replace(sample, content=file.getvalue()))
+    return write_dataset(folder, splits, config.classes, format)
 
 
 def draw_scene(config: SceneConfig, seed: int | tuple[int, ...]) -> DrawnScene:
