@@ -1,7 +1,9 @@
+import json
 import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -11,9 +13,14 @@ from teamdetr.detection.core.provenance import short_digests
 from teamdetr.detection.data.dataset import Dataset, new_sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import honour_split, save_split, select_split, with_validation
+from teamdetr.detection.data.writers import write_dataset
+from teamdetr.detection.storage.model_folder import save_model
+from teamdetr.detection.training.settings import DetectionSettings
+from teamdetr.detection.training.training_data import training_data
 from teamdetr.errors import InputError
 from tests.detection.data.builders import Photo, build, put
 from tests.detection.data.pictures import ALTERATIONS, pan, picture, sample, stills
+from tests.detection.tiny import info_for, tiny_model
 
 
 def dataset_of(**splits):
@@ -229,6 +236,20 @@ def test_a_grown_dataset_validates_on_a_new_class_and_on_nothing_that_the_parent
     assert len({"photo-0.jpg" in validated, *(name in validated for name in names(altered_copies(0)))}) == 1
     save_split(second, tmp_path / "second")
     assert names(honour_split(grown, tmp_path / "second").splits["val"]) == names(second.splits["val"])
+
+
+def test_a_parent_of_version_1_is_taken_to_have_seen_all_but_its_validation_and_new_classes(tmp_path):
+    old, new = stills(range(10)), stills(range(10, 20), [1])
+    write_dataset(tmp_path / "set", {"train": old + new}, ["a", "b"])
+    save_model(tmp_path / "run" / "model", tiny_model("team-dab-detr-r50", 1), info_for("a"))
+    put(tmp_path / "run" / "config.yaml", json.dumps({"data": str(tmp_path / "set")}))
+    put(
+        tmp_path / "run" / "split.json", json.dumps({"format_version": 1, "validation": {"x": old[3].digest}})
+    )
+    asked = DetectionSettings(data=str(tmp_path / "set"), weights=str(tmp_path / "run"))
+    dataset, seen = training_data(asked, None, SimpleNamespace(info=info_for("a")), None)
+    assert seen == set(digests_of(old[:3] + old[4:]))
+    assert sorted(one.objects.labels[0] for one in dataset.splits["val"]) == [0, 1, 1]
 
 
 def test_given_validation_images_that_are_trained_on_are_left_out(tmp_path):

@@ -11,7 +11,7 @@ import numpy as np
 
 from teamdetr.detection.data.copies import candidate_pairs, sets_of, unmatched_objects
 from teamdetr.detection.data.dataset import Sample
-from teamdetr.detection.data.near_copies import patterns
+from teamdetr.detection.data.near_copies import correlations
 
 BURST_SECONDS = 30
 _GAP = 0.05  # of a video that is cut
@@ -115,10 +115,10 @@ def _sequences(samples: Sequence[Sample]) -> Iterator[Tie]:
     """Numbered files are a video's frames if their names say so, or if neighbours are unusually alike."""
     unknown = [sample for sample in samples if not sample.group and sample.time is None]
     for series in map(in_time_order, _by_key(unknown, _series)):
-        frames = patterns([sample.thumbnail for sample in series])
-        shuffled = np.random.default_rng(0).permutation(frames)
-        steps = 1 - (frames[:-1] * frames[1:]).sum(axis=1)  # 1 - correlation
-        usual = np.median(1 - (shuffled[:-1] * shuffled[1:]).sum(axis=1))  # between any two of them
+        frames = [sample.thumbnail for sample in series]
+        shuffled = [frames[row] for row in np.random.default_rng(0).permutation(len(frames))]
+        steps = 1 - correlations(frames[:-1], frames[1:])
+        usual = np.median(1 - correlations(shuffled[:-1], shuffled[1:]))  # between any two of them
         _, prefix = _series(series[0]) or ("", "")
         is_smooth = np.quantile(steps, 0.9) < 1 - _NEXT_FRAME and np.median(steps) < usual / 2
         is_video = is_smooth or _NAMES_A_VIDEO.search(prefix)

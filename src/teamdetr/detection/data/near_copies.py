@@ -22,7 +22,7 @@ _WINDOW = 0.7  # the middle part of an image, which a cropped or shifted copy st
 _FREQUENCIES = 6  # a side, of the cosine transform that describes a window
 _LEAF = 512  # images that a query is compared with in each tree
 _TREES = 4
-_QUERIES_AT_ONCE = 2048
+_AT_ONCE = 2048  # images or queries
 _LEAST_SIMILARITY = 0.75  # cosine of two descriptions, for the images to be aligned at all
 _LEAST_AGREEMENT = 0.95  # correlation of the detail of two aligned images
 _LEAST_DETAIL = 0.5  # grey levels; a blank image is a copy of nothing
@@ -70,12 +70,14 @@ def link_copies(thumbnails: Sequence[bytes]) -> list[Pair]:
     sets = DisjointSet(range(len(thumbnails)))
     asking = index.usable
     links = []
-    while len(asking):
+    for _ in range(len(thumbnails).bit_length() + 2):  # a set at least doubles in most rounds
         set_of = np.array([sets[row] for row in range(len(thumbnails))])
         found = index.copies(asking, set_of, _TRIES)
         links += [pair for pair in found if sets.merge(pair.first, pair.second)]
         grown = {sets[pair.first] for pair in found}
         asking = np.array([row for row in asking.tolist() if sets[row] in grown], np.intp)
+        if not grown:
+            break
     return links
 
 
@@ -100,6 +102,12 @@ def patterns(thumbnails: Sequence[bytes]) -> _Floats:
     """Each thumbnail less its mean, as a vector of length 1; or of zeros, if it is blank."""
     levels = _levels(thumbnails).reshape(-1, SIDE**2).astype(np.float32)
     return _unit(levels - levels.mean(axis=1, keepdims=True))
+
+
+def correlations(first: Sequence[bytes], second: Sequence[bytes]) -> _Floats:
+    """How alike each two thumbnails are as they stand, from -1 to 1."""
+    parts = (slice(start, start + _AT_ONCE) for start in range(0, len(first), _AT_ONCE))
+    return np.concatenate([(patterns(first[part]) * patterns(second[part])).sum(axis=1) for part in parts])
 
 
 class _Index:
@@ -183,7 +191,7 @@ class _Tree:
 
 
 def _batches(rows: _Rows) -> Iterator[_Rows]:
-    return (rows[start : start + _QUERIES_AT_ONCE] for start in range(0, len(rows), _QUERIES_AT_ONCE))
+    return (rows[start : start + _AT_ONCE] for start in range(0, len(rows), _AT_ONCE))
 
 
 def _levels(thumbnails: Sequence[bytes]) -> NDArray[np.uint8]:

@@ -124,8 +124,8 @@ def choose(vectors: _Floats, sets: NDArray[np.intp], worth: _Floats, count: int)
     for start in range(new, len(vectors), 256):
         distances = np.minimum(distances, 1 - (vectors[:new] @ vectors[start : start + 256].T).max(axis=1))
     # Without a limit, the oddest images would win, and those are mostly empty or spoilt.
-    shuffled = np.random.default_rng(0).permutation(vectors)
-    unlike = _UNLIKE * np.quantile(1 - (vectors * shuffled).sum(axis=1), 0.9) + 1e-6
+    one, other = vectors[np.random.default_rng(0).integers(len(vectors), size=(2, 2000))]
+    unlike = _UNLIKE * np.quantile(1 - (one * other).sum(axis=1), 0.9) + 1e-6
     is_copy = np.isin(sets[:new], sets[new:])
     order: list[tuple[int, float]] = []
     is_left = np.ones(new, np.bool_)
