@@ -29,7 +29,8 @@ from teamdetr.detection.models.presets import create_model
 from teamdetr.detection.training.augment import AugmentConfig
 from teamdetr.detection.training.validation import ValidationPass
 from teamdetr.engine.config import TrainConfig
-from teamdetr.engine.launch import Job, Setup, run
+from teamdetr.engine.job import Job, Setup
+from teamdetr.engine.launch import run
 from teamdetr.engine.task import BatchRequest, ParameterGroup, Task, Validation
 from teamdetr.runtime.cpu import has_fast_bfloat16
 from teamdetr.settings import override, to_dict

@@ -3,8 +3,6 @@
 import difflib
 from collections.abc import Iterable
 
-__all__ = ["InputError", "TeamDetrError"]
-
 
 class TeamDetrError(Exception):
     """A failure with a message meant for the user. The command prints it and exits with ``exit_status``.

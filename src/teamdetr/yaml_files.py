@@ -12,8 +12,6 @@ import yaml
 from teamdetr.errors import InputError
 from teamdetr.files import read_text
 
-__all__: list[str] = []
-
 MAX_BYTES = 2_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 200_000  # with every alias written out

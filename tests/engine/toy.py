@@ -20,7 +20,8 @@ from teamdetr.engine import processes
 from teamdetr.engine.checkpoints import load_checkpoint
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.folder import read_history
-from teamdetr.engine.launch import Job, run
+from teamdetr.engine.job import Job
+from teamdetr.engine.launch import run
 from teamdetr.engine.loading import sample_indices
 from teamdetr.engine.task import Task, Validation
 from teamdetr.errors import InputError, TeamDetrError

@@ -14,7 +14,7 @@ from teamdetr.captioning.features import Backbone
 from teamdetr.captioning.model import Architecture, CaptionNetwork
 from teamdetr.console import log
 from teamdetr.engine.config import TrainConfig
-from teamdetr.engine.launch import Job, Setup
+from teamdetr.engine.job import Job, Setup
 from teamdetr.engine.task import Validation
 from teamdetr.files import PathLike
 from teamdetr.runtime.clock import Clock

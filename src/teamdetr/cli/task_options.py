@@ -14,7 +14,7 @@ from typer import Argument, Option
 from teamdetr.errors import TeamDetrError
 
 if TYPE_CHECKING:
-    from teamdetr.engine.launch import Finished
+    from teamdetr.engine.job import Finished
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A run folder or a model folder.")]
 Data = Annotated[Path, Argument(metavar="DIR", help="The dataset's folder.")]

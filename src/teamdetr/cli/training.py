@@ -61,8 +61,12 @@ def train(
     clock = Clock()
     from teamdetr.detection.training.launch import start
 
-    flags = {"data": data, "model": model, "weights": weights, "recipe": recipe, "image_size": image_size}
-    flags |= {
+    flags: dict[str, Any] = {
+        "data": data,
+        "model": model,
+        "weights": weights,
+        "recipe": recipe,
+        "image_size": image_size,
         "keep_classes": keep_classes or None,
         "earlier_data": earlier_data or None,
         "tile": tile,

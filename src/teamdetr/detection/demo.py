@@ -7,7 +7,8 @@ from typing import Any
 from teamdetr.console import log
 from teamdetr.detection.data.synthetic import SceneConfig, generate_dataset
 from teamdetr.detection.detector import Detector
-from teamdetr.detection.inference.batches import find_sources, predict_files
+from teamdetr.detection.inference.batches import predict_files
+from teamdetr.detection.inference.sources import find_sources
 from teamdetr.detection.models.backbones.backbone import RANDOM
 from teamdetr.detection.training.launch import start
 from teamdetr.pretrained.weights import DownloadError

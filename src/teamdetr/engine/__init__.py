@@ -1,3 +1,1 @@
 """The one training loop, with its schedules, weight averaging, run folders and processes."""
-
-__all__: list[str] = []

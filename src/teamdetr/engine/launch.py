@@ -7,13 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from teamdetr.engine.folder import RunFolder
-from teamdetr.engine.job import Finished, Job, Setup
+from teamdetr.engine.job import Finished, Job
 from teamdetr.engine.workers import run_in_workers
 from teamdetr.errors import InputError
 from teamdetr.runtime.clock import Clock
 from teamdetr.settings import build, collect, to_dict
-
-__all__ = ["Finished", "Job", "Setup", "run"]
 
 
 def run(

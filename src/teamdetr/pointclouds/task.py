@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from teamdetr.console import log
 from teamdetr.engine.config import TrainConfig
-from teamdetr.engine.launch import Job, Setup
+from teamdetr.engine.job import Job, Setup
 from teamdetr.engine.loading import sample_indices
 from teamdetr.engine.task import BatchRequest, Validation
 from teamdetr.errors import InputError

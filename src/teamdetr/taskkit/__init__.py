@@ -1,3 +1,1 @@
 """What translation, captioning and point clouds share: splits, starting a run, model folders, pictures."""
-
-__all__: list[str] = []

@@ -13,7 +13,8 @@ from torch import nn
 
 from teamdetr.engine import processes
 from teamdetr.engine.config import TrainConfig
-from teamdetr.engine.launch import Finished, Job, run
+from teamdetr.engine.job import Finished, Job
+from teamdetr.engine.launch import run
 from teamdetr.engine.task import Batch, Task, Validation
 from teamdetr.errors import InputError, suggest
 from teamdetr.files import PathLike

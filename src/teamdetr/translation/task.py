@@ -9,7 +9,7 @@ from torch import Tensor
 
 from teamdetr.console import log
 from teamdetr.engine.config import TrainConfig
-from teamdetr.engine.launch import Job, Setup
+from teamdetr.engine.job import Job, Setup
 from teamdetr.engine.task import Validation
 from teamdetr.errors import InputError, suggest
 from teamdetr.files import PathLike

@@ -34,7 +34,7 @@ def test_the_loss_asks_for_the_pixels_that_the_augmented_image_shows(number, tmp
         classes=("a",),
         category_ids=(0,),
         preprocessing=Preprocessing(mode="stretch", size=(160, 192)),
-        masks=True,
+        columns=("masks",),
     )
     config = AugmentConfig(flip=0.5, colour=0, min_visible=0.1)
     batch = AugmentedImages([sample_of(tmp_path / "triangle.png", objects)], ["a"], info, config, 0).batch(

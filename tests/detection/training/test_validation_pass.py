@@ -8,7 +8,6 @@ from teamdetr.detection.inference.pytorch import ModelPredictor
 from teamdetr.detection.models.presets import create_model
 from teamdetr.detection.training import validation
 from teamdetr.detection.training.planning import describe
-from teamdetr.imaging.images import load_image
 from tests.detection.quick import SCENES
 
 SIZE, CPU = (64, 64), torch.device("cpu")
@@ -22,7 +21,7 @@ def test_each_pass_finds_what_prediction_finds_however_many_features_are_stored(
     torch.manual_seed(0)
     model = create_model("team-nano", 2, {"backbone.name": "test_resnet"}, pretrained=False).eval()
     monkeypatch.setattr(validation, "_MAX_BYTES", room * 4 * model.feature_count(*SIZE))
-    images = (load_image(sample.path, decoding=info.preprocessing.decoding) for sample in samples)
+    images = (info.preprocessing.load(sample.path) for sample in samples)
     wanted = [found.scores[:5] for found in ModelPredictor(model, info, CPU).detect(images)]
 
     passes = validation.ValidationPass(samples, info, CPU)

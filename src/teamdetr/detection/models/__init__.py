@@ -1,3 +1,1 @@
 """The detectors. ``presets`` builds each by name."""
-
-__all__: list[str] = []

@@ -1,3 +1,1 @@
 """Training a detector: its settings, the recipes that fill them in, its batches and its task."""
-
-__all__: list[str] = []

@@ -21,7 +21,7 @@ from teamdetr.detection.storage.kinds import resolve
 from teamdetr.detection.training import planning
 from teamdetr.detection.training.advice import advise, require_masks
 from teamdetr.detection.training.feature_cache import Batches, FeatureCache, FeatureStore, FixedViews
-from teamdetr.detection.training.launch import Inputs
+from teamdetr.detection.training.inputs import Inputs
 from teamdetr.detection.training.planning import Parent, Plan
 from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.detection.training.symmetry import suited_flips
@@ -29,7 +29,7 @@ from teamdetr.detection.training.task import DetectionTask
 from teamdetr.detection.training.training_data import provenance_of, training_data, with_kept_classes
 from teamdetr.detection.training.validation import ValidationPass
 from teamdetr.detection.training.views import AugmentedImages
-from teamdetr.engine.launch import Setup
+from teamdetr.engine.job import Setup
 from teamdetr.errors import InputError
 from teamdetr.imaging.images import fit_intensity_range
 from teamdetr.runtime.devices import autocast_type

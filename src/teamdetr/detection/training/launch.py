@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from teamdetr.detection.data.dataset import Dataset
+from teamdetr.detection.training.inputs import Inputs
 from teamdetr.detection.training.own_transform import Transform
 from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.engine.callbacks import as_callbacks
-from teamdetr.engine.launch import Finished, Job, Setup, run
+from teamdetr.engine.job import Finished, Job, Setup
+from teamdetr.engine.launch import run
 from teamdetr.errors import InputError
 from teamdetr.files import PathLike
 from teamdetr.runtime.clock import Clock
@@ -22,37 +24,12 @@ if TYPE_CHECKING:
     from teamdetr.detection.training.task import DetectionTask
 
 
-@dataclass(frozen=True, kw_only=True)
-class Inputs:
-    """What a Python caller can give a run, and config.yaml cannot hold."""
-
-    dataset: Dataset | None = None
-    transform: Transform | None = None
-    adapt: Callable[["DetectionModel"], "DetectionModel"] | None = None  # changes the model once it is built
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(name for name, value in vars(self).items() if value is not None)
-
-    def recorded_in(self, settings: DetectionSettings, resuming: bool) -> DetectionSettings:
-        """A run is not resumed without what it began with."""
-        if not resuming:
-            return replace(settings, python_inputs=self.names)
-        has_path = {"dataset"} if settings.data else set()
-        if missing := set(settings.python_inputs) - set(self.names) - has_path:
-            raise InputError(
-                f"This run was given its {' and '.join(sorted(missing))} in Python. Resume it there, with "
-                "the same arguments and resume=RUN."
-            )
-        return settings
-
-
 def build(
-    setup: Setup[DetectionSettings], inputs: Inputs = Inputs()
+    setup: Setup[DetectionSettings], inputs: Inputs | None = None
 ) -> tuple["DetectionTask", DetectionSettings]:
     from teamdetr.detection.training.building import build_task
 
-    return build_task(setup, inputs)
+    return build_task(setup, inputs or Inputs())
 
 
 JOB = Job(

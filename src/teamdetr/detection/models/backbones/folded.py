@@ -49,8 +49,9 @@ class _Pair:
 
     def folds(self) -> bool:
         """Not if either has been replaced, or if a hook or an exporter looks at what lies between them."""
-        conv, norm = self.conv, self.norm
-        children = self.parent._modules
+        conv = self.conv
+        norm = self.norm
+        children: dict[str, Any] = self.parent._modules
         if children.get(self.conv_name) is not conv or children.get(self.norm_name) is not norm:
             return False
         if norm.training or conv.bias is not None or conv.padding_mode != "zeros":
@@ -73,7 +74,7 @@ class FoldedConv2d(nn.Conv2d):
         bias = torch.addcmul(norm.bias, norm.running_mean, scale, value=-1)
         if winograd.is_faster(input, self):
             return winograd.Convolution.apply(input, weight).add_(bias[:, None, None])
-        geometry = (self.stride, self.padding, self.dilation, self.groups)
+        geometry: tuple[Any, ...] = (self.stride, self.padding, self.dilation, self.groups)
         if self.groups > 1 and torch.is_grad_enabled() and torch.is_autocast_enabled("cpu"):
             with torch.autocast("cpu", enabled=False):  # its gradients are seven times slower in bfloat16
                 output = F.conv2d(input.float(), weight, bias, *geometry)
