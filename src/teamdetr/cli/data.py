@@ -16,8 +16,8 @@ Data = Annotated[Path, Argument(help=_DATA_HELP)]
 
 
 def register(app: typer.Typer) -> None:
-    commands = {"check": check, "audit": audit, "convert": convert, "split": split, "select": select}
-    add_group(app, "data", "Check, audit, convert, split or grow a dataset.", **commands)
+    summary = "Check, audit, convert, split or grow a dataset."
+    add_group(app, "data", summary, check=check, audit=audit, convert=convert, split=split, select=select)
 
 
 def check(

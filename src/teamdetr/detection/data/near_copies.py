@@ -11,7 +11,7 @@ Places are measured from an image's centre, as shares of its width and height. A
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -246,8 +246,8 @@ def _align(first: NDArray[np.uint8], second: NDArray[np.uint8], warps: _Floats) 
     # Brightening burns highlights out, so it is the darker image that takes the other's tones.
     is_darker = ((moved - target) * shared).sum(axis=(1, 2), keepdims=True) < 0
     darker, brighter = np.where(is_darker, moved, target), np.where(is_darker, target, moved)
-    powers = [(darker / 128 - 1) ** power for power in range(4)]
-    toned = np.einsum("nk,knyx->nyx", _least_squares(powers, brighter, shared), powers)
+    powers = [np.asarray(darker / 128 - 1, np.float32) ** power for power in range(4)]
+    toned = np.einsum("nk,knyx->nyx", _least_squares(powers, brighter, shared), np.array(powers))
     one, other = detail(toned), detail(brighter)
     overlap = shared.mean(axis=(1, 2)) * np.minimum(1, abs(warps[:, 0].prod(axis=1)))
     has_detail = np.minimum(one.std(axis=1), other.std(axis=1)) >= _LEAST_DETAIL
@@ -257,7 +257,14 @@ def _align(first: NDArray[np.uint8], second: NDArray[np.uint8], warps: _Floats) 
 def _improved(warps: _Floats, moved: _Floats, target: _Floats, shared: _Floats) -> _Floats:
     """One Gauss-Newton step, which fits the brightness and the contrast too."""
     slope_y, slope_x = np.gradient(moved, np.float32(1 / SIDE), axis=(1, 2))
-    terms = [slope_x * _PLACES, slope_y * _PLACES[:, None], slope_x, slope_y, moved, np.ones_like(moved)]
+    terms: list[Any] = [
+        slope_x * _PLACES,
+        slope_y * _PLACES[:, None],
+        slope_x,
+        slope_y,
+        moved,
+        np.ones_like(moved),
+    ]
     solution = _least_squares(terms, target, shared)
     gain = np.maximum(solution[:, 4], 0.1)
     change = (solution[:, :4] / gain[:, None]).clip(-0.06, 0.06).reshape(-1, 2, 2)

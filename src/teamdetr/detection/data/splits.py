@@ -187,8 +187,10 @@ def _recorded(dataset: Dataset, run_folder: Path) -> Division | None:
         return None
     match _FORMAT.read(read_json(file), file):
         case {"validation": dict(chosen), "gap": list(gap), "skipped": list(skipped), "amends_given": amends}:
-            digests = (frozenset(map(str, some)) for some in (chosen.values(), gap, skipped))
-            division = Division(*digests, amends_given=amends is True)  # type: ignore[misc]
+            validation, gap_images, skipped_images = (
+                frozenset(map(str, some)) for some in (chosen.values(), gap, skipped)
+            )
+            division = Division(validation, gap_images, skipped_images, amends_given=amends is True)
         case _:
             raise InputError(f"{file}: does not list the run's validation images. Restore it, or delete it.")
     if bool(_given(dataset)) != division.amends_given:

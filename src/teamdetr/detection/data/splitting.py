@@ -187,7 +187,7 @@ def _match(pattern: str) -> Callable[[str], str]:
 def _held_out_already(dataset: Dataset, ties: Ties) -> dict[Sample, str]:
     """The dataset's own val and test images. A group that lies across splits goes where most of it is."""
     own = {sample: split for split, samples in dataset.splits.items() for sample in samples}
-    places = {}
+    places: dict[Sample, str] = {}
     for group in ties.groups(dataset.samples):
         counts = Counter(own[sample] for sample in group)
         if (most := max(reversed(SPLITS), key=counts.__getitem__)) != "train":

@@ -22,6 +22,7 @@ from teamdetr.detection.data.cache import cache_folder, prune
 from teamdetr.detection.data.dataset import Sample, sample_of
 from teamdetr.errors import TeamDetrError
 from teamdetr.imaging.images import load_image
+from teamdetr.imaging.intensity import IntensityRange
 from teamdetr.progress import track
 from teamdetr.runtime.cores import thread_count
 
@@ -42,7 +43,7 @@ def cut_samples(
     *,
     empty_share: float = 0.2,
     folder: Path | None = None,
-    intensity_range: Sequence[float] | None = None,
+    intensity_range: IntensityRange | None = None,
 ) -> list[Sample]:
     """Crops of at most ``tile`` pixels a side, as samples with files of their own. Always the same ones.
 
@@ -72,13 +73,13 @@ def cut_samples(
     return [replace(crop.sample, image_id=number) for number, crop in enumerate(crops, 1)]
 
 
-def _plan(source: Sample, tile: int, folder: Path, intensity_range: Sequence[float] | None) -> list[_Crop]:
+def _plan(source: Sample, tile: int, folder: Path, intensity_range: IntensityRange | None) -> list[_Crop]:
     every = windows((source.width, source.height), tile)
     if len(every) == 1:
         return [_Crop(source, every[0], source)]
     digest = source.digest or hashlib.sha256(source.content or source.path.read_bytes()).hexdigest()[:32]
     longer_sides = source.objects.box_sizes.max(axis=1)
-    home = folder / "-".join(map(str, (digest, *(intensity_range or ["auto"]))))
+    home = folder / f"{digest}-{'-'.join(map(str, intensity_range)) if intensity_range else 'auto'}"
     regions, crops = source.regions, []
     for window in every:
         is_large = longer_sides > always_whole_below(window.level, tile)
@@ -108,7 +109,7 @@ def _cut(regions: Instances, objects: int, window: Window, tile: int, path: Path
     return sample_of(path, regions[shown].cropped(window.box).resized(size), is_crowd=~is_object[shown])
 
 
-def _write_missing(crops: Sequence[_Crop], folder: Path, intensity_range: Sequence[float] | None) -> bool:
+def _write_missing(crops: Sequence[_Crop], folder: Path, intensity_range: IntensityRange | None) -> bool:
     by_source: dict[Sample, list[_Crop]] = {}
     for crop in {crop.sample.path: crop for crop in crops}.values():  # copies of an image share their crops
         if crop.sample is not crop.source and not crop.sample.path.is_file():
@@ -126,7 +127,7 @@ def _write_missing(crops: Sequence[_Crop], folder: Path, intensity_range: Sequen
     return True
 
 
-def _write(crops: Sequence[_Crop], intensity_range: Sequence[float] | None) -> None:
+def _write(crops: Sequence[_Crop], intensity_range: IntensityRange | None) -> None:
     image = load_image(crops[0].source.source, intensity_range=intensity_range)
     for _, window, sample in crops:
         crop = image.crop(window.box).resize((sample.width, sample.height), Image.Resampling.BILINEAR)

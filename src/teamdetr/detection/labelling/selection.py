@@ -86,7 +86,7 @@ def select_images(
         )
     else:
         old_vectors = list(patterns([sample.thumbnail for sample in old]))
-    sets = copy_sets([image.thumbnail for image in (*new.values(), *old)])
+    sets = copy_sets([facts.thumbnail for facts in new.values()] + [sample.thumbnail for sample in old])
     worth = worth_of(confidences, counts)
     order = choose(np.array(vectors + old_vectors), sets, worth, min(count, len(paths)))
 

@@ -32,7 +32,7 @@ def with_kept_classes(asked: DetectionSettings, parent: Parent | None) -> Detect
         stored = collect(DetectionSettings, RunFolder(run).config)
         paths = (*stored.get("earlier_data", ()), stored.get("data"))
         if not stored.get("classifiers_only") and all(path and os.path.exists(path) for path in paths):  # noqa: PTH110
-            earlier = tuple(path for path in paths if path != asked.data)
+            earlier = tuple(str(path) for path in paths if path != asked.data)
             return replace(asked, kept_classes=parent.info.names, earlier_data=earlier)
     if not earlier:
         log.warning(
@@ -103,7 +103,7 @@ def provenance_of(parent: Parent | None, dataset: Dataset, seen: frozenset[str],
     return Provenance(
         run=run.resolve().name,
         date=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        parent=parent and parent.name,
+        parent=parent.name if parent else None,
         data=dataset.path.resolve().name,
         fingerprint=fingerprint(dataset),
         images=short_digests((sample.digest for sample in dataset.splits["train"]), seen, gap),
