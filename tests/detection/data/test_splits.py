@@ -189,7 +189,7 @@ def video(seed, frames, labels=(0,), group=""):
 @pytest.mark.parametrize("group", ["clip.mp4", ""])
 def test_a_single_video_is_split_by_time_with_a_gap_that_a_resumed_run_keeps(tmp_path, group):
     frames = video(0, 60, group=group)
-    assert re.fullmatch(r"t{35,45}\.{3,}v{12}", sides(frames))
+    assert re.fullmatch(r"t{35,45}\.{4,}v{12}", sides(frames))
     chosen = with_validation(of(frames), 0)
     save_split(chosen, tmp_path)
     assert with_validation(honour_split(of(frames), tmp_path), 1).splits == chosen.splits

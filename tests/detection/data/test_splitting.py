@@ -48,7 +48,7 @@ def test_by_time_the_latest_bursts_are_held_out():
     samples = [sample(f"{n * 7 % 40}.jpg", picture(n), seconds=n // 4 * 600 + n % 4) for n in range(40)]
     assert list(places_of(samples, by="time").values()) == ["train"] * 28 + ["val"] * 8 + ["test"] * 4
     unbroken = [sample(f"{n}.jpg", picture(n), seconds=n) for n in range(40)]
-    assert list(places_of(unbroken, by="time", test=0).values()) == ["train"] * 30 + ["gap"] * 2 + ["val"] * 8
+    assert list(places_of(unbroken, by="time", test=0).values()) == ["train"] * 28 + ["gap"] * 4 + ["val"] * 8
 
 
 def test_a_leak_in_given_splits_is_mended_and_the_other_images_stay(tmp_path, run_cli):

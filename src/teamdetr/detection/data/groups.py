@@ -15,7 +15,7 @@ from teamdetr.detection.data.near_copies import correlations
 
 BURST_SECONDS = 30
 _GAP = 0.05  # of a video that is cut
-_LONGEST_GAP = 150  # images
+_GAP_IMAGES = (4, 150)  # the fewest, unless the video is very short, and the most
 
 _ROBOFLOW_SUFFIX = re.compile(r"(_(jpe?g|png|bmp|webp))?\.rf\.\w+$", re.IGNORECASE)  # of each augmented copy
 _NUMBERED = re.compile(r"(.*?)(\d+)\D*")
@@ -81,7 +81,8 @@ def in_time_order(samples: Iterable[Sample]) -> list[Sample]:
 
 def gap_length(frames: int) -> int:
     """How many images to leave unused where a video of so many is cut."""
-    return min(math.ceil(_GAP * frames), _LONGEST_GAP)
+    fewest, most = _GAP_IMAGES
+    return min(max(math.ceil(_GAP * frames), min(fewest, frames // 6)), most)
 
 
 def _by_key(samples: Sequence[Sample], key: Callable[[Sample], Hashable]) -> list[list[Sample]]:
