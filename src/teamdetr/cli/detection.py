@@ -74,14 +74,12 @@ def evaluate(
 ) -> None:
     """Score a detector against the ground truth: mAP, precision and recall."""
     from teamdetr.detection.detector import Detector
-    from teamdetr.detection.evaluation.scoring import evaluate_model
     from teamdetr.detection.evaluation.tables import score_table
     from teamdetr.detection.storage.runs import config_file_of
 
     detector = Detector.load(model, device)
     config_file = config_file_of(model) if save_threshold else None
-    scores = evaluate_model(
-        detector,
+    scores = detector.evaluate(
         data,
         split,
         against=against,
@@ -90,7 +88,6 @@ def evaluate(
         tile=tile,
         save_predictions=save_predictions,
         csv=csv,
-        device=device,
     )
     if config_file:
         detector.save_threshold(scores["best_threshold"] if threshold is None else threshold, iou=iou)

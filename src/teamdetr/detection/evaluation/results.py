@@ -129,7 +129,7 @@ class ResultsFile:
                 f"{self.path}: a segmentation is not COCO's RLE of its image ({error})."
             ) from error
 
-    def _by_image(self, dataset: Dataset, samples: Sequence[Sample]) -> Mapping[Sample, list[Record]]:
+    def _by_image(self, dataset: Dataset, samples: Sequence[Sample]) -> dict[Sample, list[Record]]:
         """By the file names that records have, or by image ids, or by file names that serve as ids."""
         by_stem = _unambiguous((_plain(sample.path.stem), sample) for sample in samples)
         by_id = {str(sample.image_id): sample for sample in samples}
@@ -190,11 +190,11 @@ def _grouped(records: Sequence[Record], keys: Sequence[Any]) -> dict[Any, list[R
 
 def _share_boxed(records: Mapping[Sample, list[Record]]) -> float:
     """Of the labelled objects in these images, the share on which a result of any class lies."""
-    is_boxed = []
+    is_boxed: list[bool] = []
     for sample, own in records.items():
         boxes = np.array([record["bbox"] for record in own if record.get("bbox")], np.float64).reshape(-1, 4)
         if len(boxes) and sample.truth.turned_by == 1:
-            is_boxed += (pairwise_iou(boxes, sample.truth.boxes_xywh) >= 0.5).any(axis=0).tolist()
+            is_boxed.extend(pairwise_iou(boxes, sample.truth.boxes_xywh).max(axis=0) >= 0.5)
     return float(np.mean(is_boxed)) if is_boxed else 1.0
 
 

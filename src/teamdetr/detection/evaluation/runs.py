@@ -70,7 +70,7 @@ def _describe(run: Path, settings: Mapping[str, Any]) -> Row:
     if not all(isinstance(line, dict) for line in history):
         raise InputError(f"{run / 'metrics.jsonl'}: a line is not an object.")
     last = history[-1] if history else {}
-    best = max(reversed(history), key=lambda line: _number(line, "AP") or 0, default={})
+    best: Row = max(reversed(history), key=lambda line: _number(line, "AP") or 0, default={})
     seconds = _number(last, "seconds")
     provenance = _provenance(run)
     return {
@@ -134,7 +134,7 @@ def runs_table(rows: Sequence[Row]) -> str:
     from rich.cells import cell_len, set_cell_size
 
     varied = _varied([row["settings"] for row in rows])
-    table = [
+    table: list[Sequence[str]] = [
         ("run", "when", "data", "fingerprint", "parent", "model", "minutes", "AP", "settings that differ")
     ]
     for row in rows:

@@ -101,7 +101,8 @@ def select_images(data: Dataset | PathLike, split: str | None, subjects: Sequenc
         trained_on=sum(short_digest(sample) in trained for sample in fair),
         source=source,
     )
-    log.info(f"Scoring the {name} split: {count_of(len(fair), 'image')}. {selection.note}".strip())
+    what = "what the saved results are of" if covered else f"the {name} split"
+    log.info(f"Scoring {what}: {count_of(len(fair), 'image')}. {selection.note}".strip())
     return selection
 
 

@@ -3,6 +3,5 @@
 ``collect`` runs the model once; ``numbers`` measures what it saw; ``plots`` draws; ``page`` writes.
 """
 
-from teamdetr.detection.report.writing import write_report, write_training_report
-
-__all__ = ["write_report", "write_training_report"]
+from teamdetr.detection.report.writing import write_report as write_report
+from teamdetr.detection.report.writing import write_training_report as write_training_report

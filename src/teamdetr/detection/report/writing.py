@@ -44,9 +44,6 @@ def write_report(
     An earlier report in the folder ``out`` is replaced. ``split`` is "val" (the default), "test" or
     "train". ``against`` puts a second model beside the first, on the same images. ``threshold`` and
     ``iou`` replace each model's own. Models that are given by their paths are loaded on ``device``.
-
-    >>> write_report("runs/first", "scenes", "my-report").name
-    'index.html'
     """
     check_folder(Path(out))
     subjects = open_subjects(model, against, device)
@@ -76,11 +73,6 @@ def write_training_report(
     ``found`` is what the model found in ``samples`` then, before NMS. If it is None, the model runs on them
     again. Otherwise it runs for only about ``seconds`` on ``device``, to draw its queries. ``dataset`` has
     the run's own splits.
-
-    >>> from teamdetr.detection.data.reading import read_dataset
-    >>> dataset = read_dataset("scenes")
-    >>> write_training_report(Path("runs/first"), dataset, dataset.splits["val"], None).as_posix()
-    'runs/first/report/index.html'
     """
     check_folder(run / "report")
     subject = Subject.open(run, device)

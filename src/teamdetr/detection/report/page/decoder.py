@@ -29,13 +29,12 @@ def queries_section(models: Sequence[Analysis]) -> Section:
     def each(stem: str, draw: Callable[[Analysis, QueryStats], Drawing | None]) -> list[Picture]:
         return of_each(models, stem, lambda model: draw(model, model.queries) if model.queries else None)
 
-    has_anchors = any(own.log.anchors is not None for own in everyone)
     how = (
         "Each square is the image, and each dot the centre of a box, coloured by its scale: solid for a "
         "detection, faint below the threshold. A row shows a group of queries, then its busiest ones with "
         "their counts of detections. A query with a role has one colour, in one place."
     )
-    if has_anchors:
+    if any(own.log.anchors is not None for own in everyone):
         how += " Black crosses and rectangles are anchors."
     maps = each("queries", lambda _, own: plots.query_map(own, limits, is_alone))
     cards = [Card("Where each query predicts", how, maps)]
@@ -51,7 +50,8 @@ def queries_section(models: Sequence[Analysis]) -> Section:
         "median, and faint for all its boxes. On the right, the detections stand against the labelled "
         "objects, in grey."
     )
-    how += " Dashes part the teams' ranges." * any(q.log.cuts and not q.log.cuts_in_pixels for q in everyone)
+    if any(own.log.cuts and not own.log.cuts_in_pixels for own in everyone):
+        how += " Dashes part the teams' ranges."
     cards.append(
         Card("Spread of scales", how, each("scales", lambda m, q: plots.scale_spread(q, objects[m], limits)))
     )
@@ -174,14 +174,15 @@ def traces_section(models: Sequence[Analysis], count: int) -> Section | None:
     shown = []
     for rank, traces in enumerate(choose_traces(traced, count), start=1):
         for model, trace in zip(traced, traces, strict=True):
-            note = f"{model.name} · " * (len(models) > 1) + model.seen.inside.samples[trace.image].path.name
-            stem = f"decoder-{rank}" + "-against" * (model is not models[0])
+            image = model.seen.inside.samples[trace.image].path.name
+            note = f"{model.name} · {image}" if len(models) > 1 else image
+            stem = f"decoder-{rank}" if model is models[0] else f"decoder-{rank}-against"
             shown.append(Picture(stem, pictures.through_layers(model, trace), note))
     grids = {bool(layer.grid) for model in traced for layer in model.seen.inside.traces[0].attention}
     how = "Orange is the query's box after each layer, and dashed blue the label."
-    how += " The image glows yellow where the layer's attention, averaged over heads, was high." * (
-        True in grids
-    )
-    how += " Yellow dots are the points that the layer read, larger for more weight." * (False in grids)
+    if True in grids:
+        how += " The image glows yellow where the layer's attention, averaged over heads, was high."
+    if False in grids:
+        how += " Yellow dots are the points that the layer read, larger for more weight."
     introduction = "Detections of small and large objects, followed through the decoder."
     return Section("decoder", "Inside a detection", introduction, [Card("Layer by layer", how, shown)])

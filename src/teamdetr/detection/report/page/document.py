@@ -17,7 +17,7 @@ from teamdetr.detection.report.rendering import render
 from teamdetr.version import __version__
 
 _MEANINGS = {
-    "AP": "mAP, IoU 0.5 to 0.95",
+    "AP": "mAP50-95",
     "AP50": "loose boxes count",
     "AP75": "tight boxes only",
     "APs": "small objects",

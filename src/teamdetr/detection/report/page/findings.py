@@ -42,7 +42,7 @@ def next_step(model: Analysis, data: Path, run: Path | None) -> tuple[str, str]:
             "predict", name, "PHOTOS"
         )
     if model.history and _is_still_rising(model.history):
-        return "AP was still rising when training ended, so train longer:", longer
+        return "AP shows no sign of levelling off, so train longer:", longer
     if KINDS[model.errors.argmax()] in ("wrong class", "background"):
         words = "Many of its mistakes may be wrong or missing labels. Look for those:"
         return words, command_line("data", "audit", data)

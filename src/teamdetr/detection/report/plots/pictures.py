@@ -267,7 +267,8 @@ def _add_labels(panel: Panel, model: Analysis, image: int, is_unfound: np.ndarra
             panel.add_box(boxes[index], ORANGE, mask, line=2.2, tip=f"{name}: not found", tag=label(name, 18))
         else:
             is_crowd = bool(truth.is_crowd[index])
-            panel.add_box(boxes[index], SKY, mask, is_dashed=is_crowd, tip=name + ": not scored" * is_crowd)
+            tip = f"{name}: not scored" if is_crowd else name
+            panel.add_box(boxes[index], SKY, mask, is_dashed=is_crowd, tip=tip)
 
 
 def _add_detection(panel: Panel, errors: mistakes.ImageErrors, row: int) -> None:

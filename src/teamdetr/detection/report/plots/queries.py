@@ -202,8 +202,9 @@ def anchor_paths(history: History, log: QueryLog, is_wide: bool) -> Figure:
         steps.plot(
             history.epochs[1:], history.anchor_steps()[:, log.teams == team].mean(axis=1), ".-", color=colour
         )
-    sizes.set(xlim=steps.set_xlim(0, 1.03 * history.epochs.max() + 1e-3), ylabel="", xlabel="epoch" * is_wide)
-    steps.set(xlabel="epoch", ylim=(0, None))
+    span = (0, 1.03 * history.epochs.max() + 1e-3)
+    sizes.set(xlim=span, ylabel="", xlabel="epoch" if is_wide else "")
+    steps.set(xlim=span, xlabel="epoch", ylim=(0, None))
     steps.locator_params(nbins=4)
     sizes.locator_params(axis="x", nbins=4)
     for axes, title in ((paths, "Centres"), (sizes, "Scales"), (steps, "Mean step of a centre")):

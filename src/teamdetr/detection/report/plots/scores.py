@@ -128,10 +128,11 @@ def classes_by_threshold(models: Sequence[Analysis]) -> Figure:
 def _threshold_lines(axes: Axes, models: Sequence[Analysis], curves: Sequence[ThresholdCurve]) -> None:
     """The second model's lines are dashed. A ring marks the best F1."""
     for model, curve, dashes in zip(models, curves, ("-", "--"), strict=False):
-        is_first = model is models[0]
         axes.axvline(model.threshold, color=style.MUTED, linewidth=0.9, linestyle=dashes)
         for values, (name, colour, width) in zip(curve.at(THRESHOLDS), _MEASURES, strict=True):
-            axes.plot(THRESHOLDS, values, dashes, color=colour, linewidth=width, label=name * is_first)
+            axes.plot(
+                THRESHOLDS, values, dashes, color=colour, linewidth=width, label=name if dashes == "-" else ""
+            )
         if curve.is_hit.any():
             best = curve.best_threshold()
             axes.plot(best, curve.at(best)[2], "o", markersize=8, markerfacecolor="none", color=INK)
