@@ -20,6 +20,8 @@ MAX_LABEL_BYTES = 16 * 2**20  # the YOLO or VOC labels of one image, or a file o
 MAX_XML_DEPTH = 64
 NOTES_FILE = "teamdetr.json"  # what a written dataset's format has no place for, such as scores
 
+UNNAMED = "object"  # the class of objects in a dataset that names none
+
 _FEW_BACKGROUNDS = 9
 _NO_COLUMNS: Mapping[str, Any] = MappingProxyType({})
 _COCO_KEYS = ("id", "image_id", "category_id", "bbox", "area", "iscrowd", "score")
@@ -58,9 +60,6 @@ class Annotation:
 
     def with_mask(self, mask: Any) -> "Annotation":
         return replace(self, columns={**self.columns, "masks": mask})
-
-    def _replace(self, **fields: Any) -> "Annotation":
-        return replace(self, **fields)
 
 
 @dataclass(kw_only=True, slots=True)
@@ -108,23 +107,20 @@ class RawDataset:
 
 
 class Found(NamedTuple):
-    """A format's claim to a folder. The highest rank wins; a claim of rank 0 is only a last resort."""
+    """A format's claim to a folder. The highest rank wins; a claim below 1 is only a last resort."""
 
     file: Path  # by which the format was recognised
     read: Callable[[], RawDataset]
-    rank: int = 1
+    rank: float = 1
 
 
 def unlabelled(image: Path) -> Entry:
     return Entry(image=Match(image.name, image), source=image)
 
 
-def mark_unfinished(without_labels: Sequence[Entry], labelled: int) -> bool:
-    """Whether so many images lack labels that the work must be unfinished. If so, they are marked."""
-    is_unfinished = len(without_labels) > max(labelled, _FEW_BACKGROUNDS)
-    for entry in without_labels:
-        entry.awaits_labels = is_unfinished
-    return is_unfinished
+def is_unfinished(without_labels: int, images: int) -> bool:
+    """Whether so many of the images lack labels that they cannot all be meant as background."""
+    return without_labels > max(images / 2, _FEW_BACKGROUNDS)
 
 
 def info_of(raw: RawDataset) -> dict[str, Any]:
@@ -258,6 +254,21 @@ def class_name(written: str) -> str:
     """Names that look the same are the same: any run of blanks or control characters is one space."""
     plain = re.sub(r"[\s\x00-\x1f\x7f-\x9f\u200b\ufeff\ufffe\uffff]+", " ", written).strip()
     return unicodedata.normalize("NFC", plain).encode(errors="replace").decode()
+
+
+def label_of(written: Any) -> str:
+    """The class that a JSON value names, or nothing."""
+    if isinstance(written, float) and written.is_integer():
+        written = int(written)
+    return class_name(str(written)) if type(written) in (str, int) else ""
+
+
+def classes_in(entries: Iterable[Entry], declared: Sequence[str] = ()) -> dict[str, int]:
+    """Those that are declared, then the others in alphabetical order, with ids from 1."""
+    used = {box.label for entry in entries for box in entry.boxes}
+    others = sorted(used, key=lambda name: (name.casefold(), name))
+    names = dict.fromkeys(filter(None, [*declared, *others]))
+    return {name: number for number, name in enumerate(names, 1)}
 
 
 def number_classes(named_ids: Iterable[tuple[str, int | str]]) -> dict[str, int]:

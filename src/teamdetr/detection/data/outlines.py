@@ -44,7 +44,7 @@ def _explained() -> Iterator[None]:
         yield
     except UnusableMaskError:
         raise
-    except (ValueError, TypeError, LookupError, OverflowError, RecursionError, zlib.error) as error:
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
         raise UnusableMaskError("with no sound polygon or RLE") from error
 
 
@@ -131,7 +131,10 @@ def _readings(counts: Any) -> Iterator[Any]:
 
 
 def inflated(packed: bytes) -> bytes:
-    return zlib.decompressobj().decompress(packed, _MAX_PACKED_BYTES)
+    try:
+        return zlib.decompressobj().decompress(packed, _MAX_PACKED_BYTES)
+    except zlib.error as error:
+        raise ValueError("It is not compressed with zlib.") from error
 
 
 def _painted(layers: list[tuple[Mask, bool]], width: int, height: int) -> Mask:

@@ -4,8 +4,8 @@ import math
 import os
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import product, takewhile
 from operator import eq
@@ -25,6 +25,7 @@ SPLIT_WORDS = {
 _SPLIT_FOLDER = re.compile(
     rf"(?:obj_|images?[-_ ])?({'|'.join(SPLIT_WORDS)})[-_ ]?(?:\d{{4}}|set|data|images?|imgs?|labels?)?"
 )
+_FILES_TRIED = 100
 _UPLOAD_PREFIX = re.compile(r"(?<![^/\\])[0-9a-f]{8}(-|__)(?=[^/\\]+$)")  # Label Studio's
 
 
@@ -143,6 +144,19 @@ class Tree:
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         return [file for file in self.files if file.name.lower().endswith(suffixes)]
+
+    def recognised(self, suffixes: tuple[str, ...], test: Callable[[Path], object]) -> Iterator[Path]:
+        """The files that pass the test. A folder is given up if its first ones all fail."""
+        failures: Counter[Path] = Counter()
+        fruitful = set()
+        for file in self.with_suffix(*suffixes):
+            folder = file.parent
+            if folder in fruitful or failures[folder] < _FILES_TRIED:
+                if test(file):
+                    fruitful.add(folder)
+                    yield file
+                else:
+                    failures[folder] += 1
 
 
 class Match(NamedTuple):

@@ -10,14 +10,15 @@ from teamdetr.detection.data.annotations import (
     NOTES_FILE,
     Found,
     RawDataset,
-    mark_unfinished,
+    is_unfinished,
     number_classes,
     unlabelled,
 )
 from teamdetr.detection.data.cache import unpacked
 from teamdetr.detection.data.cleaning import join_repeated_images, release_borrowed_images
 from teamdetr.detection.data.conventions import read_as_meant
-from teamdetr.detection.data.formats import coco, dota, labelme, ndjson, voc, yolo
+from teamdetr.detection.data.formats import coco, createml, csv_boxes, cvat, dota, huggingface, kitti, label_studio, labelme, ndjson, png_masks, supervisely, via, voc, yolo
+from teamdetr.detection.data.formats.listings import ListingFormat
 from teamdetr.detection.data.formats.notes import read_notes, write_notes
 from teamdetr.detection.data.paths import Tree, absolute, opening_of, relative_name, split_of_folders
 from teamdetr.errors import InputError
@@ -27,13 +28,15 @@ from teamdetr.publishing import finish_publishing
 class DatasetFormat(NamedTuple):
     title: str
     find: Callable[[Tree], Found | None]  # in a folder
-    read_file: Callable[[Path], RawDataset | None] | None = (
-        None  # a lone file; None if it is not this format's
-    )
+    read_file: Callable[[Path], RawDataset | None] | None = None  # gives None for another format's file
     write: Callable[[RawDataset], None] | None = None  # the label files; classes are numbered from 0
     images: str = "images/{split}"  # where a written dataset's images lie
     last: str = ""  # the written file or folder without which the rest is no dataset
     holds: tuple[str, ...] = ()  # what it can write besides boxes; scores can also go in the notes file
+
+
+def _row(listing: ListingFormat) -> DatasetFormat:
+    return DatasetFormat(listing.title, listing.find, listing.read_file)
 
 
 # Among claims of one rank, the first wins.
@@ -48,16 +51,25 @@ FORMATS = {
     "labelme": DatasetFormat("LabelMe", labelme.find, labelme.read_file),
     "ndjson": DatasetFormat("Ultralytics NDJSON", ndjson.find, ndjson.read_file),
     "dota": DatasetFormat("DOTA", dota.find),
+    "kitti": DatasetFormat("KITTI", kitti.find),
+    "cvat": _row(cvat.CVAT),
+    "label_studio": _row(label_studio.LABEL_STUDIO),
+    "via": _row(via.VIA),
+    "supervisely": DatasetFormat("Supervisely", supervisely.find, supervisely.read_file),
+    "createml": _row(createml.CREATE_ML),
+    "huggingface": _row(huggingface.HUGGING_FACE),
+    "csv": _row(csv_boxes.CSV),
+    "png_masks": DatasetFormat("PNG masks", png_masks.find),
 }
 BARE = "review"  # the format of a folder of images that has no label files
 
-_NEEDED = "a COCO JSON file, YOLO label files with data.yaml or classes.txt, or Pascal VOC or LabelMe files"
+_NEEDED = "labels as COCO, as YOLO with data.yaml or classes.txt, as Pascal VOC or in another known format"
 _OTHER_ARCHIVES = (".tar", ".gz", ".tgz", ".7z", ".rar")
 _EMPTY = b"\xef\xbb\xbf\xff\xfe \t\r\n[]{}"  # all that a file without content holds
 
 
 def read_raw(given: Path, *, allow_bare: bool = False) -> RawDataset:
-    """The annotations at a path, with no image opened. If ``allow_bare``, a folder of images needs none."""
+    """The annotations at a path, with no image decoded. If ``allow_bare``, a folder of images needs none."""
     try:
         path = absolute(given.expanduser())
         for folder in (path,) if path.is_dir() else path.parents[:2]:
@@ -81,7 +93,9 @@ def _settle_images_without_files(raw: RawDataset) -> None:
     """A few show no objects, and so do those that a split's list names. Many are not labelled yet."""
     entries = raw.entries
     bare = [entry for entry in entries if entry.lacks_label_file and entry.image.path]
-    mark_unfinished([entry for entry in bare if entry.source == entry.image.path], len(entries) - len(bare))
+    unlisted = [entry for entry in bare if entry.source == entry.image.path]
+    for entry in unlisted:
+        entry.awaits_labels = is_unfinished(len(unlisted), len(entries))
     names = [entry.image.written for entry in bare if not entry.awaits_labels]
     if names and raw.format != "yolo":  # in which that is the usual way to say so
         raw.warnings.append(
@@ -108,7 +122,8 @@ def _read_path(path: Path, given: Path, allow_bare: bool) -> RawDataset:
         if allow_bare:  # only ``review`` allows that, and what it saves must outlast the cache
             raise InputError(f"{given}: a zip file has no place for corrections. Unpack it first.")
         return _read_folder(Tree(unpacked(path)), given, allow_bare)
-    for name, format in FORMATS.items():
+    # COCO and VOC take any JSON or XML file, in order to say what is wrong with it.
+    for name, format in sorted(FORMATS.items(), key=lambda row: row[0] in ("coco", "voc")):
         if raw := format.read_file and format.read_file(path):
             return replace(raw, format=name)
     advice = "Unpack it first." if path.suffix.lower() in _OTHER_ARCHIVES else f"It needs {_NEEDED}."
@@ -127,7 +142,7 @@ def _read_folder(tree: Tree, given: Path, allow_bare: bool) -> RawDataset:
     unused = [
         relative_name(found.file, tree.root)
         for found in claims.values()
-        if found.rank and not _fill_gaps(raw, found)
+        if found.rank >= 1 and not _fill_gaps(raw, found)
     ]
     if unused:
         title = FORMATS[name].title

@@ -13,6 +13,7 @@ from teamdetr.detection.data.annotations import (
     Annotation,
     Entry,
     RawDataset,
+    classes_in,
     to_number,
 )
 from teamdetr.detection.data.formats.folder_splits import split_by_folders
@@ -34,6 +35,9 @@ from teamdetr.imaging.images import is_image
 
 # 'default' is CVAT's name for images in no subset.
 LIST_WORDS = {**SPLIT_WORDS, "trainval": "trainval", "default": "default"}
+
+# VOC, Supervisely and KITTI keep masks and other cameras' pictures under the names of the images.
+_NOT_THE_IMAGES = ("SegmentationClass", "SegmentationObject", "masks_machine", "masks_human", "image_3")
 
 Lines = dict[str, Path]  # each line of a split, with the list that it comes from
 
@@ -121,9 +125,7 @@ class LabelFiles:
         self.warnings: list[str] = []
         self.opened: set[Path] = set()
         self.unreadable: set[Path] = set()
-        # The VOC challenge keeps masks under the names of their images.
-        masks = ("SegmentationClass", "SegmentationObject")
-        self.images = [file for file in tree.images if file.parts[-2] not in masks]
+        self.images = [file for file in tree.images if file.parts[-2] not in _NOT_THE_IMAGES]
         self.image_by_stem = Finder(tree.root, lambda: self.images, by_stem=True)
         self.image_by_name = Finder(tree.root, lambda: self.images)
         self.labels_by_stem = Finder(tree.root, lambda: files, by_stem=True)
@@ -140,9 +142,7 @@ class LabelFiles:
         return self._result({"train": [self._to_entry(file, labels)]})
 
     def _result(self, splits: dict[str, list[Entry]]) -> RawDataset:
-        names = {box.label for entries in splits.values() for entry in entries for box in entry.boxes} - {""}
-        ordered = sorted(names, key=lambda name: (name.casefold(), name))
-        classes = {name: number for number, name in enumerate(ordered, 1)}
+        classes = classes_in(entry for entries in splits.values() for entry in entries)
         return RawDataset(root=self.tree.root, classes=classes, splits=splits, warnings=self.warnings)
 
     def _read_listed(self, listed: dict[str, Lines]) -> dict[str, list[Entry]]:
@@ -231,7 +231,7 @@ class LabelFiles:
         )
 
     def _homes(self, file: Path) -> Sequence[Path]:
-        beside = [file.parent.parent / name for name in ("JPEGImages", "images")]
+        beside = [file.parent.parent / name for name in ("JPEGImages", "images", "img", "image_2")]
         return [file.parent, *beside, *self.image_homes]
 
     def _image_named_like(self, file: Path) -> Match:

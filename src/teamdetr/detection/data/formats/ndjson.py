@@ -16,6 +16,7 @@ from teamdetr.detection.data.annotations import (
     number_classes,
     to_number,
 )
+from teamdetr.detection.data.formats.listings import json_lines
 from teamdetr.detection.data.formats.yolo.config import YoloConfig, names_by_index
 from teamdetr.detection.data.formats.yolo.labels import to_box
 from teamdetr.detection.data.paths import SPLIT_WORDS, Finder, Tree, opening_of, relative_name
@@ -39,21 +40,11 @@ def read_file(file: Path) -> RawDataset | None:
     return _read([file], Tree(file.parent)) if _is_ndjson(file) else None
 
 
-def _records(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    for number, line in enumerate(re.split("[\r\n]+", read_text(file, MAX_COCO_BYTES).strip()), 1):
-        if line.strip():
-            try:
-                record = json.loads(line)
-            except (ValueError, RecursionError) as error:
-                raise InputError(f"{file}, record {number}: is not valid JSON. Export it again.") from error
-            yield f"{file}, record {number}", record if isinstance(record, dict) else {}
-
-
 def _read(files: list[Path], tree: Tree) -> RawDataset:
     if len(files) > 1:
         names = some_of([relative_name(file, tree.root) for file in files])
         raise InputError(f"{tree.root}: holds several NDJSON files: {names}. Pass one of them.")
-    (file,), records = files, _records(files[0])
+    (file,), records = files, json_lines(files[0])
     _, header = next(records, ("", {}))
     if not (classes := names_by_index(header.get("class_names"))):
         raise InputError(

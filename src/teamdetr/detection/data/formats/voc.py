@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, TreeBuilder, indent, tostring
 
-from defusedxml import DefusedXmlException, ElementTree
 
 from teamdetr.detection.data.annotations import (
     MAX_LABEL_BYTES,
@@ -25,6 +24,9 @@ from teamdetr.detection.data.annotations import (
     to_number,
 )
 from teamdetr.detection.data.formats.label_files import LabelFiles, Labels
+from teamdetr.detection.data.formats.geometry import polygon
+from teamdetr.detection.data.formats.png_masks import add_voc_masks
+from teamdetr.detection.data.formats.xml_files import child_of, read_xml, tag_of, text_of
 from teamdetr.detection.data.paths import (
     Tree,
     opening_of,
@@ -42,7 +44,7 @@ def _is_voc_file(file: Path) -> bool:
 
 def find(tree: Tree) -> Found | None:
     file = next(filter(_is_voc_file, tree.with_suffix(".xml")), None)
-    return Found(file, lambda: replace(_reader(tree).read_folder(), box_format="xyxy")) if file else None
+    return Found(file, lambda: _read(tree)) if file else None
 
 
 def read_file(file: Path) -> RawDataset | None:
@@ -50,95 +52,58 @@ def read_file(file: Path) -> RawDataset | None:
         return None
     folder = file.parent
     tree = Tree(folder.parent if folder.name.lower() == "annotations" else folder)
-    return replace(_reader(tree).read_file(file), box_format="xyxy")
+    return _read(tree, file)
 
 
-def _reader(tree: Tree) -> LabelFiles:
-    return LabelFiles(tree, tree.with_suffix(".xml"), _parse, "XML file")
-
-
-class _ShallowBuilder(TreeBuilder):
-    depth = 0
-
-    def start(self, tag: str, attributes: dict[str, str]) -> Element:  # type: ignore[override]
-        self.depth += 1
-        if self.depth > MAX_XML_DEPTH:
-            raise ElementTree.ParseError(f"nested more than {MAX_XML_DEPTH} deep")
-        return super().start(tag, attributes)
-
-    def end(self, tag: str) -> Element:
-        self.depth -= 1
-        return super().end(tag)
-
-
-def _read_xml(file: Path) -> str:
-    """A declared encoding counts unless the text is sound UTF-8: editors convert all but that line."""
-    try:
-        return read_text(file, MAX_LABEL_BYTES)
-    except InputError as error:
-        declared = re.match(rb"\s*<\?xml[^>]*encoding=[\"']([-\w]+)", opening_of(file))
-        if declared and isinstance(error.__cause__, UnicodeDecodeError):
-            with suppress(LookupError, UnicodeError):
-                return file.read_bytes().decode(declared[1].decode())
-        raise
+def _read(tree: Tree, file: Path | None = None) -> RawDataset:
+    reader = LabelFiles(tree, tree.with_suffix(".xml"), _parse, "XML file")
+    raw = reader.read_file(file) if file else reader.read_folder()
+    add_voc_masks(raw, tree)
+    return replace(raw, box_format="xyxy")
 
 
 def _parse(file: Path) -> Labels | None:
-    text = _read_xml(file).strip()
-    # Like entities, default attributes let a small file fill the memory.
-    parser = ElementTree.XMLParser(target=_ShallowBuilder(), forbid_dtd="<!ATTLIST" in text)
-    try:
-        parser.feed(text)
-        annotation = parser.close()
-    except DefusedXmlException as error:
-        raise InputError(f"{file}: declares XML entities or attributes, which is not allowed.") from error
-    except ElementTree.ParseError as error:
-        raise InputError(f"{file}: is not valid XML ({error}).") from error
-    if _tag(annotation) != "annotation":
+    annotation = read_xml(file, MAX_LABEL_BYTES)
+    if tag_of(annotation) != "annotation":
         return None
-    boxes = [_to_box(child) for child in annotation if _tag(child) == "object"]
-    size = _child(annotation, "size")
-    return Labels(boxes, _text(annotation, "filename"), _text(size, "width"), _text(size, "height"))
-
-
-def _tag(element: Element) -> str:
-    return element.tag.rpartition("}")[2].lower()
-
-
-def _child(parent: Element | None, tag: str) -> Element | None:
-    """Direct children only: the <part>s of an object have names and boxes of their own."""
-    return None if parent is None else next((child for child in parent if _tag(child) == tag), None)
-
-
-def _text(parent: Element | None, tag: str) -> str:
-    child = _child(parent, tag)
-    return "" if child is None else (child.text or "").strip()
+    boxes = [_to_box(child) for child in annotation if tag_of(child) == "object"]
+    size = child_of(annotation, "size")
+    return Labels(boxes, text_of(annotation, "filename"), text_of(size, "width"), text_of(size, "height"))
 
 
 def _to_box(element: Element) -> Annotation:
     """Corners are taken as written. The challenge counts pixels from 1, but most labelling tools do not."""
-    if not (name := class_name(_text(element, "name"))):
+    if not (name := class_name(text_of(element, "name"))):
         return Annotation()
-    if (corners := _child(element, "bndbox")) is not None:
+    if (corners := child_of(element, "bndbox")) is not None:
         x1, y1, x2, y2 = _numbers(corners, "xmin", "ymin", "xmax", "ymax")
-        extras = _child(element, "attributes")
-        values = {} if extras is None else {_text(extra, "name"): _text(extra, "value") for extra in extras}
+        extras = child_of(element, "attributes")
+        values = {} if extras is None else {text_of(extra, "name"): text_of(extra, "value") for extra in extras}
         box = around_rotated(from_corners(name, x1, y1, x2, y2), to_number(values.get("rotation", 0)))
-    elif (turned := _child(element, "robndbox")) is not None:
+    elif (turned := child_of(element, "robndbox")) is not None:
         x, y, width, height, radians = _numbers(turned, "cx", "cy", "w", "h", "angle")
         box = around_rotated(from_centre(name, x, y, width, height), math.degrees(radians))
     else:
         box = Annotation(label=name)
-    if math.isnan(box.x):  # points, as x1, y1, x2, ... or each in a tag of its own
-        shape = next((e for e in element if _tag(e) in ("polygon", "bndbox")), Element(""))
-        axes = [[to_number(e.text) for e in shape.iter() if re.fullmatch(axis, _tag(e))] for axis in _AXES]
-        if len(axes[0]) == len(axes[1]):
-            box = around_points(name, [value for point in zip(*axes, strict=True) for value in point])
-    return replace(box, is_crowd=True) if to_flag(_text(element, "difficult")) else box
+    if outline := _points(child_of(element, "polygon")):
+        around = polygon(name, outline)
+        box = box if box.is_numbers else around
+        if len(outline) > 2 and text_of(element, "type") != "bounding_box":  # LabelMe's word for a rectangle
+            box = box.with_mask(around.mask)
+    elif not box.is_numbers:  # the four corners of a rotated box
+        box = around_points(name, [value for point in _points(corners) for value in point])
+    return replace(box, is_crowd=True) if to_flag(text_of(element, "difficult")) else box
+
+
+def _points(shape: Element | None) -> list[tuple[float, float]]:
+    """As x1, y1, x2, ..., or each in a tag of its own."""
+    inner = [] if shape is None else list(shape.iter())
+    xs, ys = ([to_number(e.text) for e in inner if re.fullmatch(axis, tag_of(e))] for axis in _AXES)
+    return list(zip(xs, ys, strict=True)) if len(xs) == len(ys) else []
 
 
 def _numbers(parent: Element, *tags: str) -> list[float]:
-    return [to_number(_text(parent, tag)) for tag in tags]
+    return [to_number(text_of(parent, tag)) for tag in tags]
 
 
 def write(raw: RawDataset) -> None:

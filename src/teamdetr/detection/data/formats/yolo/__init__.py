@@ -43,14 +43,14 @@ def read_file(file: Path) -> RawDataset | None:
 
 
 def write(raw: RawDataset) -> None:
-    """Ultralytics takes either boxes or polygons, and needs both a train and a val key."""
-    has_masks = any(box.mask for entry in raw.entries for box in entry.boxes if not box.is_crowd)
+    """Ultralytics takes either boxes or polygons in a file, and needs both a train and a val key."""
     for split, entries in raw.splits.items():
         folder = raw.root / "labels" / split
         folder.mkdir(parents=True)
         for entry in entries:
             file = (folder / entry.image.written).with_suffix(".txt")
             file.parent.mkdir(parents=True, exist_ok=True)
+            has_masks = any(box.mask for box in entry.boxes if not box.is_crowd)
             file.write_text(label_text(entry, raw.classes, has_masks), encoding="utf-8")
     first = min(raw.splits, key=SPLITS.index, default="train")
     folders = {"train": first, "val": first} | {split: split for split in raw.splits}
