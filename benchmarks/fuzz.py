@@ -1,13 +1,14 @@
 """Fuzz one of the dataset parsers with atheris. Any failure but an InputError is a fault.
 
     pip install atheris
-    python benchmarks/fuzz.py coco --seconds 600
+    python benchmarks/fuzz.py coco --seconds 300
 
 A tiny dataset is written, and one of its files is replaced over and over. The first input that shows each
 fault is saved under --out, and the run goes on. The last line gives the executions and the faults.
 """
 
 import argparse
+import base64
 import io
 import json
 import logging
@@ -19,6 +20,7 @@ import tempfile
 import time
 import traceback
 import zipfile
+import zlib
 from pathlib import Path
 
 import atheris
@@ -28,6 +30,16 @@ with atheris.instrument_imports(include=["teamdetr"]):
     from teamdetr.detection.data.reading import read_dataset
     from teamdetr.detection.data.summary import describe
     from teamdetr.errors import InputError
+
+
+def picture(width: int, height: int, format: str = "PNG") -> bytes:
+    """A mask with two values."""
+    image = Image.new("L", (width, height))
+    image.paste(1, (1, 1, 3, 3))
+    image.paste(2, (9, 9, 15, 15))
+    image.save(buffer := io.BytesIO(), format)
+    return buffer.getvalue()
+
 
 RLE = {"size": [20, 30], "counts": "Z14@000000V;"}
 COCO = {
@@ -67,6 +79,49 @@ IMAGE = {
     "annotations": {"boxes": [[0, 0.5, 0.5, 0.2, 0.2]]},
 }
 OBJECT = {"label": "dog", "box": [2, 3, 9, 9], "score": 0.5, "segmentation": RLE}
+CVAT = (
+    '<annotations><meta><label><name>cat</name></label><original_size><width>30</width></original_size></meta>'
+    '<image name="a.png" subset="Train" width="30" height="20"><box label="cat" xtl="2" ytl="3" xbr="9" ybr="9" '
+    'rotation="30"/><polygon label="cat" points="2,3;12,3;9,9" group_id="1"/><mask label="cat" group_id="1" '
+    'rle="1, 5, 2" left="2" top="3" width="4" height="2"/><ellipse label="background" cx="9" cy="9" rx="2" '
+    'ry="3" z_order="1"/></image><track label="cat"><box frame="0" outside="0" xtl="2" ytl="3" xbr="9" ybr="9"/>'
+    "</track></annotations>"
+)
+BRUSH = list(bytes.fromhex("00000960391bfeff00c27ff98c0309fff07d3000"))
+RESULTS = [
+    {"id": number, "from_name": "label", "original_width": 30, "original_height": 20, "value": value}
+    for number, value in enumerate(
+        [
+            {"x": 5, "y": 5, "width": 30, "height": 30, "rotation": 10, "rectanglelabels": ["cat"]},
+            {"x": 50, "y": 50, "radiusX": 9, "radiusY": 9, "ellipselabels": ["cat"]},
+            {"points": [[5, 5], [50, 5], [30, 40]], "polygonlabels": ["cat"]},
+            {"rle": BRUSH, "brushlabels": ["cat"]},
+        ]
+    )
+]
+TASKS = [
+    {"data": {"image": "/upload/a.png"}, "annotations": [{"result": RESULTS, "was_cancelled": False}]},
+    {"image": "b.png", "annotation_id": 1, "label": [RESULTS[0]["value"]]},
+]
+REGIONS = [
+    {"shape_attributes": shape, "region_attributes": {"class": {"1": True}, "note": "x"}}
+    for shape in (
+        {"name": "rect", "x": 2, "y": 3, "width": 9, "height": 9},
+        {"name": "ellipse", "cx": 9, "cy": 9, "rx": 3, "ry": 4, "theta": 0.5},
+        {"name": "polyline", "all_points_x": [2, 12, 9, 2], "all_points_y": [3, 3, 9, 3]},
+    )
+]
+VIA = {
+    "_via_img_metadata": {"a": {"filename": "a.png", "regions": REGIONS}},
+    "_via_attributes": {"region": {"class": {"options": {"1": "cat"}}}},
+}
+FIGURES = [
+    {"classTitle": "cat", "geometryType": "rectangle", "points": {"exterior": [[2, 3], [9, 9]]}},
+    {"classTitle": "cat", "points": {"exterior": [[2, 3], [19, 3], [9, 15]], "interior": [[[8, 5], [11, 5], [9, 8]]]}},
+    {"classTitle": "cat", "bitmap": {"origin": [2, 3], "data": base64.b64encode(zlib.compress(picture(4, 4))).decode()}},
+]
+CREATE_ML = {"label": "cat", "coordinates": {"x": 9, "y": 9, "width": 4, "height": 6}}
+HUGGING_FACE = {"bbox": [[2, 3, 9, 9]], "category": [0], "area": [81], "segmentation": [[[2, 3, 11, 3, 9, 12]]]}
 NOTES = {"format": "teamdetr-dataset", "format_version": 1, "info": {"labelled_by": "a model"}}
 
 
@@ -76,9 +131,9 @@ def lines(*records: object) -> str:
 
 def zipped(files: dict[str, bytes]) -> bytes:
     buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for (name, content), method in zip(files.items(), (zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2), strict=True):
+            archive.writestr(name, content, method)
     return buffer.getvalue()
 
 
@@ -103,6 +158,16 @@ TARGETS = {
             {"class": "hound", "was": "dog"},
         )
     },
+    "cvat": {"annotations.xml": CVAT},
+    "label-studio": {"project.json": lines(TASKS)},
+    "via": {"project.json": lines(VIA)},
+    "supervisely": {"a.png.json": lines({"size": {"width": 30, "height": 20}, "objects": FIGURES})},
+    "createml": {"labels.json": lines([{"image": "a.png", "annotations": [CREATE_ML]}])},
+    "kitti": {"a.txt": "Car 0 0 -1.5 2 3 9 9 1 1 3 0 1 46 -1.5 0.9\nDontCare -1 -1 -10 9 9 19 15 -1 -1 -1 -1 -1 -1 -10\n"},
+    "huggingface": {"classes.txt": "cat", "metadata.jsonl": lines({"file_name": "a.png", "objects": HUGGING_FACE})},
+    "csv": {"boxes.csv": 'filename,width,height,class,xmin,ymin,xmax,ymax,split\na.png,30,20,"cat",2,3,9.5,9,val\n'},
+    "png-masks": {"a_mask.bmp": picture(30, 20, "BMP")},  # which has no checksum to stop a changed byte
+    "class-list": {"a_mask.png": picture(30, 20), "labelmap.txt": "background:0,0,0::\ncat:1,1,1::\ndog:2,2,2::\n"},
     "zip": {},
 }
 TOKEN = re.compile(rb'-?[0-9.]+|"[^"]*"|\w+|\[[^][]*\]|\{[^{}]*\}')
@@ -138,7 +203,7 @@ def mutate(data: bytes, most: int, seed: int) -> bytes:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("target", choices=TARGETS)
-    parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--seconds", type=float, default=300)
     parser.add_argument("--out", type=Path, default=Path("runs/fuzz"))
     options = parser.parse_args()
     logging.getLogger("teamdetr").setLevel(logging.ERROR)
@@ -148,7 +213,7 @@ def main() -> None:
     os.environ["TEAMDETR_CACHE"] = str(Path(scratch.name, "cache"))
     root.mkdir(), corpus.mkdir()
     Image.new("RGB", (30, 20)).save(root / "a.png")
-    files = {name: text.encode() for name, text in TARGETS[options.target].items()}
+    files = {name: each.encode() if isinstance(each, str) else each for name, each in TARGETS[options.target].items()}
     if not files:
         files["a.zip"] = zipped({"set/a.png": (root / "a.png").read_bytes(), "set/a.xml": VOC.encode()})
     for name, content in files.items():

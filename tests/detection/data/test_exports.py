@@ -158,12 +158,12 @@ def test_an_export_without_its_images_says_so(tmp_path, export):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("annotations.xml", '<annotations><version>1.1</version><image id="0" name="a.jpg"/></annotations>'),
-        ("project-4.json", '[{"id": 1, "annotations": [{"result": []}], "data": {"image": "a.jpg"}}]'),
-        ("_annotations.csv", "filename,width,height,class,xmin,ymin,xmax,ymax\n"),
+        ("labels.xml", '<dataset><images><image file="a.jpg"/></images></dataset>'),
+        ("export.json", '[{"data_row": {"external_id": "a.jpg"}, "projects": {}}]'),
+        ("_classes.csv", "filename,cat,dog\na.jpg,1,0\n"),
     ],
 )
-def test_a_tools_own_format_is_named_with_what_to_export_instead(tmp_path, name, text):
+def test_an_unknown_format_is_named_with_what_to_export_instead(tmp_path, name, text):
     Photo("a.jpg").save(tmp_path)
     for path in (put(tmp_path / name, text), tmp_path):
         with pytest.raises(InputError, match=f"{name}.*COCO"):

@@ -241,4 +241,11 @@ class LabelFiles:
         match = self.image_by_stem.find(written, homes, split)
         if match.rivals and is_image(Path(file.stem)):  # a.jpg.xml beside a.jpg and a.png
             return self.image_by_name.find(written, homes, split)
+        if match.path and _below(file, self.label_homes) == _below(match.path, self.image_homes) is not None:
+            return match._replace(closeness=match.closeness + 0.25)  # Annotations/cam1 mirrors JPEGImages/cam1
         return match
+
+
+def _below(file: Path, homes: Sequence[Path]) -> tuple[str, ...] | None:
+    """The folders between the file and the one of these that holds it."""
+    return next((file.parts[len(home.parts) : -1] for home in homes if file.is_relative_to(home)), None)
