@@ -211,6 +211,7 @@ def test_kitti_as_the_benchmark_lays_it_out(tmp_path):
         'image_id,width,height,bbox,class\na,1300,20,"[5, 6, 1200, 10]",fig\nb,,,,\n',
         "file|x1|y1|x2|y2|width|height|class_id\na.jpg|5|6|1.205|16|1200|10|1\nb.jpg|||||||\n",
         "name, cx, cy, w, h, type\na.jpg, 605, 11, 1 200, 10, fig\nname, cx, cy, w, h, type\nb.jpg,,,,,\n",
+        'file,class,x1,y1,x2,y2\n,,px,px,px,px\na.jpg,fig,5.0,６,"1,205",16\nb.jpg\nTotal,,5,6,1205,16\n',
         "b.jpg,,,,,\na.jpg,fig,5,6,1205,16\n",
     ],
 )

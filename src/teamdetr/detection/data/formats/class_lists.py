@@ -1,11 +1,12 @@
 """The files that name the classes which a table or a mask gives only by number or colour."""
 
+import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from teamdetr.detection.data.annotations import MAX_LABEL_BYTES, class_name
+from teamdetr.detection.data.annotations import MAX_LABEL_BYTES, class_name, to_number
 from teamdetr.detection.data.formats.yolo.config import NAMES_FILES
 from teamdetr.detection.data.paths import Tree, shared_depth
 from teamdetr.files import read_text
@@ -41,7 +42,8 @@ def _rows(lines: Iterable[str]) -> Iterable[tuple[str, list[int]]]:
     for line in lines:
         spaced = re.sub(r"^(\d+) (\d+) (\d+) ", r"\1,\2,\3,", line)
         cells = [cell for cell in (class_name(cell).strip('"') for cell in re.split("[,:;\t]", spaced)) if cell]
-        numbers = [int(cell) for cell in cells if re.fullmatch("[0-9]{1,9}", cell)]
+        values = {cell: to_number(cell) for cell in cells}
+        numbers = [int(values[cell]) for cell in cells if 0 <= values[cell] < 2**32 and values[cell] % 1 == 0]
         if cells and not line.startswith("#"):
-            name = next((cell for cell in cells if not cell.isdecimal()), cells[0])
+            name = next((cell for cell in cells if math.isnan(values[cell])), cells[0])
             yield (name, numbers) if numbers and len(cells) > 1 else (class_name(line), [])

@@ -35,6 +35,7 @@ _BOXES = {
     "xywh": ("x y", "xmin ymin", "x1 y1", "left top"),
 }
 _SIZES = ("w h", "boxwidth boxheight", "bboxwidth bboxheight", "width height")
+_TOTALS = ("total", "totals", "sum", "grandtotal")
 _IN_ONE_CELL = ("bbox", "box", "boundingbox")
 
 
@@ -131,7 +132,7 @@ _Record = tuple[dict[str, str], list[str]]  # a row's cells by their role, and t
 
 
 def _record(cells: list[str], layout: _Layout, place: str) -> _Record | None:
-    """None for a row that holds no label: a note, a total, or the header again."""
+    """None for a row that holds no label: a note, units, a total, or the header again."""
     width = len(layout.header) or max(*layout.box, *layout.columns.values()) + 1
     if any(cells[width:]):
         raise InputError(
@@ -142,11 +143,13 @@ def _record(cells: list[str], layout: _Layout, place: str) -> _Record | None:
     box = [cells[column] for column in layout.box]
     if len(box) == 1:
         box = re.split(r"[,;\s]+", box[0].strip("[]() "))
-    is_header = layout.header and _plain(fields["image"]) == layout.header[layout.columns["image"]]
-    is_note = not any(box) and not is_image(Path(fields["image"])) and sum(map(bool, cells)) == 1 and " " in "".join(cells)
-    if is_header or is_note or not (fields["image"] or any(box)):
-        return None
-    if not fields["image"]:
+    name = fields["image"]
+    if not is_image(Path(name)):
+        is_stem = not any(box) and re.fullmatch(r"\w[-\w./\\]*", name)  # of an image without objects
+        has_numbers = any(re.search(r"(?<![A-Za-z])\d", cell) for cell in box)
+        if not (is_stem or has_numbers) or any(_plain(cell) in _TOTALS for cell in ([name] if name else cells)):
+            return None
+    if not name:
         raise InputError(f"{place}: has a box but no image. Give the image's name in every row.")
     return fields, box
 

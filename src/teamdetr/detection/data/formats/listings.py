@@ -83,7 +83,7 @@ class ListingFormat:
         reading = Reading(tree, self.box_format)
         by_name = Finder(tree.root, lambda: tree.images)
         by_stem = Finder(tree.root, lambda: tree.images, by_stem=True)
-        has_train = len(files) == 1 or any(hinted_split(file.stem) == "train" for file in files)
+        has_train = any(hinted_split(file.stem) == "train" for file in files)
         placed = []
         for file in files:
             # A file for one image is named after that, and not after its split.
@@ -95,7 +95,9 @@ class ListingFormat:
                     raise
                 reading.warnings.append(f"{error} Its image is left out.")
                 continue
-            own_split = None if namesake and len(images) == 1 else hinted_split(file.stem, has_train=has_train)
+            own_split = split_of_folders([file.stem]) or hinted_split(file.stem, has_train=has_train)
+            if namesake and len(images) == 1:
+                own_split = None
             splits = {image.subset: _subset(image.subset, file, reading) or own_split for image in images}
             homes = {subset: _homes(file, subset or split or "", tree.root) for subset, split in splits.items()}
             for image in images:

@@ -82,7 +82,8 @@ def _nearest(mask: Path, images: list[Path], root: Path) -> Match:
         for image in images
         if split is None or split_of(image, root) in (split, None)
     }
-    best = [image for image in likeness if likeness[image] == max(likeness.values())]
+    most = max(likeness.values(), default=0)
+    best = [image for image in likeness if likeness[image] == most]
     return Match(best[0].name, best[0]) if len(best) == 1 else Match(mask.stem, rivals=len(best))
 
 

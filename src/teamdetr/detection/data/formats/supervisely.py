@@ -18,7 +18,7 @@ from teamdetr.detection.data.paths import Tree, opening_of
 from teamdetr.errors import InputError
 from teamdetr.files import read_json
 
-_WITH_AREA = (None, "rectangle", "polygon", "bitmap", "alpha_mask")  # early exports name no kind
+_WITH_AREA = ("", "rectangle", "polygon", "bitmap", "alpha_mask")  # early exports name no kind
 
 
 def is_supervisely(file: Path) -> bool:
@@ -53,7 +53,7 @@ def _parse(file: Path, skipped: list[str]) -> Labels | None:
     objects, size = document["objects"], document.get("size")
     if not isinstance(objects, list) or not all(isinstance(each, dict) for each in objects):
         raise InputError(f"{file}: 'objects' is not a list of Supervisely's objects.")
-    kept = [each for each in objects if each.get("geometryType") in _WITH_AREA]
+    kept = [each for each in objects if label_of(each.get("geometryType")).lower() in _WITH_AREA]
     skipped += [file.name] * (len(objects) - len(kept))
     boxes = [attempt(_to_box, label_of(each.get("classTitle")), each) for each in kept]
     return Labels(boxes, "", *numbers(size if isinstance(size, dict) else {}, "width", "height"))

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -19,10 +20,10 @@ OPENING_ROWS = 30  # among which the header is sought
 
 
 def rows_in(text: str) -> Iterator[Row]:
-    """Those that are not empty. The separator is the one that gives most rows the most cells."""
+    """Those that are not empty. The separator is the one that gives the most rows of one length."""
     opening = text[: 2**16]
-    separator = max(",;\t|", key=lambda separator: _usual_width(opening, separator))
-    if _usual_width(opening, separator) < 2:
+    separator = max(",;\t|", key=lambda separator: _regularity(opening, separator))
+    if separator not in opening:
         separator = " "
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     for cells in reader:
@@ -50,19 +51,22 @@ def records_of(file: Path, key: str) -> Iterator[dict[str, str]]:
 
 
 def numbers_in(cells: Iterable[str]) -> dict[str, float]:
-    """Each cell's value. Among whole numbers, 1,234 and 1.234 are above a thousand."""
-    plain = {cell: re.sub(r"[\s'’]|px$", "", cell).replace("−", "-") for cell in cells}
-    marks = [text for text in plain.values() if re.search("[.,]", text)]
-    are_thousands = all(re.fullmatch(r"[1-9]\d?[.,]\d{3}", text) for text in marks) and any(
-        text.isdecimal() and len(text) > 1 for text in plain.values()
-    )
-    grouping = "[.,]" if are_thousands else r"[.,](?=\d{3}[.,])"
-    return {cell: to_number(re.sub(grouping, "", text)) for cell, text in plain.items()}
+    """Each cell's value. The cells together tell whether 1,234 and 1.234 are above a thousand."""
+    plain = {cell: unicodedata.normalize("NFKC", cell).replace("−", "-") for cell in cells}
+    plain = {cell: re.sub(r"[\s'’]|px$", "", text) for cell, text in plain.items()}
+    for mark in ",.":
+        marked = {text for text in plain.values() if mark in text}
+        leading = r"[1-9]\d?" if len(marked) > 1 else "[1-9]"
+        is_grouping = all(re.fullmatch(rf"{leading}[{mark}]\d{{3}}([.,]\d+)?", text) for text in marked)
+        if is_grouping and any(to_number(text) >= 10 for text in plain.values() if mark not in text):
+            plain = {cell: text.replace(mark, "") for cell, text in plain.items()}
+    return {cell: to_number(text) for cell, text in plain.items()}
 
 
-def _usual_width(text: str, separator: str) -> int:
+def _regularity(text: str, separator: str) -> tuple[int, int]:
+    """How many of the first rows have the most usual number of cells, and that number."""
     widths: Counter[int] = Counter()
     with suppress(csv.Error):
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
         widths.update(len(cells) for cells in islice(reader, OPENING_ROWS))
-    return max(widths, key=lambda width: (width > 1, widths[width], width), default=0)
+    return max(((rows, width) for width, rows in widths.items() if width > 1), default=(0, 0))

@@ -18,7 +18,7 @@ from teamdetr.files import read_json
 Fields = dict[str, Any]
 Regions = dict[str, list[tuple[Fields, Fields]]]  # the shape and the attributes of each, by image
 
-_MARK = re.compile(rb'shape_attributes|"_via_(settings|img_metadata)"|"file_attributes"|"fid_list"|"anchor_id"')
+_MARK = re.compile(rb'shape_attributes|"_via_(settings|img_metadata)"|"file_attributes"|"fid_list"|"anchor_id"', re.IGNORECASE)
 _CLASS_WORDS = ("class", "classes", "label", "labels", "category", "type", "object", "objects", "name", "names")
 _SHAPES_OF_VERSION_3 = {
     2: ("rect", "x", "y", "width", "height"),
@@ -87,11 +87,11 @@ def _from_version_3(project: Fields) -> Regions:
     for region in project["metadata"].values():
         if region.get("xy"):
             kind, *values = region["xy"]
-            name, *keys = _SHAPES_OF_VERSION_3.get(kind, ("point",))
+            name, *keys = _SHAPES_OF_VERSION_3.get(int(to_number(kind)), ("point",))
             shape = {"name": name, "all_points_x": values[::2], "all_points_y": values[1::2]}
             attributes = {project["attribute"][key]["aname"]: value for key, value in region["av"].items()}
-            file_id = project["view"][str(region["vid"])]["fid_list"][0]
-            drawn = regions[project["file"][str(file_id)]["fname"]]
+            file_id = project["view"][label_of(region["vid"])]["fid_list"][0]
+            drawn = regions[project["file"][label_of(file_id)]["fname"]]
             drawn.append((shape | dict(zip(keys, values, strict=False)), attributes))
     return regions
 
