@@ -79,14 +79,16 @@ IMAGE = {
     "annotations": {"boxes": [[0, 0.5, 0.5, 0.2, 0.2]]},
 }
 OBJECT = {"label": "dog", "box": [2, 3, 9, 9], "score": 0.5, "segmentation": RLE}
-CVAT = (
-    '<annotations><meta><label><name>cat</name></label><original_size><width>30</width></original_size></meta>'
-    '<image name="a.png" subset="Train" width="30" height="20"><box label="cat" xtl="2" ytl="3" xbr="9" ybr="9" '
-    'rotation="30"/><polygon label="cat" points="2,3;12,3;9,9" group_id="1"/><mask label="cat" group_id="1" '
-    'rle="1, 5, 2" left="2" top="3" width="4" height="2"/><ellipse label="background" cx="9" cy="9" rx="2" '
-    'ry="3" z_order="1"/></image><track label="cat"><box frame="0" outside="0" xtl="2" ytl="3" xbr="9" ybr="9"/>'
-    "</track></annotations>"
-)
+CVAT = """<annotations>
+<meta><label><name>cat</name></label><original_size><width>30</width></original_size></meta>
+<image name="a.png" subset="Train" width="30" height="20">
+<box label="cat" xtl="2" ytl="3" xbr="9" ybr="9" rotation="30"/>
+<polygon label="cat" points="2,3;12,3;9,9" group_id="1"/>
+<mask label="cat" group_id="1" rle="1, 5, 2" left="2" top="3" width="4" height="2"/>
+<ellipse label="background" cx="9" cy="9" rx="2" ry="3" z_order="1"/>
+</image>
+<track label="cat"><box frame="0" outside="0" xtl="2" ytl="3" xbr="9" ybr="9"/></track>
+</annotations>"""
 BRUSH = list(bytes.fromhex("00000960391bfeff00c27ff98c0309fff07d3000"))
 RESULTS = [
     {"id": number, "from_name": "label", "original_width": 30, "original_height": 20, "value": value}
@@ -117,11 +119,22 @@ VIA = {
 }
 FIGURES = [
     {"classTitle": "cat", "geometryType": "rectangle", "points": {"exterior": [[2, 3], [9, 9]]}},
-    {"classTitle": "cat", "points": {"exterior": [[2, 3], [19, 3], [9, 15]], "interior": [[[8, 5], [11, 5], [9, 8]]]}},
-    {"classTitle": "cat", "bitmap": {"origin": [2, 3], "data": base64.b64encode(zlib.compress(picture(4, 4))).decode()}},
+    {
+        "classTitle": "cat",
+        "points": {"exterior": [[2, 3], [19, 3], [9, 15]], "interior": [[[8, 5], [11, 5], [9, 8]]]},
+    },
+    {
+        "classTitle": "cat",
+        "bitmap": {"origin": [2, 3], "data": base64.b64encode(zlib.compress(picture(4, 4))).decode()},
+    },
 ]
 CREATE_ML = {"label": "cat", "coordinates": {"x": 9, "y": 9, "width": 4, "height": 6}}
-HUGGING_FACE = {"bbox": [[2, 3, 9, 9]], "category": [0], "area": [81], "segmentation": [[[2, 3, 11, 3, 9, 12]]]}
+HUGGING_FACE = {
+    "bbox": [[2, 3, 9, 9]],
+    "category": [0],
+    "area": [81],
+    "segmentation": [[[2, 3, 11, 3, 9, 12]]],
+}
 NOTES = {"format": "teamdetr-dataset", "format_version": 1, "info": {"labelled_by": "a model"}}
 
 
@@ -132,7 +145,9 @@ def lines(*records: object) -> str:
 def zipped(files: dict[str, bytes]) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for (name, content), method in zip(files.items(), (zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2), strict=True):
+        for (name, content), method in zip(
+            files.items(), (zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2), strict=True
+        ):
             archive.writestr(name, content, method)
     return buffer.getvalue()
 
@@ -163,11 +178,19 @@ TARGETS = {
     "via": {"project.json": lines(VIA)},
     "supervisely": {"a.png.json": lines({"size": {"width": 30, "height": 20}, "objects": FIGURES})},
     "createml": {"labels.json": lines([{"image": "a.png", "annotations": [CREATE_ML]}])},
-    "kitti": {"a.txt": "Car 0 0 -1.5 2 3 9 9 1 1 3 0 1 46 -1.5 0.9\nDontCare -1 -1 -10 9 9 19 15 -1 -1 -1 -1 -1 -1 -10\n"},
-    "huggingface": {"classes.txt": "cat", "metadata.jsonl": lines({"file_name": "a.png", "objects": HUGGING_FACE})},
-    "csv": {"boxes.csv": 'filename,width,height,class,xmin,ymin,xmax,ymax,split\na.png,30,20,"cat",2,3,9.5,9,val\n'},
+    "kitti": {
+        "a.txt": "Car 0 0 -1.5 2 3 9 9 1 1 3 0 1 46 -1.5 0.9\nDontCare -1 -1 -10 9 9 19 15 1 1 1 1 1 1 1\n"
+    },
+    "huggingface": {
+        "classes.txt": "cat",
+        "metadata.jsonl": lines({"file_name": "a.png", "objects": HUGGING_FACE}),
+    },
+    "csv": {"boxes.csv": 'filename,width,height,class,x1,y1,x2,y2,split\na.png,30,20,"cat",2,3,9.5,9,val\n'},
     "png-masks": {"a_mask.bmp": picture(30, 20, "BMP")},  # which has no checksum to stop a changed byte
-    "class-list": {"a_mask.png": picture(30, 20), "labelmap.txt": "background:0,0,0::\ncat:1,1,1::\ndog:2,2,2::\n"},
+    "class-list": {
+        "a_mask.png": picture(30, 20),
+        "labelmap.txt": "background:0,0,0::\ncat:1,1,1::\ndog:2,2,2::\n",
+    },
     "zip": {},
 }
 TOKEN = re.compile(rb'-?[0-9.]+|"[^"]*"|\w+|\[[^][]*\]|\{[^{}]*\}')
@@ -213,7 +236,10 @@ def main() -> None:
     os.environ["TEAMDETR_CACHE"] = str(Path(scratch.name, "cache"))
     root.mkdir(), corpus.mkdir()
     Image.new("RGB", (30, 20)).save(root / "a.png")
-    files = {name: each.encode() if isinstance(each, str) else each for name, each in TARGETS[options.target].items()}
+    files = {
+        name: each.encode() if isinstance(each, str) else each
+        for name, each in TARGETS[options.target].items()
+    }
     if not files:
         files["a.zip"] = zipped({"set/a.png": (root / "a.png").read_bytes(), "set/a.xml": VOC.encode()})
     for name, content in files.items():

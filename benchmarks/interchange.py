@@ -9,6 +9,7 @@ mean IoU of their masks. The exit status is 1 if any was lost.
 
 import argparse
 import json
+import logging
 import shutil
 import subprocess
 import sys
@@ -24,6 +25,12 @@ from label_studio_sdk.converter.imports.coco import convert_coco_to_ls
 from label_studio_sdk.converter.imports.yolo import convert_yolo_to_ls
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
+
+EXPORT_OPTIONS = {
+    "coco_instances": {"segmentation_mode": "mask"},  # RLE with iscrowd, as CVAT writes its brush masks
+    "voc": {"label_map": "source"},
+    "voc_segmentation": {"label_map": "source"},
+}
 
 Objects = dict[str, list[tuple[str, Any, Any]]]  # the class, box (x, y, w, h) and RLE of each, by image stem
 
@@ -46,7 +53,9 @@ def from_datumaro(dataset: Any) -> Objects:
     names = dataset.categories()[AnnotationType.label]
     return {
         Path(item.id).name: [
-            (names[each.label].name, each.get_bbox(), None) for each in item.annotations if hasattr(each, "get_bbox")
+            (names[each.label].name, each.get_bbox(), None)
+            for each in item.annotations
+            if hasattr(each, "get_bbox")
         ]
         for item in dataset
     }
@@ -56,7 +65,9 @@ def compare(title: str, found: Objects, right: Objects) -> bool:
     kept, ious = 0, []
     for stem, objects in right.items():
         for name, box, rle in objects:
-            alike = [o for o in found.get(stem, ()) if o[0] == name and np.abs(np.subtract(o[1], box)).max() <= 2]
+            alike = [
+                o for o in found.get(stem, ()) if o[0] == name and np.abs(np.subtract(o[1], box)).max() <= 2
+            ]
             kept += bool(alike)
             overlaps = [coco_mask.iou([other], [rle], [0])[0, 0] for _, _, other in alike if other and rle]
             ious += [max(overlaps)] if overlaps else []
@@ -71,6 +82,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--command", default="teamdetr")
     options = parser.parse_args()
+    logging.disable(logging.WARNING)
     scratch = tempfile.TemporaryDirectory()
     root = Path(scratch.name)
 
@@ -89,15 +101,25 @@ def main() -> None:
         results.append(compare(f"Datumaro imports our {folder.name}", from_datumaro(imported), right))
 
     source = datumaro.Dataset.import_from(str(coco), "coco_instances")
-    painted = datumaro.Dataset.from_extractors(source).transform("polygons_to_masks")
+    painted = datumaro.Dataset.from_extractors(source).transform(
+        "merge_instance_segments", include_polygons=True
+    )
     painted.filter('/item/annotation[type="mask"]', filter_annotations=True)
     boxes = datumaro.Dataset.import_from(str(yolo), "yolo")
-    exports = [(source, "cvat"), (painted, "cvat"), (painted, "coco_instances"), (painted, "voc"), (painted, "voc_segmentation")]
+    exports = [
+        (source, "cvat"),
+        (painted, "cvat"),
+        (painted, "coco_instances"),
+        (painted, "voc"),
+        (painted, "voc_segmentation"),
+    ]
     for number, (dataset, format) in enumerate([*exports, (boxes, "kitti_detection"), (boxes, "label_me")]):
-        more = {"label_map": "source"} if format.startswith("voc") else {}
+        more = EXPORT_OPTIONS.get(format, {})
         dataset.export(str(root / f"theirs-{number}"), format, save_media=True, **more)
         found = from_coco(converted(root / f"theirs-{number}", f"ours-{number}"))
-        results.append(compare(f"We read Datumaro's {format}{' of masks' if dataset is painted else ''}", found, right))
+        results.append(
+            compare(f"We read Datumaro's {format}{' of masks' if dataset is painted else ''}", found, right)
+        )
 
     # Label Studio's converters make tasks, and we read those back.
     tasks = shutil.copytree(coco / "images", root / "tasks-coco" / "images").parent

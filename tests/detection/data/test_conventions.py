@@ -358,6 +358,8 @@ def test_a_voc_shape_stands_for_the_box_around_it(tmp_path, shape):
     put(tmp_path / "a.xml", f"<annotation><object><name>fig</name>{shape}</object></annotation>")
     put(tmp_path / "a.jpg.aux.xml", "<PAMDataset/>")
     assert read_silently(tmp_path) == {"train": {"a.jpg": [("fig", 20, 15, 40, 25)]}}
+    replace_in(tmp_path / "a.xml", "<name>", "<type>bounding_box</type><name>")
+    assert read_dataset(tmp_path).splits["train"][0].objects.masks is None
 
 
 @pytest.mark.parametrize("saved_as", ["shift_jis", "utf-8"])

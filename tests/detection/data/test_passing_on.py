@@ -107,3 +107,4 @@ def test_a_name_that_xml_cannot_hold_gives_valid_voc(tmp_path):
     samples = read_dataset(tmp_path / "source").splits["train"]
     root = written(tmp_path / "out", "voc", samples, ["a\uffffb", "c\x01", "d"])
     assert read_dataset(root).classes == ("a\ufffdb", "c\ufffd", "d")
+    assert len(json.loads((root / "dataset_meta.json").read_text())["labels"]) == 3

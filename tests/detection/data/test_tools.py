@@ -92,16 +92,21 @@ def test_cvat_shapes_groups_holes_and_subsets(tmp_path):
     shapes = [
         polygon("background", (15, 10, 30, 20), 'z_order="1"'),
         polygon("fig", (10, 5, 40, 30), 'group_id="1" z_order="0"'),
-        '<mask label="fig" group_id="1" rle="0, 5, 8, 13" left="45" top="8" width="13" height="2"/>',
+        '<mask label="fig" group_id="1" rle="14, 5, 9, 13, 1" left="45" top="7" width="14" height="3"/>',
         '<ellipse label="pear" cx="30" cy="20" rx="15" ry="5" rotation="90" z_order="2"/>',
         '<box label="pear" xtl="20" ytl="15" xbr="40" ybr="25" rotation="90"/>',
         '<polyline label="stalk" points="1,1;5,5"/><tag label="sunny"/>',
     ]
     images = f'<image name="a.jpg" subset="Validation" width="60" height="40">{"".join(shapes)}</image>'
-    put(tmp_path / "annotations.xml", f'<annotations>{images}<image name="a.jpg" subset="Train"/></annotations>')
+    put(
+        tmp_path / "annotations.xml",
+        f'<annotations>{images}<image name="a.jpg" subset="Train"/></annotations>',
+    )
     dataset = read_dataset(tmp_path)
     boxes = [("fig", 10, 5, 58, 30), ("pear", 25, 10, 35, 30), ("pear", 25, 5, 35, 35)]
-    assert contents(dataset) == {"train": {"a.jpg": []}, "val": {"a.jpg": boxes}} and warned(dataset, "1 shape")
+    assert contents(dataset) == {"train": {"a.jpg": []}, "val": {"a.jpg": boxes}} and warned(
+        dataset, "1 shape"
+    )
     masks = dataset.splits["val"][0].objects.masks
     assert (masks[0] == FRAME | (STEP & filled(0, 8, 60, 10))).all() and masks.items[1] is None
     assert masks.areas[2] == pytest.approx(np.pi * 75, rel=0.03)
@@ -118,13 +123,17 @@ def test_cvat_tracks_give_the_frames_of_one_video(tmp_path):
 
 
 # What label_studio_sdk.converter.brush.mask2rle gives for STEP.
-BRUSH = list(base64.b64decode("AAAlgDkb/wKTAMJ/+2wDCf/tsAwn/7bAMJ/+2wDCf/tsAwn/7bAMJ/+2wDGf/rsAxn/67AMZ//GkcAA="))
+BRUSH = list(
+    base64.b64decode("AAAlgDkb/wKTAMJ/+2wDCf/tsAwn/7bAMJ/+2wDCf/tsAwn/7bAMJ/+2wDGf/rsAxn/67AMZ//GkcAA=")
+)
 
 
 def test_label_studio_shapes(tmp_path):
     Photo("my photo (1).jpg").save(tmp_path)
     results = [
-        tools.studio_result("polygonlabels", "a", points=[[x / 0.6, y / 0.4] for x, y in corners(6, 4, 30, 20)]),
+        tools.studio_result(
+            "polygonlabels", "a", points=[[x / 0.6, y / 0.4] for x, y in corners(6, 4, 30, 20)]
+        ),
         tools.studio_result("brushlabels", "b", format="rle", rle=BRUSH),
         tools.studio_result("rectanglelabels", "c", x=50, y=25, width=20, height=10, rotation=90),
         tools.studio_result("ellipselabels", "d", x=50, y=50, radiusX=10, radiusY=10, rotation=0),
@@ -142,7 +151,9 @@ def test_label_studio_shapes(tmp_path):
 
 def test_label_studio_tasks_that_nobody_did_are_not_background(tmp_path):
     def task(name, *labels):
-        results = [tools.studio_result("rectanglelabels", label, x=0, y=0, width=50, height=50) for label in labels]
+        results = [
+            tools.studio_result("rectanglelabels", label, x=0, y=0, width=50, height=50) for label in labels
+        ]
         Photo(name).save(tmp_path)
         return tools.studio_task(name, *results)
 
@@ -182,7 +193,10 @@ def test_supervisely_polygons_with_holes_and_bitmaps(tmp_path):
     bitmap.putpalette([0, 0, 0, 255, 255, 255])
     data = base64.b64encode(zlib.compress(png(bitmap, transparency=0))).decode()
     objects = [
-        {"classTitle": "a", "points": {"exterior": corners(10, 5, 40, 30), "interior": [corners(15, 10, 30, 20)]}},
+        {
+            "classTitle": "a",
+            "points": {"exterior": corners(10, 5, 40, 30), "interior": [corners(15, 10, 30, 20)]},
+        },
         {"classTitle": "b", "geometryType": "bitmap", "bitmap": {"data": data, "origin": [45, 2]}},
     ]
     put(tmp_path / "ds0/ann/a.png.json", json.dumps({"objects": objects}))
@@ -223,7 +237,9 @@ def test_ways_to_write_a_table(tmp_path, text):
     assert contents(dataset) == {"train": {"a.jpg": [("fig", 5, 6, 1205, 16)], "b.jpg": []}}
 
 
-@pytest.mark.parametrize(("row", "cause"), [("a.jpg,fig,5,5,6,9,9", "more cells"), (",fig,5,6,9,9", "no image")])
+@pytest.mark.parametrize(
+    ("row", "cause"), [("a.jpg,fig,5,5,6,9,9", "more cells"), (",fig,5,6,9,9", "no image")]
+)
 def test_a_row_in_doubt_is_refused_by_its_line(tmp_path, row, cause):
     Photo("a.jpg").save(tmp_path)
     with pytest.raises(InputError, match=f"line 2: .*{cause}"):
@@ -233,7 +249,11 @@ def test_a_row_in_doubt_is_refused_by_its_line(tmp_path, row, cause):
 def test_tables_of_each_split_go_before_one_of_all_and_rivals_are_refused(tmp_path):
     data = orchard()
     everything = data["train"] + data["val"]
-    for name, photos in {"all": everything, "train_labels": data["train"], "eval_labels": data["val"]}.items():
+    for name, photos in {
+        "all": everything,
+        "train_labels": data["train"],
+        "eval_labels": data["val"],
+    }.items():
         tools.csv_tensorflow(tmp_path, photos).rename(tmp_path / f"{name}.csv")
     for photo in everything:
         photo.save(tmp_path / "images")
@@ -287,8 +307,13 @@ def test_voc_pictures_give_the_masks_and_the_objects_that_cvat_has_only_there(tm
     Photo("a.jpg").save(tmp_path / "JPEGImages")
     if in_xml:
         put(tmp_path / "Annotations/a.xml", voc_text(Photo("a.jpg", objects[:in_xml])))
-    if in_xml < 2:
-        put(tmp_path / "labelmap.txt", "# label:color_rgb:parts:actions\nbackground:0,0,0::\nfig:0,128,0::\npear:128,0,0::")
+    if in_xml == 1:  # with the challenge's colours
+        put(tmp_path / "labelmap.txt", "background:::\npear:::\nfig:::")
+    if in_xml == 0:
+        put(
+            tmp_path / "labelmap.txt",
+            "# label:color_rgb:parts:actions\nbackground:0,0,0::\nfig:0,128,0::\npear:128,0,0::",
+        )
     void = 255 * filled(0, 35, 60, 37)
     put(tmp_path / "SegmentationObject/a.png", png(with_palette(FRAME + 2 * STEP + void), mode))
     put(tmp_path / "SegmentationClass/a.png", png(with_palette(2 * FRAME + STEP + void), mode))
@@ -335,10 +360,18 @@ def test_values_that_are_classes_need_a_list_of_them(tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"stand for classes.*classes\.txt"):
         read_dataset(tmp_path)
     monkeypatch.delattr(mask_pictures, "_regions")  # they are remembered
-    for name, text in {"classes.txt": "fig\npear", "train/_classes.csv": "Pixel Value, Class\n0, background\n1, fig\n2, pear"}.items():
+    for name, text in {
+        "classes.txt": "fig\npear",
+        "train/_classes.csv": "Pixel Value, Class\n0, background\n1, fig\n2, pear",
+    }.items():
         put(tmp_path / name, text)
         found = contents(read_dataset(tmp_path))
-        assert found["train"] == found["val"] and [box[0] for box in found["val"]["a.jpg"]] == ["fig", "fig", "pear", "pear"]
+        assert found["train"] == found["val"] and [box[0] for box in found["val"]["a.jpg"]] == [
+            "fig",
+            "fig",
+            "pear",
+            "pear",
+        ]
 
 
 def test_a_mask_of_another_size_or_a_damaged_one_costs_its_image(tmp_path):

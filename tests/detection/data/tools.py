@@ -17,7 +17,9 @@ def cvat(folder, photos):
     text = f"<annotations><version>1.1</version><meta><job><labels>{labels}</labels></job></meta>\n"
     for photo in photos:
         text += '<image name="{}" width="{}" height="{}">\n'.format(photo.name, *photo.size)
-        text += "".join('<box label="{}" xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>\n'.format(*b) for b in photo.boxes)
+        text += "".join(
+            '<box label="{}" xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>\n'.format(*b) for b in photo.boxes
+        )
         text += "</image>\n"
     return put(folder / "annotations.xml", text + "</annotations>")
 
@@ -35,13 +37,17 @@ def studio_task(name, *results):
 def _studio_results(photo):
     x, y = (100 / side for side in photo.size)
     return [
-        studio_result("rectanglelabels", name, photo.size, x=x1 * x, y=y1 * y, width=(x2 - x1) * x, height=(y2 - y1) * y)
+        studio_result(
+            "rectanglelabels", name, photo.size, x=x1 * x, y=y1 * y, width=(x2 - x1) * x, height=(y2 - y1) * y
+        )
         for name, x1, y1, x2, y2 in photo.boxes
     ]
 
 
 def label_studio(folder, photos):
-    return put(folder / "project-3.json", json.dumps([studio_task(p.name, *_studio_results(p)) for p in photos]))
+    return put(
+        folder / "project-3.json", json.dumps([studio_task(p.name, *_studio_results(p)) for p in photos])
+    )
 
 
 def _flat(photo):
@@ -84,8 +90,14 @@ def via_project(folder, photos):
 
 
 def via_csv(folder, photos):
-    rows = [(p.name, *map(json.dumps, r.values())) for p in photos for r in _via_regions(p, lambda n: {"label": n})]
-    return put(folder / "via.csv", table([("#filename", "region_shape_attributes", "region_attributes"), *rows]))
+    rows = [
+        (p.name, *map(json.dumps, r.values()))
+        for p in photos
+        for r in _via_regions(p, lambda n: {"label": n})
+    ]
+    return put(
+        folder / "via.csv", table([("#filename", "region_shape_attributes", "region_attributes"), *rows])
+    )
 
 
 def via_3(folder, photos):
@@ -106,7 +118,11 @@ def via_3(folder, photos):
 def supervisely(folder, photos):
     for photo in photos:
         objects = [
-            {"classTitle": name, "geometryType": "rectangle", "points": {"exterior": [[x1, y1], [x2 - 1, y2 - 1]]}}
+            {
+                "classTitle": name,
+                "geometryType": "rectangle",
+                "points": {"exterior": [[x1, y1], [x2 - 1, y2 - 1]]},
+            }
             for name, x1, y1, x2, y2 in photo.boxes
         ]
         size = dict(zip(("width", "height"), photo.size, strict=True))
@@ -116,7 +132,10 @@ def supervisely(folder, photos):
 
 def _createml_record(photo):
     annotations = [
-        {"label": name, "coordinates": {"x": (x1 + x2) / 2, "y": (y1 + y2) / 2, "width": x2 - x1, "height": y2 - y1}}
+        {
+            "label": name,
+            "coordinates": {"x": (x1 + x2) / 2, "y": (y1 + y2) / 2, "width": x2 - x1, "height": y2 - y1},
+        }
         for name, x1, y1, x2, y2 in photo.boxes
     ]
     return {"image": photo.name, "annotations": annotations}
@@ -132,7 +151,10 @@ def createml_labelimg(folder, photos):
 
 def kitti(folder, photos):
     for photo in photos:
-        rows = ("{} 0.00 0 -1.58 {} {} {} {} 1.65 1.67 3.64 -0.65 1.71 46.70 -1.59\n".format(*b) for b in photo.boxes)
+        rows = (
+            "{} 0.00 0 -1.58 {} {} {} {} 1.65 1.67 3.64 -0.65 1.71 46.70 -1.59\n".format(*b)
+            for b in photo.boxes
+        )
         file = put(folder / "label_2" / f"{photo.stem}.txt", "".join(rows))
     return file
 
@@ -143,7 +165,9 @@ def huggingface(folder, photos):
         boxes = [[x1, y1, x2 - x1, y2 - y1] for _, x1, y1, x2, y2 in photo.boxes]
         objects = {"bbox": boxes, "categories": [CLASSES.index(box[0]) for box in photo.boxes]}
         lines += json.dumps({"file_name": photo.name, "objects": objects}) + "\n"
-    features = [{"name": "objects", "sequence": [{"dtype": {"class_label": {"names": dict(enumerate(CLASSES))}}}]}]
+    features = [
+        {"name": "objects", "sequence": [{"dtype": {"class_label": {"names": dict(enumerate(CLASSES))}}}]}
+    ]
     put(folder.parent / "README.md", f"---\ndataset_info: {json.dumps({'features': features})}\n---\n# Fruit")
     put(folder / "README.md", (folder.parent / "README.md").read_text())
     return put(folder / "metadata.jsonl", lines)

@@ -17,7 +17,23 @@ from teamdetr.detection.data.annotations import (
 from teamdetr.detection.data.cache import unpacked
 from teamdetr.detection.data.cleaning import join_repeated_images, release_borrowed_images
 from teamdetr.detection.data.conventions import read_as_meant
-from teamdetr.detection.data.formats import coco, createml, csv_boxes, cvat, dota, huggingface, kitti, label_studio, labelme, ndjson, png_masks, supervisely, via, voc, yolo
+from teamdetr.detection.data.formats import (
+    coco,
+    createml,
+    csv_boxes,
+    cvat,
+    dota,
+    huggingface,
+    kitti,
+    label_studio,
+    labelme,
+    ndjson,
+    png_masks,
+    supervisely,
+    via,
+    voc,
+    yolo,
+)
 from teamdetr.detection.data.formats.listings import ListingFormat
 from teamdetr.detection.data.formats.notes import read_notes, write_notes
 from teamdetr.detection.data.paths import Tree, absolute, opening_of, relative_name, split_of_folders

@@ -20,6 +20,16 @@ class ClassList(NamedTuple):
     by_colour: dict[int, str]  # 0xRRGGBB
     is_numbered: bool  # by the file; otherwise the numbers are the positions, from 0
 
+    def name_of(self, value: int, colour: int) -> str | None:
+        """Of a mask's pixel. Where the list has no colours, those of the VOC challenge are assumed."""
+        by_default_colour = (name for number, name in self.by_number.items() if _voc_colour(number) == colour)
+        return self.by_colour.get(colour) or self.by_number.get(value) or next(by_default_colour, None)
+
+
+def _voc_colour(number: int) -> int:
+    """The number's bits are dealt to red, green and blue in turn, from their highest bits down."""
+    return sum((number >> bit & 1) << (23 - 8 * (bit % 3) - bit // 3) for bit in range(9))
+
 
 def find_class_list(tree: Tree, near: Path) -> ClassList | None:
     files = [file for file in tree.with_suffix(*_NAMES) if file.name.lower() in _NAMES]
@@ -41,9 +51,11 @@ def _rows(lines: Iterable[str]) -> Iterable[tuple[str, list[int]]]:
     """Each line's name and numbers, as in "cat", "cat,1", "1, cat" or "cat:128,0,0::"."""
     for line in lines:
         spaced = re.sub(r"^(\d+) (\d+) (\d+) ", r"\1,\2,\3,", line)
-        cells = [cell for cell in (class_name(cell).strip('"') for cell in re.split("[,:;\t]", spaced)) if cell]
+        cells = [
+            cell for cell in (class_name(cell).strip('"') for cell in re.split("[,:;\t]", spaced)) if cell
+        ]
         values = {cell: to_number(cell) for cell in cells}
         numbers = [int(values[cell]) for cell in cells if 0 <= values[cell] < 2**32 and values[cell] % 1 == 0]
         if cells and not line.startswith("#"):
             name = next((cell for cell in cells if math.isnan(values[cell])), cells[0])
-            yield (name, numbers) if numbers and len(cells) > 1 else (class_name(line), [])
+            yield (name, numbers) if numbers and len(cells) > 1 else (class_name(line.partition("::")[0]), [])

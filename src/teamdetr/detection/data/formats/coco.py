@@ -30,12 +30,12 @@ from teamdetr.detection.data.annotations import (
     to_flag,
     to_number,
 )
-from teamdetr.detection.data.formats.folder_splits import hinted_split, split_by_folders
 from teamdetr.detection.data.formats.createml import CREATE_ML
+from teamdetr.detection.data.formats.folder_splits import hinted_split, split_by_folders
 from teamdetr.detection.data.formats.label_studio import LABEL_STUDIO
-from teamdetr.detection.data.formats.via import VIA
 from teamdetr.detection.data.formats.labelme import is_labelme
 from teamdetr.detection.data.formats.supervisely import is_supervisely
+from teamdetr.detection.data.formats.via import VIA
 from teamdetr.detection.data.outlines import UnusableMaskError, bounds_of, to_polygons
 from teamdetr.detection.data.paths import (
     SPLIT_WORDS,
@@ -102,7 +102,9 @@ def _seems_coco(file: Path) -> bool:
     if not (_OPENING.match(opening) or (_USUAL_NAME.fullmatch(file.stem.lower()) and not is_labelme(file))):
         return False
     others = (VIA.is_own, LABEL_STUDIO.is_own, CREATE_ML.is_own, is_supervisely)
-    return bool(re.search(rb'"(categories|category_id|images)"', opening)) or not any(test(file) for test in others)
+    return bool(re.search(rb'"(categories|category_id|images)"', opening)) or not any(
+        test(file) for test in others
+    )
 
 
 def _read_folder(tree: Tree, files: Sequence[Path]) -> RawDataset:

@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from teamdetr.console import count_of
-from teamdetr.detection.data.annotations import UNNAMED, Annotation, class_name, from_centre, from_corners, to_flag, to_number
+from teamdetr.detection.data.annotations import (
+    UNNAMED,
+    Annotation,
+    class_name,
+    from_centre,
+    from_corners,
+    to_flag,
+    to_number,
+)
 from teamdetr.detection.data.formats.listings import Listed, ListingFormat, Reading, name_classes
 from teamdetr.detection.data.formats.tables import OPENING_ROWS, Row, numbers_in, rows_in, rows_of
 from teamdetr.errors import InputError
@@ -19,8 +27,8 @@ from teamdetr.imaging.images import is_image
 
 # A heading counts without its case, spaces and punctuation. The first that a table has is taken.
 _HEADINGS = {
-    "image": "filename imagename imagefilename imagefile imagepath filepath imgname imgpath image img file path "
-    "imageid imgid frame name id",
+    "image": "filename imagename imagefilename imagefile imagepath filepath imgname imgpath "
+    "image img file path imageid imgid frame name id",
     "class": "classname labelname categoryname class label category classes labels species type object name "
     "cls classid categoryid labelid",
     "width": "imagewidth imgwidth imgw width",
@@ -30,7 +38,14 @@ _HEADINGS = {
     "subset": "split subset set",
 }
 _BOXES = {
-    "xyxy": ("xmin ymin xmax ymax", "x1 y1 x2 y2", "x0 y0 x1 y1", "left top right bottom", "xtl ytl xbr ybr", "minx miny maxx maxy"),
+    "xyxy": (
+        "xmin ymin xmax ymax",
+        "x1 y1 x2 y2",
+        "x0 y0 x1 y1",
+        "left top right bottom",
+        "xtl ytl xbr ybr",
+        "minx miny maxx maxy",
+    ),
     "cxcywh": ("cx cy", "xc yc", "xcenter ycenter", "centerx centery", "xcentre ycentre", "centrex centrey"),
     "xywh": ("x y", "xmin ymin", "x1 y1", "left top"),
 }
@@ -61,7 +76,9 @@ def _layout(rows: Sequence[Row]) -> tuple[int, _Layout] | None:
     for position, (_, cells) in enumerate(rows):
         if layout := _from_header(cells):
             return position + 1, layout
-    names = [position for position, (_, cells) in enumerate(rows) if any(is_image(Path(cell)) for cell in cells)]
+    names = [
+        position for position, (_, cells) in enumerate(rows) if any(is_image(Path(cell)) for cell in cells)
+    ]
     if not names or (names[0] and sum(map(bool, rows[names[0] - 1][1])) > 4):  # headings of something else
         return None
     layouts = (_without_header(rows[position][1]) for position in names)
@@ -105,7 +122,7 @@ def _parse(file: Path, reading: Reading) -> list[Listed]:
     rows = rows_of(file)
     opening = list(islice(rows, OPENING_ROWS))
     if not (found := _layout(opening)):
-        raise InputError(f"{file}: has no columns for an image and a box, such as filename, xmin, ymin, xmax, ymax.")
+        raise InputError(f"{file}: needs columns such as filename, class, xmin, ymin, xmax and ymax.")
     start, layout = found
     reading.box_format = layout.box_format
     is_open_images = {"imageid", "labelname"} <= set(layout.header)
@@ -120,7 +137,9 @@ def _parse(file: Path, reading: Reading) -> list[Listed]:
             else:
                 records.append(record)
     if absent:
-        reading.warnings.append(f"{file}: passed over {count_of(len(absent), 'image')} that the folder lacks.")
+        reading.warnings.append(
+            f"{file}: passed over {count_of(len(absent), 'image')} that the folder lacks."
+        )
     images = _images(records, layout)
     if is_open_images:
         _as_open_images(images, reading)
@@ -136,7 +155,7 @@ def _record(cells: list[str], layout: _Layout, place: str) -> _Record | None:
     width = len(layout.header) or max(*layout.box, *layout.columns.values()) + 1
     if any(cells[width:]):
         raise InputError(
-            f"{place}: has more cells than the table has columns. Put values that hold the separator in quotes."
+            f"{place}: has more cells than the table has columns. Quote values that hold the separator."
         )
     cells = cells + [""] * (width - len(cells))
     fields = {role: cells[column] for role, column in layout.columns.items()}
@@ -147,7 +166,9 @@ def _record(cells: list[str], layout: _Layout, place: str) -> _Record | None:
     if not is_image(Path(name)):
         is_stem = not any(box) and re.fullmatch(r"\w[-\w./\\]*", name)  # of an image without objects
         has_numbers = any(re.search(r"(?<![A-Za-z])\d", cell) for cell in box)
-        if not (is_stem or has_numbers) or any(_plain(cell) in _TOTALS for cell in ([name] if name else cells)):
+        if not (is_stem or has_numbers) or any(
+            _plain(cell) in _TOTALS for cell in ([name] if name else cells)
+        ):
             return None
     if not name:
         raise InputError(f"{place}: has a box but no image. Give the image's name in every row.")
@@ -189,7 +210,9 @@ def _to_box(label: str, numbers: list[float], box_format: str) -> Annotation:
 
 def _as_open_images(images: Sequence[Listed], reading: Reading) -> None:
     """Its boxes are shares of the image, and another table names its classes."""
-    files = [file for file in reading.tree.with_suffix(".csv") if re.search("descriptions|^classes", file.name)]
+    files = [
+        file for file in reading.tree.with_suffix(".csv") if re.search("descriptions|^classes", file.name)
+    ]
     names = {cells[0]: class_name(cells[1]) for file in files for _, cells in rows_of(file) if len(cells) > 1}
     boxes = [box for image in images for box in image.boxes]
     for box in boxes:

@@ -3,18 +3,28 @@
 import math
 import re
 from collections import defaultdict
-from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-import numpy as np
-
-from teamdetr.detection.core.masks import Mask, decode_window
-from teamdetr.detection.data.annotations import Annotation, around_rotated, class_name, from_corners, to_flag, to_number
-from teamdetr.detection.data.formats.geometry import Shape, attempt, ellipse, numbers, objects_of, polygon
+from teamdetr.detection.data.annotations import (
+    Annotation,
+    around_rotated,
+    class_name,
+    from_corners,
+    to_flag,
+    to_number,
+)
+from teamdetr.detection.data.formats.geometry import (
+    Shape,
+    attempt,
+    ellipse,
+    from_row_runs,
+    numbers,
+    objects_of,
+    polygon,
+)
 from teamdetr.detection.data.formats.listings import Listed, ListingFormat, Reading
 from teamdetr.detection.data.formats.xml_files import child_of, read_xml, tag_of, text_of
-from teamdetr.imaging.images import MAX_IMAGE_PIXELS
 
 MAX_CVAT_BYTES = 512 * 2**20
 
@@ -24,7 +34,9 @@ _HOLES = ("background", "_background_")
 
 
 def _recognises(opening: bytes) -> bool:
-    return bool(re.search(rb"<annotations[\s>]", opening) and re.search(rb"<(meta|image|track)[\s>]", opening))
+    return bool(
+        re.search(rb"<annotations[\s>]", opening) and re.search(rb"<(meta|image|track)[\s>]", opening)
+    )
 
 
 def _parse(file: Path, reading: Reading) -> list[Listed]:
@@ -65,7 +77,9 @@ def _frames(file: Path, document: Element, described: list[Element], reading: Re
     return frames
 
 
-def _objects(drawn: list[tuple[Element, Element]], size: tuple[float, float], image: str, reading: Reading) -> list[Annotation]:
+def _objects(
+    drawn: list[tuple[Element, Element]], size: tuple[float, float], image: str, reading: Reading
+) -> list[Annotation]:
     """Each shape comes with what has its label and group: its track, or itself."""
     shapes = []
     for shape, owner in sorted(drawn, key=lambda pair: to_number(pair[0].get("z_order", 0))):
@@ -87,19 +101,12 @@ def _to_box(label: str, shape: Element) -> Annotation:
             x, y, x_radius, y_radius = numbers(shape, "cx", "cy", "rx", "ry")
             return ellipse(label, x, y, x_radius, y_radius, degrees)
         case "polygon":
-            return polygon(label, (point.split(",") for point in shape.attrib["points"].strip("; ").split(";")))
+            return polygon(
+                label, (point.split(",") for point in shape.attrib["points"].strip("; ").split(";"))
+            )
     left, top, width, height = numbers(shape, "left", "top", "width", "height")
-    box = Annotation(label=label, x=left, y=top, width=width, height=height)
-    return box.with_mask(partial(_from_runs, shape.get("rle", ""), box))
-
-
-def _from_runs(text: str, box: Annotation) -> Mask:
-    """They go along the rows of the box."""
-    runs = np.array(text.strip(", ").split(","), np.float64)
-    width, height = int(box.width), int(box.height)
-    if not (runs >= 0).all() or not 0 < runs.sum() <= width * height <= MAX_IMAGE_PIXELS:
-        raise ValueError("The runs do not fit the box.")
-    return Mask.from_patch(decode_window(runs.astype(np.int64), width, (0, 0, height, width)).T, box.x, box.y)
+    runs = [to_number(run) for run in shape.attrib["rle"].strip(", ").split(",")]
+    return from_row_runs(label, runs, (int(width), int(height)), left, top)
 
 
 CVAT = ListingFormat("CVAT", (".xml",), _recognises, _parse)

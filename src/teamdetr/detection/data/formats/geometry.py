@@ -9,8 +9,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from teamdetr.console import count_of, some_of
+from teamdetr.detection.core.masks import Mask, decode_window
 from teamdetr.detection.data.annotations import Annotation, around_points, from_corners, to_number
 from teamdetr.detection.data.outlines import Layer, UnusableMaskError, parse_mask
 from teamdetr.imaging.images import MAX_IMAGE_PIXELS
@@ -44,11 +46,28 @@ def polygon(label: str, points: Iterable[Sequence[Any]]) -> Annotation:
 
 
 @np.errstate(all="ignore")
-def ellipse(label: str, x: float, y: float, x_radius: float, y_radius: float, degrees: float = 0) -> Annotation:
+def ellipse(
+    label: str, x: float, y: float, x_radius: float, y_radius: float, degrees: float = 0
+) -> Annotation:
     """Turned clockwise about its centre."""
     turn = cmath.rect(1, math.radians(degrees))
     rim = complex(x, y) + turn * (x_radius * _CIRCLE.real + 1j * y_radius * _CIRCLE.imag)
     return polygon(label, zip(rim.real.tolist(), rim.imag.tolist(), strict=True))
+
+
+def from_row_runs(
+    label: str, runs: ArrayLike, size: tuple[int, int], left: float = 0, top: float = 0
+) -> Annotation:
+    """A mask whose runs begin with zeros and go along the rows of a frame of this (width, height)."""
+    width, height = size
+    lengths = np.array(runs, np.float64)
+    if not (lengths >= 0).all() or min(size) <= 0 or not lengths.sum() <= width * height <= MAX_IMAGE_PIXELS:
+        raise ValueError("The runs do not fit their frame.")
+    counts = lengths.astype(np.int64)
+    y1, x1, y2, x2 = map(int, Mask.from_rle({"size": [width, height], "counts": counts.tolist()}).bounds)
+    box = from_corners(label, left + x1, top + y1, left + x2, top + y2)
+    patch = decode_window(counts, width, (y1, x1, y2, x2)).T  # COCO's runs go down the columns
+    return box.with_mask(Mask.from_patch(patch, box.x, box.y)) if patch.size else box
 
 
 def skipped_shapes(places: Sequence[str]) -> list[str]:
@@ -60,7 +79,9 @@ def skipped_shapes(places: Sequence[str]) -> list[str]:
 
 def objects_of(shapes: Sequence[Shape], size: tuple[float, float]) -> list[Annotation]:
     """Groups joined and holes cut. ``size`` is the image's, or NaN."""
-    holes = [(place, shape.box) for place, shape in enumerate(shapes) if shape.is_hole and shape.box.is_numbers]
+    holes = [
+        (place, shape.box) for place, shape in enumerate(shapes) if shape.is_hole and shape.box.is_numbers
+    ]
     groups = defaultdict(list)
     for place, (box, group, is_hole) in enumerate(shapes):
         if not is_hole:

@@ -4,7 +4,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from teamdetr.detection.data.annotations import MAX_LABEL_BYTES, UNNAMED, Annotation, column_keys, columns_of_record, label_of, to_flag, to_number
+from teamdetr.detection.data.annotations import (
+    MAX_LABEL_BYTES,
+    UNNAMED,
+    Annotation,
+    column_keys,
+    columns_of_record,
+    label_of,
+    to_flag,
+    to_number,
+)
 from teamdetr.detection.data.formats.geometry import attempt, numbers
 from teamdetr.detection.data.formats.listings import Listed, ListingFormat, Reading, json_lines, name_classes
 from teamdetr.detection.data.formats.yolo.config import names_by_index
@@ -39,7 +48,9 @@ def _objects(record: dict[str, Any], place: str) -> list[dict[str, Any]]:
     columns = {key: values for key, values in objects.items() if isinstance(values, list)}
     if any(len(columns[key]) != count for key in _CLASS_KEYS if key in columns):
         raise InputError(f"{place}: has not as many classes as boxes. Correct or remove that line.")
-    return [{key: values[row] for key, values in columns.items() if len(values) == count} for row in range(count)]
+    return [
+        {key: values[row] for key, values in columns.items() if len(values) == count} for row in range(count)
+    ]
 
 
 def _label(fields: dict[str, Any]) -> str:

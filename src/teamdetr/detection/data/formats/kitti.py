@@ -4,7 +4,16 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from teamdetr.detection.data.annotations import MAX_LABEL_BYTES, Annotation, Found, RawDataset, class_name, classes_in, from_corners, to_number
+from teamdetr.detection.data.annotations import (
+    MAX_LABEL_BYTES,
+    Annotation,
+    Found,
+    RawDataset,
+    class_name,
+    classes_in,
+    from_corners,
+    to_number,
+)
 from teamdetr.detection.data.formats.label_files import LIST_WORDS, LabelFiles, Labels
 from teamdetr.detection.data.paths import Tree, opening_of
 from teamdetr.errors import InputError
@@ -21,7 +30,9 @@ def find(tree: Tree) -> Found | None:
 
 def _is_kitti(file: Path) -> bool:
     lines = opening_of(file)[:4096].decode(errors="ignore").splitlines()
-    return any(len(values) in (14, 15) and not name.endswith(":") for name, values in map(_row, lines[:5]) if name)
+    return any(
+        len(values) in (14, 15) and not name.endswith(":") for name, values in map(_row, lines[:5]) if name
+    )
 
 
 def _row(line: str) -> tuple[str, list[float]]:

@@ -242,7 +242,9 @@ class LabelFiles:
         if match.rivals and is_image(Path(file.stem)):  # a.jpg.xml beside a.jpg and a.png
             return self.image_by_name.find(written, homes, split)
         if match.path and _below(file, self.label_homes) == _below(match.path, self.image_homes) is not None:
-            return match._replace(closeness=match.closeness + 0.25)  # Annotations/cam1 mirrors JPEGImages/cam1
+            return match._replace(
+                closeness=match.closeness + 0.25
+            )  # Annotations/cam1 mirrors JPEGImages/cam1
         return match
 
 

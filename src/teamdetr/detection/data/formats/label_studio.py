@@ -8,12 +8,15 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from hotcoco import mask as coco_mask
-
-from teamdetr.detection.core.masks import Mask, decode_window
-from teamdetr.detection.data.annotations import MAX_COCO_BYTES, UNNAMED, Annotation, around_points, from_corners, label_of, to_number
-from teamdetr.detection.data.formats.geometry import attempt, ellipse, numbers, polygon
+from teamdetr.detection.data.annotations import (
+    MAX_COCO_BYTES,
+    UNNAMED,
+    Annotation,
+    around_points,
+    label_of,
+    to_number,
+)
+from teamdetr.detection.data.formats.geometry import attempt, ellipse, from_row_runs, numbers, polygon
 from teamdetr.detection.data.formats.listings import Listed, ListingFormat, Reading
 from teamdetr.detection.data.formats.tables import records_of
 from teamdetr.detection.data.paths import parts_of, spellings
@@ -27,7 +30,9 @@ _SIZE_KEYS = ("original_width", "original_height")
 
 
 def _recognises(opening: bytes) -> bool:
-    is_task = re.search(rb'"data"\s*:\s*\{', opening) and re.search(rb'"was_cancelled"|"predictions"\s*:', opening)
+    is_task = re.search(rb'"data"\s*:\s*\{', opening) and re.search(
+        rb'"was_cancelled"|"predictions"\s*:', opening
+    )
     has_regions = re.search(rb'"(from_name|(rectangle|polygon|ellipse|brush)labels)"{1,2}\s*:', opening)
     return bool(is_task or has_regions)
 
@@ -69,10 +74,16 @@ def _image_name(data: dict[str, Any]) -> str:
 
 def _regions(task: dict[str, Any]) -> list[Region] | None:
     """Of the annotation that is marked as ground truth, or else of the last. None if nobody made one."""
-    done = [each for each in task.get("annotations") or task.get("completions") or () if not each.get("was_cancelled")]
+    done = [
+        each
+        for each in task.get("annotations") or task.get("completions") or ()
+        if not each.get("was_cancelled")
+    ]
     if not done:
         return None
-    chosen = max(reversed(done), key=lambda each: (bool(each.get("ground_truth")), str(each.get("updated_at", ""))))
+    chosen = max(
+        reversed(done), key=lambda each: (bool(each.get("ground_truth")), str(each.get("updated_at", "")))
+    )
     regions: dict[Any, Region] = defaultdict(dict)
     for place, result in enumerate(chosen["result"]):
         # A shape and its label may be two results with one id.
@@ -142,10 +153,7 @@ def _brushed(label: str, packed: bytes, width: int, height: int) -> Annotation:
                     runs.append(0)
                 runs[-1] += pixels
             done += count
-    transposed = Mask.from_rle({"size": [width, height], "counts": runs})
-    y1, x1, y2, x2 = map(int, transposed.bounds)
-    patch = decode_window(np.array(runs), width, (y1, x1, y2, x2)).T
-    return from_corners(label, x1, y1, x2, y2).with_mask(Mask.from_patch(patch, x1, y1) if patch.size else None)
+    return from_row_runs(label, runs, (width, height))
 
 
 LABEL_STUDIO = ListingFormat("Label Studio", (".json", ".csv", ".tsv"), _recognises, _parse)

@@ -9,8 +9,24 @@ from pathlib import Path
 from typing import Any
 
 from teamdetr.detection.core.masks import Mask
-from teamdetr.detection.data.annotations import Annotation, Found, RawDataset, around_points, label_of, to_flag, to_number
-from teamdetr.detection.data.formats.geometry import Shape, attempt, ellipse, numbers, objects_of, polygon, skipped_shapes
+from teamdetr.detection.data.annotations import (
+    Annotation,
+    Found,
+    RawDataset,
+    around_points,
+    label_of,
+    to_flag,
+    to_number,
+)
+from teamdetr.detection.data.formats.geometry import (
+    Shape,
+    attempt,
+    ellipse,
+    numbers,
+    objects_of,
+    polygon,
+    skipped_shapes,
+)
 from teamdetr.detection.data.formats.label_files import LabelFiles, Labels
 from teamdetr.detection.data.formats.mask_pictures import read_values
 from teamdetr.detection.data.paths import Tree, opening_of

@@ -9,11 +9,26 @@ from pathlib import Path
 from typing import Any
 
 from teamdetr.console import count_of, some_of
-from teamdetr.detection.data.annotations import MAX_COCO_BYTES, Annotation, Entry, Found, RawDataset, classes_in
+from teamdetr.detection.data.annotations import (
+    MAX_COCO_BYTES,
+    Annotation,
+    Entry,
+    Found,
+    RawDataset,
+    classes_in,
+)
 from teamdetr.detection.data.formats.class_lists import find_class_list
 from teamdetr.detection.data.formats.folder_splits import hinted_split, split_by_folders
 from teamdetr.detection.data.formats.geometry import MALFORMED, skipped_shapes
-from teamdetr.detection.data.paths import Finder, Tree, opening_of, relative_name, split_of, split_of_folders, unlabelled_split_folder
+from teamdetr.detection.data.paths import (
+    Finder,
+    Tree,
+    opening_of,
+    relative_name,
+    split_of,
+    split_of_folders,
+    unlabelled_split_folder,
+)
 from teamdetr.errors import InputError
 from teamdetr.files import read_text
 from teamdetr.imaging.images import is_image
@@ -99,7 +114,9 @@ class ListingFormat:
             if namesake and len(images) == 1:
                 own_split = None
             splits = {image.subset: _subset(image.subset, file, reading) or own_split for image in images}
-            homes = {subset: _homes(file, subset or split or "", tree.root) for subset, split in splits.items()}
+            homes = {
+                subset: _homes(file, subset or split or "", tree.root) for subset, split in splits.items()
+            }
             for image in images:
                 split = splits[image.subset]
                 finder = by_name if is_image(Path(image.name.partition("?")[0])) else by_stem
@@ -115,7 +132,9 @@ class ListingFormat:
                 )
                 placed.append((split, entry))
         placed = _without_copies(placed)
-        result = split_by_folders([entry for split, entry in placed if not split], tree.root, reading.warnings)
+        result = split_by_folders(
+            [entry for split, entry in placed if not split], tree.root, reading.warnings
+        )
         for split, entry in placed:
             if split:
                 result.setdefault(split, []).append(entry)
@@ -151,14 +170,18 @@ def json_lines(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
             yield f"{file}, record {number}", record if isinstance(record, dict) else {}
 
 
-def name_classes(images: Sequence[Listed], file: Path, reading: Reading, names: Mapping[int, str] | None = None) -> None:
+def name_classes(
+    images: Sequence[Listed], file: Path, reading: Reading, names: Mapping[int, str] | None = None
+) -> None:
     """Classes that are given by number get these ``names``, or those of a list of classes nearby."""
     boxes = [box for image in images for box in image.boxes if box.label]
     listed = None if names else find_class_list(reading.tree, file)
     if not (names := listed.by_number if listed else names):
         return
     labels = {box.label for box in boxes}
-    if all(re.fullmatch(r"[0-9]{1,9}(\.0+)?", label) for label in labels) and not labels <= set(names.values()):
+    if all(re.fullmatch(r"[0-9]{1,9}(\.0+)?", label) for label in labels) and not labels <= set(
+        names.values()
+    ):
         numbers = {label: int(float(label)) for label in labels}
         used = set(numbers.values())
         starts_at_one = not (listed and listed.is_numbered) and 0 not in used and len(names) in used
@@ -188,7 +211,7 @@ _Placed = list[tuple[str | None, Entry]]  # each with its split, if its file tel
 
 
 def _without_copies(placed: _Placed) -> _Placed:
-    """Several files may speak of one image: a table of all and one of each split, or a project and its export."""
+    """Files may overlap: a table of all images and one of each split, or a project and its export."""
     in_a_split = {entry.image.path for split, entry in placed if split} - {None}
     firsts: dict[tuple[str | None, Path], Entry] = {}
     kept = []
@@ -203,7 +226,7 @@ def _without_copies(placed: _Placed) -> _Placed:
             if {box.label for box in first.boxes} & {box.label for box in entry.boxes}:
                 raise InputError(
                     f"{entry.source}: gives {entry.image.written} other labels than "
-                    f"{relative_name(first.source, entry.source.parent)} does. Pass one of them as the dataset."
+                    f"{relative_name(first.source, entry.source.parent)} does. Pass one of them."
                 )
         kept.append((split, entry))
     return kept

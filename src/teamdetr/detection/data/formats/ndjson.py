@@ -1,14 +1,10 @@
 """Ultralytics' NDJSON: a line for the dataset, then a line with YOLO's rows for each image."""
 
-import json
-import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from teamdetr.console import some_of
 from teamdetr.detection.data.annotations import (
-    MAX_COCO_BYTES,
     Annotation,
     Entry,
     Found,
@@ -21,7 +17,6 @@ from teamdetr.detection.data.formats.yolo.config import YoloConfig, names_by_ind
 from teamdetr.detection.data.formats.yolo.labels import to_box
 from teamdetr.detection.data.paths import SPLIT_WORDS, Finder, Tree, opening_of, relative_name
 from teamdetr.errors import InputError
-from teamdetr.files import read_text
 
 _KINDS_OF_ROW = ("segments", "boxes", "bboxes", "obb", "pose")  # the first that an image has is used
 

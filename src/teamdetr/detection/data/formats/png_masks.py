@@ -13,7 +13,16 @@ from hotcoco import mask as coco_mask
 
 from teamdetr.detection.core.masks import Mask, Rle
 from teamdetr.detection.core.nms import pairwise_iou
-from teamdetr.detection.data.annotations import UNNAMED, Annotation, Entry, Found, RawDataset, class_name, classes_in, from_corners
+from teamdetr.detection.data.annotations import (
+    UNNAMED,
+    Annotation,
+    Entry,
+    Found,
+    RawDataset,
+    class_name,
+    classes_in,
+    from_corners,
+)
 from teamdetr.detection.data.formats.class_lists import ClassList, find_class_list
 from teamdetr.detection.data.formats.folder_splits import hinted_split, split_by_folders
 from teamdetr.detection.data.formats.label_files import find_lists, read_lists
@@ -41,7 +50,11 @@ def find(tree: Tree) -> Found | None:
     masks = _named_like_masks(tree)
     paired = (pair.mask for pair in _pairs(tree, masks) if pair.image.path)
     first = next(paired, None) if masks else None
-    return Found(first, lambda: _read(tree, masks), rank=0.5) if first and _look_like_masks(first, paired) else None
+    return (
+        Found(first, lambda: _read(tree, masks), rank=0.5)
+        if first and _look_like_masks(first, paired)
+        else None
+    )
 
 
 def _look_like_masks(first: Path, others: Iterator[Path]) -> bool:
@@ -57,7 +70,9 @@ def _named_like_masks(tree: Tree) -> list[Path]:
                 return bool(_MASK_FOLDER.search(name))
         return False
 
-    return [path for path in tree.images if holds_masks(path.parts[:-1]) or _MASK_AFFIX.search(path.stem.lower())]
+    return [
+        path for path in tree.images if holds_masks(path.parts[:-1]) or _MASK_AFFIX.search(path.stem.lower())
+    ]
 
 
 def _pairs(tree: Tree, masks: Sequence[Path]) -> Iterator[_Pair]:
@@ -69,7 +84,11 @@ def _pairs(tree: Tree, masks: Sequence[Path]) -> Iterator[_Pair]:
         stem = _MASK_AFFIX.sub("", fold(mask.stem))
         folders = [fold(name) for name in mask.parts[len(tree.root.parts) : -1][:-3:-1]]
         unnumbered = _MASK_AFFIX.sub("", re.sub(r"[-_. ]\d+$", "", stem))
-        keys = [(name, True) for name in folders] + [(fold(mask.stem), False), (stem, False), (unnumbered, True)]
+        keys = [(name, True) for name in folders] + [
+            (fold(mask.stem), False),
+            (stem, False),
+            (unnumbered, True),
+        ]
         key, is_one_object = next((each for each in keys if each[0] in images), ("", False))
         yield _Pair(mask, _nearest(mask, images.get(key, []), tree.root), is_one_object)
 
@@ -96,7 +115,9 @@ def _read(tree: Tree, masks: list[Path]) -> RawDataset:
     sound = {pair.mask: found for pair in pairs if isinstance(found := pictures.get(pair.mask), Regions)}
     whole = {pair.mask: sound[pair.mask] for pair in pairs if pair.mask in sound and not pair.is_one_object}
     kind = _kind(whole, names, tree.root)
-    warnings = [f"{error} Its image is left out." for error in pictures.values() if isinstance(error, InputError)]
+    warnings = [
+        f"{error} Its image is left out." for error in pictures.values() if isinstance(error, InputError)
+    ]
     spoilt = {pair.image.path for pair in pairs if pair.image.path and pair.mask not in sound}
     entries: dict[Path, Entry] = {}
     for mask, image, is_one_object in (pair for pair in pairs if pair.image.path not in spoilt):
@@ -117,10 +138,14 @@ def _read(tree: Tree, masks: list[Path]) -> RawDataset:
         if image.parent in folders:
             entries[image] = Entry(image=Match(image.name, image), source=image, lacks_label_file=True)
     splits = _splits(list(entries.values()), tree, warnings)
-    if folder := unlabelled_split_folder(sorted(set(tree.images) - set(masks)), [*entries, *spoilt], splits, tree.root):
+    if folder := unlabelled_split_folder(
+        sorted(set(tree.images) - set(masks)), [*entries, *spoilt], splits, tree.root
+    ):
         raise InputError(f"{folder}: holds the images of a split, but no mask for any. Add them.")
     declared = [name for name in names.by_number.values() if not _is_no_class(name)] if names else []
-    return RawDataset(root=tree.root, classes=classes_in(entries.values(), declared), splits=splits, warnings=warnings)
+    return RawDataset(
+        root=tree.root, classes=classes_in(entries.values(), declared), splits=splits, warnings=warnings
+    )
 
 
 def _splits(entries: list[Entry], tree: Tree, warnings: list[str]) -> dict[str, list[Entry]]:
@@ -166,14 +191,20 @@ def _kind(pictures: Mapping[Path, Regions], names: ClassList | None, root: Path)
     pictures = {path: found for path, found in pictures.items() if _OBJECTS not in path.parts}
     regions = [region for found in pictures.values() for region in _without_void(found)]
     values = {region.value for region in regions}
-    is_binary = all(len(found.regions) <= 1 for found in pictures.values()) and (len(values) <= 1 or values == {1, 255})
+    is_binary = all(len(found.regions) <= 1 for found in pictures.values()) and (
+        len(values) <= 1 or values == {1, 255}
+    )
     if is_binary and (_lone_class(names) or values == {255}):
         return "binary"
     if not _lone_class(names):
         return "class"
     scattered = sum(sum(coco_mask.area(piece) > 16 for piece in region.pieces) > 1 for region in regions)
     lack_ground = 2 * sum(not found.has_zero for found in pictures.values()) > len(pictures)
-    if 2 * scattered <= len(regions) and not lack_ground and not any(_CLASSES in path.parts for path in pictures):
+    if (
+        2 * scattered <= len(regions)
+        and not lack_ground
+        and not any(_CLASSES in path.parts for path in pictures)
+    ):
         return "object"
     if names:
         return "class"
@@ -185,7 +216,9 @@ def _kind(pictures: Mapping[Path, Regions], names: ClassList | None, root: Path)
 
 def _without_void(found: Regions) -> list[Region]:
     """Beside values that count from 1, 255 marks what is not labelled."""
-    are_counted = len(found.regions) > 1 and all(r.value < 32 or r.value <= len(found.regions) for r in found.regions[:-1])
+    are_counted = len(found.regions) > 1 and all(
+        r.value < 32 or r.value <= len(found.regions) for r in found.regions[:-1]
+    )
     return [r for r in found.regions if r.colour != _VOID and not (are_counted and r.value == 255)]
 
 
@@ -195,15 +228,19 @@ def _objects(mask: Path, found: Regions, kind: str, names: ClassList | None, lab
     if kind == "binary" and not label:
         raise InputError(f"{mask}: is black and white, so it cannot tell the listed classes apart. List one.")
     named = [(label if kind == "binary" else _class_of(mask, r, names), r) for r in _without_void(found)]
-    return [_object(name, [piece]) for name, region in named if not _is_no_class(name) for piece in region.pieces]
+    return [
+        _object(name, [piece]) for name, region in named if not _is_no_class(name) for piece in region.pieces
+    ]
 
 
 def _class_of(mask: Path, region: Region, names: ClassList | None) -> str:
     if not names:
         return UNNAMED
-    name = names.by_colour.get(region.colour) or names.by_number.get(region.value)
+    name = names.name_of(region.value, region.colour)
     if not name and region.value != 255 and region.colour != _VOID:
-        raise InputError(f"{mask}: has the value {region.value}, which {names.file.name} does not name. Add it.")
+        raise InputError(
+            f"{mask}: has the value {region.value}, which {names.file.name} does not name. Add it."
+        )
     return name or "void"
 
 
@@ -220,7 +257,9 @@ def _class_picture(mask: Path) -> Path:
     return Path(*(_CLASSES if part == _OBJECTS else part for part in mask.parts))
 
 
-def _voc_objects(mask: Path, pictures: Mapping[Path, Regions | InputError], names: ClassList | None, label: str) -> list[Annotation]:
+def _voc_objects(
+    mask: Path, pictures: Mapping[Path, Regions | InputError], names: ClassList | None, label: str
+) -> list[Annotation]:
     """VOC has one picture for the objects, and another for their classes."""
     found, classes = pictures[mask], pictures.get(_class_picture(mask))
     if not isinstance(found, Regions):
@@ -228,7 +267,9 @@ def _voc_objects(mask: Path, pictures: Mapping[Path, Regions | InputError], name
     areas = classes.regions if isinstance(classes, Regions) and classes[:2] == found[:2] and names else []
     objects = []
     for region in _without_void(found):
-        shared = [coco_mask.area(coco_mask.merge([_merged(region.pieces), _merged(a.pieces)], True)) for a in areas]
+        shared = [
+            coco_mask.area(coco_mask.merge([_merged(region.pieces), _merged(a.pieces)], True)) for a in areas
+        ]
         name = _class_of(mask, areas[np.argmax(shared)], names) if any(shared) else label
         if not _is_no_class(name):
             objects.append(_object(name or UNNAMED, region.pieces))
@@ -242,13 +283,17 @@ def add_voc_masks(raw: RawDataset, tree: Tree) -> None:
         if path.parts[-2] == _OBJECTS or path.parts[-3:-2] == (_OBJECTS,):
             by_stem[path.stem].append(path)
     images = [(entry, entry.image.path) for entry in raw.entries if entry.image.path] if by_stem else []
-    masks = [(e, mask) for e, image in images if (mask := _nearest(image, by_stem[image.stem], tree.root).path)]
+    masks = [
+        (e, mask) for e, image in images if (mask := _nearest(image, by_stem[image.stem], tree.root).path)
+    ]
     if not masks:
         return
     names = _names(find_class_list(tree, masks[0][1]))
     paths = [mask for _, mask in masks]
     pictures = regions_of(paths + [p for p in map(_class_picture, paths) if names and p.is_file()], tree.root)
-    raw.warnings += [f"{error} The boxes are kept." for error in pictures.values() if isinstance(error, InputError)]
+    raw.warnings += [
+        f"{error} The boxes are kept." for error in pictures.values() if isinstance(error, InputError)
+    ]
     for entry, mask in masks:
         painted = _voc_objects(mask, pictures, names, UNNAMED)
         spare = _attach(entry.boxes, painted)
@@ -258,7 +303,9 @@ def add_voc_masks(raw: RawDataset, tree: Tree) -> None:
 
 def _attach(boxes: list[Annotation], painted: list[Annotation]) -> list[Annotation]:
     """Each mask goes to the box that fits it best, and among equals in order. Returns those left over."""
-    own, theirs = (np.nan_to_num(np.reshape([box.xywh for box in each], (-1, 4))) for each in (boxes, painted))
+    own, theirs = (
+        np.nan_to_num(np.reshape([box.xywh for box in each], (-1, 4))) for each in (boxes, painted)
+    )
     ious = pairwise_iou(own, theirs, np.zeros(len(theirs), np.bool_))
     spare = dict(enumerate(painted))
     while ious.size and np.nanmax(ious, initial=-math.inf) > 0.25:

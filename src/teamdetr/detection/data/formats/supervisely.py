@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from teamdetr.detection.core.masks import Mask
-from teamdetr.detection.data.annotations import MAX_LIST_BYTES, Annotation, Found, RawDataset, around_points, label_of, to_number
+from teamdetr.detection.data.annotations import (
+    MAX_LIST_BYTES,
+    Annotation,
+    Found,
+    RawDataset,
+    around_points,
+    label_of,
+    to_number,
+)
 from teamdetr.detection.data.formats.geometry import attempt, numbers, polygon, skipped_shapes
 from teamdetr.detection.data.formats.label_files import LabelFiles, Labels
 from teamdetr.detection.data.formats.mask_pictures import read_values
@@ -70,7 +78,9 @@ def _to_box(label: str, figure: dict[str, Any]) -> Annotation:
         box = around_points(label, [to_number(value) for point in outline for value in point])
         return replace(box, width=box.width + 1, height=box.height + 1)
     box = polygon(label, outline)
-    return box.with_mask((Layer(box.mask), *(Layer([hole], is_hole=True) for hole in holes))) if holes else box
+    return (
+        box.with_mask((Layer(box.mask), *(Layer([hole], is_hole=True) for hole in holes))) if holes else box
+    )
 
 
 def _picture(data: str) -> bytes:

@@ -8,7 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from teamdetr.console import some_of
-from teamdetr.detection.data.annotations import MAX_COCO_BYTES, UNNAMED, Annotation, around_points, is_unfinished, label_of, to_flag, to_number
+from teamdetr.detection.data.annotations import (
+    MAX_COCO_BYTES,
+    UNNAMED,
+    Annotation,
+    around_points,
+    is_unfinished,
+    label_of,
+    to_flag,
+    to_number,
+)
 from teamdetr.detection.data.formats.geometry import attempt, ellipse, numbers, polygon
 from teamdetr.detection.data.formats.listings import Listed, ListingFormat, Reading
 from teamdetr.detection.data.formats.tables import records_of
@@ -18,8 +27,22 @@ from teamdetr.files import read_json
 Fields = dict[str, Any]
 Regions = dict[str, list[tuple[Fields, Fields]]]  # the shape and the attributes of each, by image
 
-_MARK = re.compile(rb'shape_attributes|"_via_(settings|img_metadata)"|"file_attributes"|"fid_list"|"anchor_id"', re.IGNORECASE)
-_CLASS_WORDS = ("class", "classes", "label", "labels", "category", "type", "object", "objects", "name", "names")
+_MARK = re.compile(
+    rb'shape_attributes|"_via_(settings|img_metadata)"|"file_attributes"|"fid_list"|"anchor_id"',
+    re.IGNORECASE,
+)
+_CLASS_WORDS = (
+    "class",
+    "classes",
+    "label",
+    "labels",
+    "category",
+    "type",
+    "object",
+    "objects",
+    "name",
+    "names",
+)
 _SHAPES_OF_VERSION_3 = {
     2: ("rect", "x", "y", "width", "height"),
     3: ("circle", "cx", "cy", "r"),
@@ -70,14 +93,18 @@ def _from_export(images: Any) -> Regions:
     regions: Regions = defaultdict(list)
     for image in _each(images):
         drawn = filter(None, _each(image.get("regions") or ()))
-        regions[image["filename"]] += [(r["shape_attributes"], r.get("region_attributes") or {}) for r in drawn]
+        regions[image["filename"]] += [
+            (r["shape_attributes"], r.get("region_attributes") or {}) for r in drawn
+        ]
     return regions
 
 
 def _from_table(file: Path) -> Regions:
     regions: Regions = defaultdict(list)
     for row in records_of(file, "region_shape_attributes"):
-        shape, attributes = (json.loads(row[key] or "{}") for key in ("region_shape_attributes", "region_attributes"))
+        shape, attributes = (
+            json.loads(row[key] or "{}") for key in ("region_shape_attributes", "region_attributes")
+        )
         regions[row["filename"]] += [(shape, attributes)] if shape else []
     return regions
 
@@ -98,7 +125,9 @@ def _from_version_3(project: Fields) -> Regions:
 
 def _values(written: Any) -> list[str]:
     """A text, or the check boxes that are ticked."""
-    values = [key for key, is_on in written.items() if to_flag(is_on)] if isinstance(written, dict) else [written]
+    values = (
+        [key for key, is_on in written.items() if to_flag(is_on)] if isinstance(written, dict) else [written]
+    )
     return list(filter(None, map(label_of, values)))
 
 
@@ -109,7 +138,8 @@ def _class_key(file: Path, attributes: list[Fields]) -> str | None:
     usual += [key for key in keys if re.search("class|label|categor", key.lower())]
     if len(keys) > 1 and not usual:
         raise InputError(
-            f"{file}: cannot tell which attribute is the class: {some_of(keys)}. In VIA, rename that one to 'class'."
+            f"{file}: cannot tell which attribute is the class: {some_of(keys)}. "
+            "In VIA, rename that one to 'class'."
         )
     return next(iter(usual or keys), None)
 

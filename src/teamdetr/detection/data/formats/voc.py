@@ -2,15 +2,12 @@
 
 import math
 import re
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from xml.etree.ElementTree import Element, SubElement, TreeBuilder, indent, tostring
-
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from teamdetr.detection.data.annotations import (
     MAX_LABEL_BYTES,
-    MAX_XML_DEPTH,
     Annotation,
     Entry,
     Found,
@@ -24,15 +21,15 @@ from teamdetr.detection.data.annotations import (
     to_number,
 )
 from teamdetr.detection.data.formats.label_files import LabelFiles, Labels
-from teamdetr.detection.data.formats.geometry import polygon
 from teamdetr.detection.data.formats.png_masks import add_voc_masks
 from teamdetr.detection.data.formats.xml_files import child_of, read_xml, tag_of, text_of
 from teamdetr.detection.data.paths import (
     Tree,
     opening_of,
 )
-from teamdetr.errors import InputError
-from teamdetr.files import read_text, write_text
+from teamdetr.files import write_json, write_text
+
+META_FILE = "dataset_meta.json"  # without it, CVAT's converter takes only the classes of the challenge
 
 _AXES = (r"x\d*", r"y\d*")
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -66,7 +63,10 @@ def _parse(file: Path) -> Labels | None:
     annotation = read_xml(file, MAX_LABEL_BYTES)
     if tag_of(annotation) != "annotation":
         return None
-    boxes = [_to_box(child) for child in annotation if tag_of(child) == "object"]
+    objects = (child for child in annotation if tag_of(child) == "object")
+    boxes = [
+        _to_box(each) for each in objects if not to_flag(text_of(each, "deleted"))
+    ]  # LabelMe keeps those
     size = child_of(annotation, "size")
     return Labels(boxes, text_of(annotation, "filename"), text_of(size, "width"), text_of(size, "height"))
 
@@ -78,20 +78,20 @@ def _to_box(element: Element) -> Annotation:
     if (corners := child_of(element, "bndbox")) is not None:
         x1, y1, x2, y2 = _numbers(corners, "xmin", "ymin", "xmax", "ymax")
         extras = child_of(element, "attributes")
-        values = {} if extras is None else {text_of(extra, "name"): text_of(extra, "value") for extra in extras}
+        values = (
+            {} if extras is None else {text_of(extra, "name"): text_of(extra, "value") for extra in extras}
+        )
         box = around_rotated(from_corners(name, x1, y1, x2, y2), to_number(values.get("rotation", 0)))
     elif (turned := child_of(element, "robndbox")) is not None:
         x, y, width, height, radians = _numbers(turned, "cx", "cy", "w", "h", "angle")
         box = around_rotated(from_centre(name, x, y, width, height), math.degrees(radians))
     else:
         box = Annotation(label=name)
-    if outline := _points(child_of(element, "polygon")):
-        around = polygon(name, outline)
-        box = box if box.is_numbers else around
-        if len(outline) > 2 and text_of(element, "type") != "bounding_box":  # LabelMe's word for a rectangle
-            box = box.with_mask(around.mask)
-    elif not box.is_numbers:  # the four corners of a rotated box
-        box = around_points(name, [value for point in _points(corners) for value in point])
+    outline = _points(child_of(element, "polygon"))
+    if not box.is_numbers:  # a <bndbox> may hold the four corners of a rotated box
+        box = around_points(name, [value for point in outline or _points(corners) for value in point])
+    if len(outline) > 2 and text_of(element, "type") != "bounding_box":  # LabelMe's word for a rectangle
+        box = box.with_mask([outline])
     return replace(box, is_crowd=True) if to_flag(text_of(element, "difficult")) else box
 
 
@@ -109,6 +109,7 @@ def _numbers(parent: Element, *tags: str) -> list[float]:
 def write(raw: RawDataset) -> None:
     folder = raw.root / "Annotations"
     folder.mkdir()
+    write_json(raw.root / META_FILE, {"labels": list(raw.classes)})
     for split, entries in raw.splits.items():
         for entry in entries:
             file = (folder / entry.image.written).with_suffix(".xml")
