@@ -355,14 +355,14 @@ def test_pictures_of_masks(tmp_path, files):
 def test_values_that_are_classes_need_a_list_of_them(tmp_path, monkeypatch):
     values = 2 * BOTH + filled(0, 32, 9, 39) + filled(20, 32, 29, 39)
     for split in ("train", "valid"):
-        Photo("a.jpg").save(tmp_path / split / "images")
-        put(tmp_path / split / "masks/a.png", png(values.astype(np.uint8)))
+        Photo("a.jpg").save(tmp_path / f"{split}_images")
+        put(tmp_path / f"{split}_masks/a.png", png(values.astype(np.uint8)))
     with pytest.raises(InputError, match=r"stand for classes.*classes\.txt"):
         read_dataset(tmp_path)
     monkeypatch.delattr(mask_pictures, "_regions")  # they are remembered
     for name, text in {
         "classes.txt": "fig\npear",
-        "train/_classes.csv": "Pixel Value, Class\n0, background\n1, fig\n2, pear",
+        "train_masks/_classes.csv": "Pixel Value, Class\n0, background\n1, fig\n2, pear",
     }.items():
         put(tmp_path / name, text)
         found = contents(read_dataset(tmp_path))

@@ -153,7 +153,7 @@ def _polygons(box: Annotation) -> list[NDArray[np.float64]]:
 
 
 def _evidence(entries: Sequence[Entry], own: str) -> _Evidence:
-    rows = []
+    rows: list[list[float]] = []
     for entry in entries[:: len(entries) // _IMAGES_SAMPLED + 1]:
         size = (_NOMINAL_SIDE, _NOMINAL_SIDE) if entry.is_normalised else _size_of(entry)
         scale = _NOMINAL_SIDE if entry.is_normalised else 1
@@ -174,7 +174,7 @@ def _pooled(by_split: dict[str, _Evidence]) -> _Evidence:
 def _size_of(entry: Entry) -> tuple[float, float] | None:
     if all(side > 0 for side in entry.recorded_size):
         return entry.recorded_size
-    return entry.image.path and _size_in_header(entry.image.path)
+    return _size_in_header(entry.image.path) if entry.image.path else None
 
 
 def _size_in_header(path: Path) -> tuple[int, int] | None:

@@ -172,6 +172,23 @@ class Match(NamedTuple):
         return f"is ambiguous: {self.rivals} files fit that name" if self.rivals else "is missing"
 
 
+def nearest_namesake(file: Path, namesakes: Sequence[Path], root: Path) -> Match:
+    """Where folders reuse names, the one whose folders are most like the file's."""
+    split = split_of(file, root)
+    likeness = {
+        other: len(_words(other.parent) & _words(file.parent))
+        for other in namesakes
+        if split is None or split_of(other, root) in (split, None)
+    }
+    most = max(likeness.values(), default=0)
+    best = [other for other in likeness if likeness[other] == most]
+    return Match(best[0].name, best[0]) if len(best) == 1 else Match(file.stem, rivals=len(best))
+
+
+def _words(folder: Path) -> set[str]:
+    return set(re.split(r"[\W_]+", fold(str(folder))))
+
+
 class Finder:
     """Tries a path as written, then without its leading folders, ignoring letter case and Unicode form."""
 

@@ -52,6 +52,12 @@ _BOXES = {
 _SIZES = ("w h", "boxwidth boxheight", "bboxwidth bboxheight", "width height")
 _TOTALS = ("total", "totals", "sum", "grandtotal")
 _IN_ONE_CELL = ("bbox", "box", "boundingbox")
+_WAYS = [  # each format with the headings of its box, which may begin with "bbox" or "box"
+    (name, [prefix + key for key in corner.split()] + [size_prefix + key for key in size.split()])
+    for name, corners in _BOXES.items()
+    for prefix, corner, size in product(("bbox", "box", ""), corners, [""] if name == "xyxy" else _SIZES)
+    for size_prefix in (prefix, "")
+] + [("xywh", [key]) for key in _IN_ONE_CELL]
 
 
 class _Layout(NamedTuple):
@@ -88,14 +94,7 @@ def _layout(rows: Sequence[Row]) -> tuple[int, _Layout] | None:
 def _from_header(cells: list[str]) -> _Layout | None:
     header = list(map(_plain, cells))
     places = {heading: place for place, heading in reversed(list(enumerate(header)))}
-    ways = [
-        (name, [prefix + key for key in corner.split()] + [size_prefix + key for key in size.split()])
-        for name, corners in _BOXES.items()
-        for prefix, corner, size in product(("bbox", "box", ""), corners, [""] if name == "xyxy" else _SIZES)
-        for size_prefix in (prefix, "")
-    ]
-    ways += [("xywh", [key]) for key in _IN_ONE_CELL]
-    if not (way := next(((name, keys) for name, keys in ways if places.keys() >= set(keys)), None)):
+    if not (way := next(((name, keys) for name, keys in _WAYS if places.keys() >= set(keys)), None)):
         return None
     box_format, keys = way
     box = [places.pop(key) for key in keys]
@@ -179,7 +178,7 @@ def _images(records: Sequence[_Record], layout: _Layout) -> list[Listed]:
     sides = (fields.get(side, "") for fields, _ in records for side in ("width", "height"))
     values = numbers_in({*sides, *(cell for _, box in records for cell in box), ""})
     images: dict[tuple[str, str], Listed] = {}
-    sizes = defaultdict(set)
+    sizes: dict[tuple[str, str], set[tuple[float, float]]] = defaultdict(set)
     are_sizes_of_boxes = True
     for fields, cells in records:
         key = fields["image"], fields.get("subset", "")

@@ -58,7 +58,7 @@ def _parse(file: Path, reading: Reading) -> list[Listed]:
 
 def _frames(file: Path, document: Element, described: list[Element], reading: Reading) -> list[Listed]:
     """A track has a shape in each frame that it is seen in, interpolated ones too."""
-    shapes = defaultdict(list)
+    shapes: dict[tuple[str, str, int], list[tuple[Element, Element]]] = defaultdict(list)
     for track in (element for element in document if tag_of(element) == "track"):
         for shape in track:
             frame = track.get("task_id", ""), track.get("subset", ""), int(shape.attrib["frame"])

@@ -186,8 +186,8 @@ class LabelFiles:
         for file in self.files:
             if entry := self._read_labelled(file):
                 entries.append(entry)
-            elif file in self.unreadable and (image := self._image_named_like(file)).path:
-                spoilt.append(Entry(image=image, source=file))
+            elif file in self.unreadable and (match := self._image_named_like(file)).path:
+                spoilt.append(Entry(image=match, source=file))
         claimed = {entry.image.path for entry in entries + spoilt}
         splits = split_by_folders(entries + spoilt, root, self.warnings)
         if folder := unlabelled_split_folder(self.images, claimed, splits, root):

@@ -21,7 +21,7 @@ from teamdetr.detection.data.annotations import (
     to_number,
 )
 from teamdetr.detection.data.formats.label_files import LabelFiles, Labels
-from teamdetr.detection.data.formats.png_masks import add_voc_masks
+from teamdetr.detection.data.formats.voc_pictures import add_voc_masks
 from teamdetr.detection.data.formats.xml_files import child_of, read_xml, tag_of, text_of
 from teamdetr.detection.data.paths import (
     Tree,
