@@ -6,9 +6,9 @@ from pathlib import Path, PurePosixPath
 from teamdetr.detection.data.adding.marks import extend_notes
 from teamdetr.detection.data.annotations import MAX_LIST_BYTES, RawDataset
 from teamdetr.detection.data.formats.label_files import find_lists
-from teamdetr.detection.data.formats.voc import label_xml
+from teamdetr.detection.data.formats.voc import META_FILE, label_xml
 from teamdetr.detection.data.paths import Tree
-from teamdetr.files import read_text, write_text
+from teamdetr.files import read_json, read_text, write_json, write_text
 
 
 class VocFiles:
@@ -34,6 +34,11 @@ class VocFiles:
             text = "".join(f"{line}\n" for line in lines + stems)
             write_text(batch.root / listing.relative_to(self._earlier.root), text)
         extend_notes(self._earlier, batch, new_classes)
+        if (file := self._earlier.root / META_FILE).is_file():
+            match read_json(file, MAX_LIST_BYTES):
+                case {"labels": list(labels)} as meta:
+                    new = [name for name in batch.classes if name not in labels]
+                    write_json(batch.root / META_FILE, {**meta, "labels": labels + new})
 
     def _base(self, split: str) -> Path:
         """Where there are no lists, folders tell the splits apart."""
