@@ -56,5 +56,6 @@ class _ConsoleHandler(logging.Handler):
 
 log = logging.getLogger("teamdetr")
 log.addHandler(_ConsoleHandler())
-log.setLevel(logging.INFO)
+if log.level == logging.NOTSET:  # a script may have chosen one before this module is imported
+    log.setLevel(logging.INFO)
 log.propagate = False

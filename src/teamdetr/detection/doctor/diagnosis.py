@@ -20,7 +20,6 @@ from teamdetr.runtime import check_device_name
 from teamdetr.runtime.cores import usable_cores
 from teamdetr.version import __version__
 
-_DISTRIBUTIONS = ("teamdetr", "teamdetr-runtime")
 _NOT_FOR_USERS = ("all", "dev", "docs")  # extras
 _SECONDS = 300  # for a group of trials; a first import under a virus scanner can take minutes
 _LINES_OF_A_CRASH = 12
@@ -75,12 +74,10 @@ def _packages() -> tuple[dict[str, str | None], dict[str, list[str]]]:
     """The version of each requirement, and what each extra lacks. Nothing is imported for it."""
     versions: dict[str, str | None] = {}
     missing = defaultdict(list)
-    for requirement in (
-        r for name in _DISTRIBUTIONS if _version(name) for r in metadata.requires(name) or ()
-    ):
+    for requirement in (_version("teamdetr") and metadata.requires("teamdetr")) or ():
         name = re.split(r"[^\w.-]", requirement)[0]
         extra = match[1] if (match := re.search(r"extra == .([\w-]+)", requirement)) else None
-        if extra in _NOT_FOR_USERS or name in _DISTRIBUTIONS:
+        if extra in _NOT_FOR_USERS or name == "teamdetr":
             continue
         version = _version(name)
         if version or not extra:

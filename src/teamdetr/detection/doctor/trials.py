@@ -5,6 +5,7 @@ import importlib.util
 import json
 import logging
 import math
+import os
 import sys
 import time
 import traceback
@@ -175,6 +176,7 @@ def _main(group: str, device: str, model: str, folder: str, seconds: str) -> Non
         check = {"name": name, **attempt(function, trial)}
         with (trial.folder / RESULTS_FILE).open("a", encoding="utf-8") as file:
             file.write(json.dumps(check) + "\n")
+    os._exit(0)  # a library may hang as it is unloaded, when the watchdog has stopped
 
 
 if __name__ == "__main__":
