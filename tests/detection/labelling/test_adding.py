@@ -75,6 +75,7 @@ def test_each_batch_is_marked_with_the_classes_that_it_was_not_labelled_for(form
     second_batch(classes="green")
     marks = {sample.path.stem: sample.unlabelled_classes for sample in read_dataset("data").samples}
     assert marks == {"0": {"green"}, "7": {"red"}}
+    assert format != "voc" or "green" in json.loads(Path("data/dataset_meta.json").read_text())["labels"]
 
 
 def test_what_another_tool_wrote_into_a_coco_file_stays():

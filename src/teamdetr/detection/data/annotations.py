@@ -24,6 +24,7 @@ UNNAMED = "object"  # the class of objects in a dataset that names none
 
 _FEW_BACKGROUNDS = 9
 _NO_COLUMNS: Mapping[str, Any] = MappingProxyType({})
+_ABSENT: tuple[Any, ...] = ("", [], {}, [[]], "[]", "[[]]")
 _COCO_KEYS = ("id", "image_id", "category_id", "bbox", "area", "iscrowd", "score")
 
 
@@ -157,9 +158,11 @@ def column_keys() -> dict[str, str]:
 
 def columns_of_record(record: Mapping[str, Any], keys: Mapping[str, str]) -> Mapping[str, Any]:
     """The values that an object's JSON record has, given the ``column_keys``."""
-    values = {name: record.get(key) for name, key in keys.items()}
-    absent: tuple[Any, ...] = (None, "", [], {}, [[]], "[]", "[[]]")
-    return {name: value for name, value in values.items() if value not in absent} or _NO_COLUMNS
+    values = {}
+    for name, key in keys.items():
+        if (value := record.get(key)) is not None and value not in _ABSENT:
+            values[name] = value
+    return values or _NO_COLUMNS
 
 
 def annotations_of(objects: Instances, classes: Sequence[str], crowds: int = 0) -> list[Annotation]:
