@@ -110,6 +110,17 @@ def test_numbered_files_are_not_mistaken_for_image_ids(tmp_path, id_of):
     assert evaluate_model(saved(tmp_path, records), dataset)["AP"] == pytest.approx(1)
 
 
+@pytest.mark.parametrize("spell", [float, str])
+def test_ids_and_numbers_may_be_floats_or_text(data, tmp_path, spell):
+    records = [
+        {"image_id": spell(sample.image_id), "category_id": spell(label + 1), "score": spell(0.9)}
+        | {"bbox": list(map(spell, box))}
+        for sample in data.splits["val"]
+        for label, box in zip(sample.truth.labels.tolist(), sample.truth.boxes_xywh.tolist(), strict=True)
+    ]
+    assert evaluate_model(saved(tmp_path, records), data)["AP"] == pytest.approx(1)
+
+
 def test_a_file_whose_boxes_fit_nothing_gets_a_warning(data, tmp_path, messages):
     evaluate_model(saved(tmp_path, [RESULT | {"bbox": [0.1, 0.1, 0.2, 0.8]}]), data)
     assert "Hardly any box" in messages.text and "no result for 2 images" in messages.text
@@ -143,7 +154,7 @@ def test_masks_are_scored_too(tmp_path):
         ([RESULT, 3], "result 2"),
         ([RESULT | {"score": 87}], "not from 0 to 1"),
         ([RESULT | {"score": float("nan")}], "not from 0 to 1"),
-        ([RESULT | {"bbox": [1, 2, "3", 4]}], "four numbers"),
+        ([RESULT | {"bbox": [1, 2, None, 4]}], "four numbers"),
         ([RESULT | {"bbox": [9, 9, -3, 4]}], "negative"),
         ([RESULT | {"image_id": 77}], "lacks: 77"),
         ([RESULT | {"category_id": 55}], "category ids (55)"),

@@ -1,5 +1,6 @@
 """A COCO results file in a model's place: another tool's detections, or those that ``eval`` saved."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from teamdetr.settings import build, to_dict
 from teamdetr.stored import Format
 
 MAX_BYTES = 1_000_000_000
+_LARGEST_COORDINATE = 1e9
 _LEAST_BOXED = 0.05  # of the objects; a file that boxes fewer is likelier mistaken than bad
 _NOTE_KEY = "teamdetr"
 _NOTE_FORMAT = Format("what was scored", {})
@@ -60,31 +62,45 @@ def open_results(path: Path) -> "ResultsFile":
     if not isinstance(records, list):
         raise InputError(f"{path}: is not a list of COCO results.")
     for number, record in enumerate(records, start=1):
-        if problem := _problem(record):
+        try:
+            _normalise(record)
+        except ValueError as problem:
             raise InputError(
                 f"{path}, result {number:,}: {problem}. A COCO result has image_id, category_id, score "
                 "and bbox, which is [x, y, width, height] in pixels."
-            )
+            ) from problem
     stored = records[0].get(_NOTE_KEY) if records else None
     note = Note() if stored is None else build(Note, _NOTE_FORMAT.read(stored, path))
     return ResultsFile(path, records, note)
 
 
-def _problem(record: Any) -> str:
-    match record:
-        case {"image_id": int() | str(), "category_id": int() | str(), "score": int() | float() as score}:
-            if not 0 <= score <= 1:
-                return f"its score, {score}, is not from 0 to 1"
-        case dict():
-            return "it lacks one of its ids or its score"
-        case _:
-            return "it is not an object"
-    match record.get("bbox"):
-        case [*box] if len(box) == 4 and all(type(n) in (int, float) and abs(n) < 1e9 for n in box):
-            return "" if min(box[2:]) >= 0 else "its bbox has a negative side"
-        case None if "segmentation" in record:
-            return ""
-    return "its bbox is not four numbers"
+def _normalise(record: Any) -> None:
+    """In place. Results that went through an array or a table have ids like 3.0, or numbers in quotes."""
+    if not isinstance(record, dict):
+        raise ValueError("it is not an object")
+    for key in ("image_id", "category_id"):
+        if isinstance(record.get(key), float) and record[key].is_integer():
+            record[key] = int(record[key])
+        if not isinstance(record.get(key), int | str):
+            raise ValueError(f"its {key} is missing, or no id")
+    record["score"] = _number(record.get("score"))
+    if not 0 <= record["score"] <= 1:
+        raise ValueError("its score is missing, or not from 0 to 1")
+    box = record.get("bbox")
+    if box is None and record.get("segmentation"):
+        return
+    record["bbox"] = box = list(map(_number, box)) if isinstance(box, list) else []
+    if len(box) != 4 or not all(abs(number) < _LARGEST_COORDINATE for number in box):
+        raise ValueError("its bbox is not four numbers")
+    if min(box[2:]) < 0:
+        raise ValueError("its bbox has a negative side")
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
 
 
 class ResultsFile:
