@@ -18,7 +18,7 @@ def short_digest(sample: Sample) -> str:
     return sample.digest[:DIGEST_LENGTH]
 
 
-def trained_images(info: ModelInfo, run: Path | None, dataset: Dataset) -> frozenset[str]:
+def trained_images(info: ModelInfo, run: Path | None, dataset: Dataset | None = None) -> frozenset[str]:
     """The short digests of the images that a model trained on, as far as they can be known.
 
     A model of version 0.1 has no list of them. Its run names its data and its validation images, and
@@ -28,8 +28,8 @@ def trained_images(info: ModelInfo, run: Path | None, dataset: Dataset) -> froze
         return frozenset(info.provenance.images)
     original = _read_again(run_settings(run).get("data"), dataset)
     if not (run / SPLIT_FILE).is_file():
-        return frozenset(map(short_digest, _training_pool(original) if original else ()))
-    for candidate in filter(None, (original, dataset)):
+        return frozenset(map(short_digest, () if original is None else _training_pool(original)))
+    for candidate in (some for some in (original, dataset) if some is not None):
         was_split_since = {"train", "val"} <= candidate.splits.keys()
         pool = candidate.samples if was_split_since else _training_pool(candidate)
         divided = honour_split(dataset_of({"train": pool}, candidate.classes, str(candidate.path)), run)
@@ -42,12 +42,13 @@ def _training_pool(dataset: Dataset) -> list[Sample]:
     return list(dataset.splits.get("train") or dataset.splits.get("val", ()))
 
 
-def _read_again(path: object, at_hand: Dataset) -> Dataset | None:
+def _read_again(path: object, at_hand: Dataset | None) -> Dataset | None:
     """The data that a run's settings name, if it is still there."""
     with suppress(OSError, InputError):
         if isinstance(path, str) and Path(path).exists():
-            is_at_hand = at_hand.path.exists() and at_hand.path.samefile(path)
-            return at_hand if is_at_hand else read_dataset(path)
+            if at_hand is not None and at_hand.path.exists() and at_hand.path.samefile(path):
+                return at_hand
+            return read_dataset(path)
     return None
 
 
