@@ -18,7 +18,6 @@ from teamdetr.detection.inference.outputs import Record, ResultWriter, json_line
 from teamdetr.detection.inference.predictor import Predictor, chosen_classes, predict
 from teamdetr.detection.inference.resuming import Entry, Journal, holding, journal_file
 from teamdetr.detection.inference.sources import Result, find_files, predict_paths
-from teamdetr.detection.inference.sources import find_sources as find_sources
 from teamdetr.detection.inference.tables import Table, TableTakenError, csv_text
 from teamdetr.detection.inference.video.addresses import Source, Stream, to_source, told_apart
 from teamdetr.detection.inference.video.reading import holds_video
