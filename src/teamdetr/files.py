@@ -15,6 +15,18 @@ from teamdetr.errors import FileInUseError, InputError, TeamDetrError
 
 PathLike = str | os.PathLike[str]
 MAX_FILES = 5_000_000  # under a folder that is searched
+# What operating systems and network drives put among users' files, in lower case. Some hold deleted images.
+_OF_THE_SYSTEM = {
+    "__macosx",
+    "icon\r",
+    "$recycle.bin",
+    "system volume information",
+    "desktop.ini",
+    "thumbs.db",
+    "lost+found",
+    "@eadir",
+    "#recycle",
+}
 _RETRY_SECONDS = (0.01, 0.05, 0.15, 0.3, 0.5)
 
 
@@ -134,12 +146,10 @@ def new_folder(asked: Path | None, default: Path) -> Path:
 
 
 def list_folder(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The files and the subfolders of a folder, sorted. Hidden files and ``__MACOSX`` are not data."""
+    """The files and the subfolders of a folder, sorted. Hidden files and the system's are not data."""
     try:
         with os.scandir(folder) as found:
-            entries = [
-                entry for entry in found if not entry.name.startswith(".") and entry.name != "__MACOSX"
-            ]
+            entries = [e for e in found if not (e.name.startswith(".") or e.name.lower() in _OF_THE_SYSTEM)]
     except OSError as error:
         raise InputError(f"{folder}: cannot be read ({error.strerror}).") from error
     files, folders = [], []
@@ -162,8 +172,7 @@ def walk(root: Path) -> list[Path]:
     while pending:
         folder, ancestors = pending.pop()
         real = folder.resolve()
-        is_foreign = folder.name in ("lost+found", "System Volume Information") and ancestors
-        if is_foreign or any(ancestor.is_relative_to(real) for ancestor in ancestors):
+        if any(ancestor.is_relative_to(real) for ancestor in ancestors):
             continue
         files, folders = list_folder(folder)
         found += files

@@ -28,6 +28,7 @@ WRITABLE = tuple(name for name, format in FORMATS.items() if format.write)
 _WIDELY_READ = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 _RESAVED = dict.fromkeys((".heic", ".heif", ".avif", ".jfif", ".jpe", ".mpo"), ".jpg")
 _UNPORTABLE = re.compile(r'[\x00-\x1f\x85\u2028\u2029\ud800-\udfff\\/:*?"<>|]')
+_DEVICE = re.compile(r"(?i)^(con|prn|aux|nul|com[0-9]|lpt[0-9])(?= *(\.|$))")  # on Windows, with any suffix
 _LAYOUT_FOLDERS = ("images", "jpegimages", "labels", "annotations", "imagesets")
 
 
@@ -168,7 +169,7 @@ class _Stems:
 
 
 def _portable(name: str) -> str:
-    return _UNPORTABLE.sub("_", name).strip().lstrip(". ")
+    return _DEVICE.sub(r"\1_", _UNPORTABLE.sub("_", name).strip().lstrip(". "))
 
 
 def _copy_image(sample: Sample, target: Path, link: bool) -> None:

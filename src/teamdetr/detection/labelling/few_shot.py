@@ -20,6 +20,7 @@ from teamdetr.detection.labelling.owl import Owl
 from teamdetr.detection.labelling.quiet_training import train_quietly
 from teamdetr.detection.labelling.resuming import fingerprint
 from teamdetr.errors import InputError
+from teamdetr.files import move_over
 
 _SECONDS = 60  # of training
 _VALIDATION_IMAGES = 2  # a run needs some, but no example can be spared, so these are trained on as well
@@ -88,5 +89,5 @@ def _trained(
         examples = dataset_of({"train": samples, "val": val}, classes, "the examples")
         as_given = Division(frozenset(), gap=frozenset(), skipped=frozenset(), amends_given=False)
         examples = replace(examples, division=as_given)  # or else training would set examples aside
-        train_quietly(examples, _SECONDS, device, {"tile": tile or 0}, folder).rename(model)
+        move_over(train_quietly(examples, _SECONDS, device, {"tile": tile or 0}, folder), model)
     return open_predictor(model, device)
