@@ -357,7 +357,7 @@ def test_words_are_the_classes_of_a_zero_shot_model(run_cli, monkeypatch):
         == ROWS
     )
     assert_refused(run_cli(*command), "--classes")
-    assert_refused(run_cli("export", command[1], "--out", "a.onnx"), "zero-shot")
+    assert_refused(run_cli("export", command[1], "--out", "a.onnx"), "cannot be exported")
 
 
 def test_masks_reach_the_json_the_table_the_picture_and_the_crops(run_cli, monkeypatch):
