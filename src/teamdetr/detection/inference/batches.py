@@ -96,6 +96,7 @@ def predict_files(
         if journal:
             journal.clear_away()
         writer = ResultWriter(out, crops=crops, blur=blur, sort=sort, journal=journal)
+        stack.callback(writer.close)
         if out:
             writer.add_table(writer.new_file("detections", ".jsonl"), json_line)
         if csv:

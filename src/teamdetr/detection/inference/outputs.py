@@ -86,6 +86,10 @@ class ResultWriter:
         self._lines_of.append(lines_of)
         return self.tables[-1]
 
+    def close(self) -> None:
+        for table in self.tables:
+            table.close()
+
     def add_csv(self, file: Path, more_columns: Sequence[str]) -> None:
         """A table with a row for each detection. ``more_columns`` are keys of the detections."""
 

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from teamdetr import files
 from teamdetr.errors import InputError, TeamDetrError
@@ -43,13 +44,21 @@ class Table:
         self.length = 0  # in bytes
         self.checksum = 0
         self._header: str | None = header
+        self._held: BinaryIO | None = None
 
     def add(self, lines: str) -> None:
         if self._header is not None or lines:
             data = append(self.file, (self._header or "") + lines, is_new=self._header is not None)
+            if self._header is not None:
+                # On Windows, a spreadsheet locks a file that nobody is writing, which would end the job.
+                self._held = self.file.open("ab")
             self._header = None
             self.length += len(data)
             self.checksum = zlib.crc32(data, self.checksum)
+
+    def close(self) -> None:
+        if self._held:
+            self._held.close()
 
 
 def begins_as(file: Path, length: int, checksum: int) -> bool:
