@@ -47,7 +47,6 @@ class DatasetFormat(NamedTuple):
     read_file: Callable[[Path], RawDataset | None] | None = None  # gives None for another format's file
     write: Callable[[RawDataset], None] | None = None  # the label files; classes are numbered from 0
     images: str = "images/{split}"  # where a written dataset's images lie
-    last: str = ""  # the written file or folder without which the rest is no dataset
     holds: tuple[str, ...] = ()  # what it can write besides boxes; scores can also go in the notes file
 
 
@@ -57,13 +56,9 @@ def _row(listing: ListingFormat) -> DatasetFormat:
 
 # Among claims of one rank, the first wins.
 FORMATS = {
-    "coco": DatasetFormat(
-        "COCO", coco.find, coco.read_file, coco.write, last="annotations", holds=("masks", "crowds", "scores")
-    ),
-    "voc": DatasetFormat(
-        "Pascal VOC", voc.find, voc.read_file, voc.write, "JPEGImages", "Annotations", ("crowds",)
-    ),
-    "yolo": DatasetFormat("YOLO", yolo.find, yolo.read_file, yolo.write, last="data.yaml", holds=("masks",)),
+    "coco": DatasetFormat("COCO", coco.find, coco.read_file, coco.write, holds=("masks", "crowds", "scores")),
+    "voc": DatasetFormat("Pascal VOC", voc.find, voc.read_file, voc.write, "JPEGImages", holds=("crowds",)),
+    "yolo": DatasetFormat("YOLO", yolo.find, yolo.read_file, yolo.write, holds=("masks",)),
     "labelme": DatasetFormat("LabelMe", labelme.find, labelme.read_file),
     "ndjson": DatasetFormat("Ultralytics NDJSON", ndjson.find, ndjson.read_file),
     "dota": DatasetFormat("DOTA", dota.find),

@@ -6,6 +6,7 @@ import re
 import reprlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -62,13 +63,8 @@ _POLYGONS = re.compile(r'"segmentation": ?(\[[][0-9., ]*\])')
 class _Annotation(NamedTuple):
     image_id: Any
     category_id: Any
-    bbox: Any
-    area: Any
-    iscrowd: Any
-    rotation: Any
+    box: Annotation  # without its class
     is_from_cvat: bool
-    score: Any
-    columns: Mapping[str, Any]
 
 
 class _Category(NamedTuple):
@@ -193,19 +189,12 @@ def _read(tree: Tree, files: dict[str, Path]) -> RawDataset:
 def _compact(keys: Mapping[str, str], record: dict[str, Any]) -> Any:
     """Called on each JSON object as it is parsed. It keeps only the fields in use, to save memory."""
     if "bbox" in record or ("image_id" in record and "file_name" not in record):
-        get = record.get
-        attributes = given if isinstance(given := get("attributes"), dict) else {}
-        return _Annotation(
-            image_id=get("image_id"),
-            category_id=get("category_id"),
-            bbox=get("bbox"),
-            area=get("area"),
-            iscrowd=get("iscrowd"),
-            rotation=attributes.get("rotation"),
-            is_from_cvat="occluded" in attributes and not to_flag(attributes.get("is_crowd")),
-            score=get("score"),
-            columns=columns_of_record(record, keys),
-        )
+        attributes = given if isinstance(given := record.get("attributes"), dict) else {}
+        box = _to_box(record, columns_of_record(record, keys))
+        if rotation := attributes.get("rotation"):
+            box = around_rotated(box, to_number(rotation))
+        is_from_cvat = "occluded" in attributes and not to_flag(attributes.get("is_crowd"))
+        return _Annotation(record.get("image_id"), record.get("category_id"), box, is_from_cvat)
     return record
 
 
@@ -322,7 +311,8 @@ def _read_document(file: Path, root: Path, finder: Finder, warnings: list[str]) 
         name = document.categories[category_key].name
         document.used.add((category_key, name))
         if entry := entries.get(_id_key(annotation.image_id)):
-            box = _to_box(annotation, name)
+            box = annotation.box
+            box.label = name
             # CVAT and supervision set iscrowd on whatever they write as RLE.
             is_from_supervision = document.categories[category_key].parent == "common-objects"
             if (annotation.is_from_cvat or is_from_supervision) and _has_rle(box):
@@ -343,33 +333,25 @@ def _has_rle(box: Annotation) -> bool:
     return isinstance(box.mask, dict)
 
 
-def _to_box(annotation: _Annotation, name: str) -> Annotation:
-    mask = annotation.columns.get("masks")
-    bbox = annotation.bbox or (mask and _around(mask))
+def _to_box(record: dict[str, Any], columns: Mapping[str, Any]) -> Annotation:
+    bbox = record.get("bbox")
+    if not bbox and "masks" in columns:
+        with suppress(UnusableMaskError):
+            x1, y1, x2, y2 = bounds_of(columns["masks"])
+            bbox = [x1, y1, x2 - x1, y2 - y1]
     if not isinstance(bbox, list) or len(bbox) != 4:
-        return Annotation(label=name)
+        return Annotation()
     x, y, width, height = map(to_number, bbox)
-    box = Annotation(
-        label=name,
+    return Annotation(
         x=x,
         y=y,
         width=width,
         height=height,
-        area=to_number(annotation.area),
-        is_crowd=to_flag(annotation.iscrowd),
-        score=math.nan if annotation.score is None else to_number(annotation.score),
-        columns=annotation.columns,
+        area=to_number(record.get("area", math.nan)),
+        is_crowd=to_flag(record.get("iscrowd")),
+        score=to_number(record.get("score", math.nan)),
+        columns=columns,
     )
-    return around_rotated(box, to_number(annotation.rotation)) if annotation.rotation else box
-
-
-def _around(mask: Any) -> list[float] | None:
-    """The bbox of an annotation that has only a mask."""
-    try:
-        x1, y1, x2, y2 = bounds_of(mask)
-    except UnusableMaskError:
-        return None
-    return [x1, y1, x2 - x1, y2 - y1]
 
 
 def write(raw: RawDataset) -> None:

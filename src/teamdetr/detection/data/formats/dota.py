@@ -21,11 +21,7 @@ from teamdetr.files import read_text
 def find(tree: Tree) -> Found | None:
     folders = label_folders(tree)
     files = [file for file in tree.with_suffix(".txt") if folders.get(file.parts[:-1])]
-    return (
-        Found(files[0], lambda: LabelFiles(tree, files, _parse, "label file").read_folder())
-        if files
-        else None
-    )
+    return Found(files[0], lambda: LabelFiles(tree, files, _parse, "label file").read()) if files else None
 
 
 def label_folders(tree: Tree) -> dict[tuple[str, ...], bool]:

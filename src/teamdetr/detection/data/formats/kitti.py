@@ -48,7 +48,7 @@ def _read(tree: Tree) -> RawDataset:
     folders = {file.parent for file in tree.recognised((".txt",), _is_kitti)}
     names = {folder.name for folder in folders}  # a split may have only empty files
     files = [file for file in tree.with_suffix(".txt") if file.parent.name in names]
-    raw = LabelFiles(tree, files, _parse, "label file").read_folder()
+    raw = LabelFiles(tree, files, _parse, "label file").read()
     # The benchmark's test images have no labels, but they have the names of its training images.
     others = {entry.source for split in ("train", "val") for entry in raw.splits.get(split, ())}
     if any(entry.source in others for entry in raw.splits.get("test", ())):

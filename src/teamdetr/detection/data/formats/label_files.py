@@ -17,6 +17,7 @@ from teamdetr.detection.data.annotations import (
     to_number,
 )
 from teamdetr.detection.data.formats.folder_splits import split_by_folders
+from teamdetr.detection.data.formats.geometry import skipped_shapes
 from teamdetr.detection.data.paths import (
     SPLIT_WORDS,
     Finder,
@@ -113,6 +114,7 @@ class Labels(NamedTuple):
     image_name: str = ""
     width: object = None
     height: object = None
+    skipped: int = 0  # points and lines
 
 
 class LabelFiles:
@@ -123,6 +125,7 @@ class LabelFiles:
     ) -> None:
         self.tree, self.files, self.parse, self.noun = tree, files, parse, noun
         self.warnings: list[str] = []
+        self.skipped: list[str] = []
         self.opened: set[Path] = set()
         self.unreadable: set[Path] = set()
         self.images = [file for file in tree.images if file.parts[-2] not in _NOT_THE_IMAGES]
@@ -132,18 +135,18 @@ class LabelFiles:
         self.image_homes = [f for f in tree.folders if f.name.lower() in ("jpegimages", "images")]
         self.label_homes = [f for f in tree.folders if f.name.lower() == "annotations"]
 
-    def read_folder(self) -> RawDataset:
-        listed = read_lists(find_lists(self.tree, self.warnings))
-        return self._result(self._read_listed(listed) if listed else self._read_by_folders())
-
-    def read_file(self, file: Path) -> RawDataset:
-        if not (labels := self.parse(file)):
+    def read(self, file: Path | None = None) -> RawDataset:
+        """The whole folder, or only one of its label files."""
+        if not file:
+            listed = read_lists(find_lists(self.tree, self.warnings))
+            splits = self._read_listed(listed) if listed else self._read_by_folders()
+        elif labels := self.parse(file):
+            splits = {"train": [self._to_entry(file, labels)]}
+        else:
             raise InputError(f"{file}: is in no known format. Export the labels as COCO, YOLO or Pascal VOC.")
-        return self._result({"train": [self._to_entry(file, labels)]})
-
-    def _result(self, splits: dict[str, list[Entry]]) -> RawDataset:
         classes = classes_in(entry for entries in splits.values() for entry in entries)
-        return RawDataset(root=self.tree.root, classes=classes, splits=splits, warnings=self.warnings)
+        warnings = self.warnings + skipped_shapes(self.skipped)
+        return RawDataset(root=self.tree.root, classes=classes, splits=splits, warnings=warnings)
 
     def _read_listed(self, listed: dict[str, Lines]) -> dict[str, list[Entry]]:
         splits = {}
@@ -215,6 +218,7 @@ class LabelFiles:
         return labels and self._to_entry(file, labels)
 
     def _to_entry(self, file: Path, labels: Labels) -> Entry:
+        self.skipped += [file.name] * labels.skipped
         image = self._image_named_like(file)
         # Files are renamed in pairs, which leaves the name inside stale; it helps only if the stem fails.
         if image.path is None and labels.image_name:

@@ -25,7 +25,6 @@ from teamdetr.detection.data.formats.geometry import (
     numbers,
     objects_of,
     polygon,
-    skipped_shapes,
 )
 from teamdetr.detection.data.formats.label_files import LabelFiles, Labels
 from teamdetr.detection.data.formats.mask_pictures import read_values
@@ -53,31 +52,26 @@ def read_file(file: Path) -> RawDataset | None:
 
 
 def _read(tree: Tree, file: Path | None = None) -> RawDataset:
-    skipped: list[str] = []
-    reader = LabelFiles(tree, tree.with_suffix(".json"), partial(_parse, skipped=skipped), "JSON file")
-    raw = reader.read_file(file) if file else reader.read_folder()
-    raw.warnings += skipped_shapes(skipped)
-    return raw
+    return LabelFiles(tree, tree.with_suffix(".json"), _parse, "JSON file").read(file)
 
 
-def _parse(file: Path, skipped: list[str]) -> Labels | None:
+def _parse(file: Path) -> Labels | None:
     document = read_json(file, MAX_LABELME_BYTES)
     if not isinstance(document, dict) or "shapes" not in document:
         return None
     shapes = document["shapes"]
     if not isinstance(shapes, list) or not all(isinstance(shape, dict) for shape in shapes):
         raise InputError(f"{file}: 'shapes' is not a list of LabelMe's shapes.")
+    kept = [shape for shape in shapes if shape.get("shape_type") not in _WITHOUT_AREA]
     drawn = []
-    for shape in shapes:
+    for shape in kept:
         name, group = label_of(shape.get("label")), shape.get("group_id")
-        if shape.get("shape_type") in _WITHOUT_AREA:
-            skipped.append(file.name)
-        elif name != "__ignore__":
+        if name != "__ignore__":
             box = attempt(_to_box, name, shape)
             drawn.append(Shape(box, None if group is None else str(group), is_hole=name == "_background_"))
     width, height = numbers(document, "imageWidth", "imageHeight")
-    image = document.get("imagePath")
-    return Labels(objects_of(drawn, (width, height)), image if isinstance(image, str) else "", width, height)
+    image = path if isinstance(path := document.get("imagePath"), str) else ""
+    return Labels(objects_of(drawn, (width, height)), image, width, height, len(shapes) - len(kept))
 
 
 def _to_box(name: str, shape: dict[str, Any]) -> Annotation:

@@ -18,7 +18,7 @@ from teamdetr.detection.data.annotations import (
     label_of,
     to_number,
 )
-from teamdetr.detection.data.formats.geometry import attempt, numbers, polygon, skipped_shapes
+from teamdetr.detection.data.formats.geometry import attempt, numbers, polygon
 from teamdetr.detection.data.formats.label_files import LabelFiles, Labels
 from teamdetr.detection.data.formats.mask_pictures import read_values
 from teamdetr.detection.data.outlines import Layer, inflated
@@ -46,15 +46,11 @@ def read_file(file: Path) -> RawDataset | None:
 
 
 def _read(tree: Tree, file: Path | None = None) -> RawDataset:
-    skipped: list[str] = []
     files = [file for file in tree.with_suffix(".json") if file.parent.name not in ("meta", "img_info")]
-    reader = LabelFiles(tree, files, partial(_parse, skipped=skipped), "JSON file")
-    raw = reader.read_file(file) if file else reader.read_folder()
-    raw.warnings += skipped_shapes(skipped)
-    return raw
+    return LabelFiles(tree, files, _parse, "JSON file").read(file)
 
 
-def _parse(file: Path, skipped: list[str]) -> Labels | None:
+def _parse(file: Path) -> Labels | None:
     document = read_json(file, MAX_LIST_BYTES)
     if not isinstance(document, dict) or "objects" not in document or file.name == "key_id_map.json":
         return None
@@ -62,9 +58,9 @@ def _parse(file: Path, skipped: list[str]) -> Labels | None:
     if not isinstance(objects, list) or not all(isinstance(each, dict) for each in objects):
         raise InputError(f"{file}: 'objects' is not a list of Supervisely's objects.")
     kept = [each for each in objects if label_of(each.get("geometryType")).lower() in _WITH_AREA]
-    skipped += [file.name] * (len(objects) - len(kept))
     boxes = [attempt(_to_box, label_of(each.get("classTitle")), each) for each in kept]
-    return Labels(boxes, "", *numbers(size if isinstance(size, dict) else {}, "width", "height"))
+    width, height = numbers(size if isinstance(size, dict) else {}, "width", "height")
+    return Labels(boxes, "", width, height, len(objects) - len(kept))
 
 
 def _to_box(label: str, figure: dict[str, Any]) -> Annotation:

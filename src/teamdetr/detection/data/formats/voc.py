@@ -53,8 +53,7 @@ def read_file(file: Path) -> RawDataset | None:
 
 
 def _read(tree: Tree, file: Path | None = None) -> RawDataset:
-    reader = LabelFiles(tree, tree.with_suffix(".xml"), _parse, "XML file")
-    raw = reader.read_file(file) if file else reader.read_folder()
+    raw = LabelFiles(tree, tree.with_suffix(".xml"), _parse, "XML file").read(file)
     add_voc_masks(raw, tree)
     return replace(raw, box_format="xyxy")
 
