@@ -264,6 +264,16 @@ def test_tables_of_each_split_go_before_one_of_all_and_rivals_are_refused(tmp_pa
         read_dataset(tmp_path)
 
 
+def test_a_table_of_predictions_is_labels_only_if_it_is_passed(tmp_path):
+    for name in ("a.jpg", "b.jpg"):
+        Photo(name).save(tmp_path)
+    file = put(tmp_path / "found.csv", "file,label,score,x1,y1,x2,y2\na.jpg,fig,0.5,1,2,9,8\n")
+    assert read_raw(tmp_path, allow_bare=True).format == "review"
+    assert [sample.is_model_labelled for sample in read_dataset(file).splits["train"]] == [True]
+    put(file, "file,label,x1,y1,x2,y2\na.jpg,fig,1,2,9,8\n")
+    assert [entry.awaits_labels for entry in read_raw(tmp_path).entries] == [False, True]
+
+
 def test_labelme_holes_and_groups(tmp_path):
     def shape(label, kind, points, group=None, **more):
         return {"label": label, "shape_type": kind, "points": points, "group_id": group, **more}

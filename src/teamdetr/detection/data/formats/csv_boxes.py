@@ -67,10 +67,17 @@ class _Layout(NamedTuple):
     header: list[str]  # empty if there is none
 
 
-def _recognises(opening: bytes) -> bool:
+def _layout_of(opening: bytes) -> _Layout | None:
     with suppress(csv.Error):
-        return bool(_layout(list(islice(rows_in(opening[: 2**16].decode(errors="ignore")), OPENING_ROWS))))
-    return False
+        found = _layout(list(islice(rows_in(opening[: 2**16].decode(errors="ignore")), OPENING_ROWS)))
+        return found[1] if found else None
+    return None
+
+
+def _has_scores(opening: bytes) -> bool:
+    """As the tables of `predict` and `track` have, which may well lie among the images."""
+    layout = _layout_of(opening)
+    return bool(layout and "score" in layout.header)
 
 
 def _plain(heading: str) -> str:
@@ -222,4 +229,4 @@ def _as_open_images(images: Sequence[Listed], reading: Reading) -> None:
         image.is_normalised = are_shares
 
 
-CSV = ListingFormat("CSV", (".csv", ".tsv"), _recognises, _parse)
+CSV = ListingFormat("CSV", (".csv", ".tsv"), _layout_of, _parse, holds_results=_has_scores)

@@ -4,11 +4,10 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from teamdetr.console import count_of, some_of
 from teamdetr.detection.data.annotations import (
     MAX_COCO_BYTES,
     Annotation,
@@ -16,6 +15,7 @@ from teamdetr.detection.data.annotations import (
     Found,
     RawDataset,
     classes_in,
+    unlabelled,
 )
 from teamdetr.detection.data.formats.class_lists import find_class_list
 from teamdetr.detection.data.formats.folder_splits import hinted_split, split_by_folders
@@ -65,12 +65,18 @@ class ListingFormat:
     recognises: Callable[[bytes], object]  # a file's opening
     parse: Callable[[Path, Reading], list[Listed]]
     box_format: str = ""
+    holds_results: Callable[[bytes], bool] = lambda _: (
+        False
+    )  # such a file is labels only if it is passed itself
 
     def is_own(self, file: Path) -> bool:
         return file.suffix.lower() in self.suffixes and bool(self.recognises(opening_of(file)))
 
+    def _holds_labels(self, file: Path) -> bool:
+        return self.is_own(file) and not self.holds_results(opening_of(file))
+
     def find(self, tree: Tree) -> Found | None:
-        file = next(tree.recognised(self.suffixes, self.is_own), None)
+        file = next(tree.recognised(self.suffixes, self._holds_labels), None)
         return Found(file, lambda: self._read_folder(tree)) if file else None
 
     def read_file(self, file: Path) -> RawDataset | None:
@@ -84,14 +90,19 @@ class ListingFormat:
         return raw
 
     def _read_folder(self, tree: Tree) -> RawDataset:
-        raw = self._read(tree, list(tree.recognised(self.suffixes, self.is_own)))
+        raw = self._read(tree, list(tree.recognised(self.suffixes, self._holds_labels)))
         used = {entry.image.path for entry in raw.entries}
         if folder := unlabelled_split_folder(tree.images, used, raw.splits, tree.root):
             raise InputError(f"{folder}: holds the images of a split, but no {self.title} file lists them.")
-        folders = {image.parent for image in used if image}
-        if unlisted := [image.name for image in tree.images if image not in used and image.parent in folders]:
-            count = count_of(len(unlisted), "image")
-            raw.warnings.append(f"Left out {count} that the labels do not list: {some_of(unlisted, 3)}.")
+        splits = {
+            e.image.path.parent: split
+            for split, entries in raw.splits.items()
+            for e in entries
+            if e.image.path
+        }
+        for image in tree.images:
+            if image not in used and image.parent in splits:
+                raw.splits[splits[image.parent]].append(replace(unlabelled(image), awaits_labels=True))
         return raw
 
     def _read(self, tree: Tree, files: Sequence[Path]) -> RawDataset:
