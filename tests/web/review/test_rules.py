@@ -26,6 +26,9 @@ def test_in_a_crowd_of_small_boxes_each_is_selected_and_moved_by_its_middle(tmp_
         after = [[x1 + 10, y1 + 5, x2 + 10, y2 + 5], *(box for box in crowd if box != [x1, y1, x2, y2])]
         assert user.saved(data)["0"] == sorted(["red", *map(round, box)] for box in after)
         user.press("Control+z")
+    user.press("Escape")
+    user.drag(85, 66, 120, 100)  # it begins inside a box, but not in its middle
+    assert user.saved(data)["0"] == sorted(["red", *map(round, box)] for box in [*crowd, [85, 66, 120, 100]])
 
 
 # For every box of every image, at the screen pixel nearest to its middle: [boxes, not moved, not selected].

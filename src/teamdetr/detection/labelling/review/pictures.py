@@ -2,6 +2,7 @@
 
 import io
 import math
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -50,6 +51,7 @@ def picture(path: Path, side: int = LONGEST_SIDE, window: tuple[float, ...] = (0
 def in_bounded_memory(path: Path, decode: Callable[[], T]) -> T:
     """Large images are decoded one at a time by one thread, so each reuses the last one's memory."""
     is_small = False
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # ``load_image`` has its own limit
     # ``decode`` says what is wrong with a file whose header cannot be read.
     with suppress(Exception), Image.open(path, formats=("JPEG", "PNG", "BMP", "WEBP", "TIFF")) as header:
         is_small = header.width * header.height <= _LARGE

@@ -9,6 +9,7 @@ import { currentView } from "./view.js";
 
 const REACH = 6; // screen pixels within which the selected box's edge can be grabbed
 const NEAR = 3; // and any other's, and within which a click is on a box's centre
+const OUTER = 0.33; // the share of a box, from each edge, that is not its middle
 const DOUBLE_CLICK = 400; // milliseconds
 const CURSORS = { 0: "ew", 2: "ew", 1: "ns", 3: "ns", "0,1": "nwse", "2,3": "nwse", "0,3": "nesw", "2,1": "nesw" };
 
@@ -34,16 +35,22 @@ function sidesAt([x1, y1, x2, y2], [x, y]) {
   return [...near(x, x1, x2, 0), ...near(y, y1, y2, 1)];
 }
 
-/** The box that a drag from this point changes. The selected one keeps its edges and its middle. */
+function isMiddle([x1, y1, x2, y2], point) {
+  const dx = (x2 - x1) * OUTER;
+  const dy = (y2 - y1) * OUTER;
+  return holds([x1 + dx, y1 + dy, x2 - dx, y2 - dy], point, inPixels(NEAR));
+}
+
+/**
+ * The box that a drag from this point changes: one whose edge or middle it is, the selected box's first. Elsewhere
+ * in a box a drag draws a new one, since objects overlap, unless the user has selected that box.
+ */
 function grabbed(point) {
+  const isHandle = ({ box }) => isMiddle(box, point) || sidesAt(box, point).length > 0;
   const own = selection();
-  if (own && holds(own.box, point, inPixels(REACH))) {
-    const [x1, y1, x2, y2] = own.box;
-    const [dx, dy] = [(x2 - x1) / 3, (y2 - y1) / 3];
-    const isMiddle = holds([x1 + dx, y1 + dy, x2 - dx, y2 - dy], point, inPixels(NEAR));
-    if (isMiddle || sidesAt(own.box, point).length) return own;
-  }
-  return boxesAt(point)[0];
+  if (own && holds(own.box, point, inPixels(REACH)) && isHandle(own)) return own;
+  const boxes = boxesAt(point);
+  return boxes.find(isHandle) ?? boxes.find(({ key }) => key === state.selected && !state.isNew);
 }
 
 /** A click takes the likeliest box. Another on the same spot takes the one behind it. */

@@ -22,7 +22,7 @@ export function colours() {
 export const thresholdOf = (image) => state.threshold ?? image.threshold;
 export const isSuggestion = (found) => "score" in found;
 
-/** In a video, an object's last box, which waits on later frames to be moved. Accepting does not keep it. */
+/** In a video, an object's last box, which waits on later frames to be moved. Only the editor shows it. */
 export const isGhost = (found) => found.carried === "onwards";
 
 /** The labels, then the suggestions that pass the slider. Only suggestions have a score. */
@@ -52,9 +52,10 @@ export function deleting(boxes) {
   };
 }
 
-export function accepting(image) {
-  const kept = shownIn(image).filter((found) => isSuggestion(found) && !isGhost(found));
-  return { objects: Object.fromEntries(kept.map(({ key, score, ...rest }) => [key, rest])), accepted: true };
+/** A box that was carried between key frames does not become one by being accepted. */
+export function accepting(boxes) {
+  const kept = ({ key, score, carried, ...rest }) => [key, carried === "between" ? { ...rest, carried } : rest];
+  return { objects: Object.fromEntries(boxes.filter(isSuggestion).map(kept)), accepted: true };
 }
 
 export const edit = (changes) => commit([[state.image, changes]]);

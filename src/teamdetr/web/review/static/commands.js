@@ -29,8 +29,6 @@ const onFinding = () => visibleImage() && shownFinding();
 const tiles = () => ({ grid, sheet })[state.mode];
 const hasTiles = () => tiles()?.onPage.length > 0;
 
-let copied = null; // {found, image, classes}, as they were then
-
 function nudge(event) {
   const [dx, dy] = ARROWS[event.key].map((sign) => sign * (event.shiftKey ? 10 : 1));
   const { box } = boxes.selection();
@@ -58,26 +56,22 @@ function selectNext(event) {
 }
 
 function copy() {
-  const found = boxes.selection();
-  copied = { found, image: imageOf(), classes: classNames() };
-  update();
+  const { width, height } = imageOf();
+  update({ copied: { found: boxes.selection(), width, height } });
 }
 
-/** Under its class's present name. In an image of another size, it takes the same share. */
+/** In an image of another size, it takes the same share. */
 function paste() {
-  const { found, image, classes } = copied;
-  const original = boxes.shownIn(imageOf(image.id)).find(({ key }) => key === found.key);
-  const [renamed] = classNames().filter((name) => !classes.includes(name) && classNames().indexOf(name) === classes.indexOf(found.label));
-  const label = classNames().includes(found.label) ? found.label : (original?.label ?? renamed ?? state.label);
-  const { width, height } = imageOf();
-  const box = found.box.map((value, side) => value * (side % 2 ? height / image.height : width / image.width));
+  const { found, width, height } = state.copied;
+  const label = classNames().includes(found.label) ? found.label : state.label;
+  const box = found.box.map((value, side) => value * (side % 2 ? imageOf().height / height : imageOf().width / width));
   boxes.add({ ...found, label, box }, false);
   view.reveal(box);
 }
 
 function accept() {
   const { accepted } = imageOf();
-  if (!accepted) boxes.edit(boxes.accepting(imageOf()));
+  if (!accepted) boxes.edit(boxes.accepting(boxes.shownIn(imageOf())));
   advance(accepted);
 }
 
@@ -130,7 +124,7 @@ export const GROUPS = {
     remove: { keys: ["Delete", "Backspace"], text: "Delete", when: onBox, run: () => boxes.edit(boxes.deleting([onBox()])) },
     keep: { keys: ["K"], text: "Keep a suggestion", when: () => onBox() && (boxes.isSuggestion(onBox()) || onBox().carried), run: () => boxes.changeSelected() },
     copy: { keys: ["Ctrl+C"], text: "Copy", when: onBox, run: copy },
-    paste: { keys: ["Ctrl+V"], text: "Paste", when: () => editableImage() && copied && state.label, run: paste },
+    paste: { keys: ["Ctrl+V"], text: "Paste", when: () => editableImage() && state.copied && state.label, run: paste },
     deselect: { keys: ["Escape"], text: "Deselect", when: onBox, run: deselect },
   },
   Classes: {

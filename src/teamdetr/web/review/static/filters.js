@@ -34,4 +34,4 @@ onChange(() => {
 
 form.oninput = ({ target }) => show({ ...state.filter, [target.name]: target.value });
 form.onsubmit = (event) => event.preventDefault();
-$("no-filter").onclick = () => show(NO_FILTER);
+$("no-filter").onclick = () => show({ ...NO_FILTER, order: state.filter.order });

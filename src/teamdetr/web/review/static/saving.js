@@ -189,6 +189,7 @@ export function commit(edits) {
 export function changeClass(was, now, joins = false) {
   const follow = (from, to) => {
     if (state.label === from && to !== null) state.label = to;
+    if (state.copied?.found.label === from) state.copied.found.label = to;
     if (state.filter.label === from) state.filter = { ...state.filter, label: to ?? "" };
   };
   let key;

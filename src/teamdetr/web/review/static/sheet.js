@@ -24,7 +24,7 @@ const ACTIONS = {
   accept: {
     verb: "Accept",
     changes: (image) => !image.accepted,
-    edit: accepting,
+    edit: (image) => accepting(boxesIn(image)),
     remark: (images) => `They keep their ${boxCount(images, boxesIn)}.`,
   },
   empty: {
