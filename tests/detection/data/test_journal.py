@@ -24,7 +24,7 @@ from tests.detection.data.builders import (
     warned,
     yolo_text,
 )
-from tests.detection.labelling.reviewing import RED, box, labels_of, opened, paint, save
+from tests.detection.labelling.reviewing import RED, box, edit_coco, labelled, labels_of, opened, paint, save
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -167,6 +167,17 @@ def test_what_another_tool_changes_later_is_merged_and_reported(tmp_path):
     assert labels_of(tmp_path)["c"] == both and not read_dataset(tmp_path).warnings
 
 
+def test_a_box_that_another_tool_adds_to_a_models_file_shows_on_the_accepted_image(tmp_path):
+    data = labelled(tmp_path, count=1)
+    edit_coco(data, lambda document: document["annotations"][0].update(score=0.5))
+    correct(data, "0.png", objects={"f0": box("red")})
+    added = {"image_id": 1, "category_id": 2, "bbox": [1, 2, 3, 4]}
+    edit_coco(data, lambda document: document["annotations"].append(added))
+    review, (image,) = opened(data)
+    assert list(review.view(image)["objects"].values()) == [box("red"), box("green", [1, 2, 4, 6])]
+    assert labels_of(data) == {"0": [["green", 1, 2, 4, 6], ["red", *RED]]}
+
+
 def test_a_rename_does_not_capture_a_later_class_of_the_old_name(tmp_path):
     build(tmp_path, "yolo")
     Review(tmp_path).change_class("fig", "date")
@@ -235,6 +246,12 @@ def test_once_review_has_opened_a_journal_of_version_1_its_corrections_follow_th
         first.rename(tmp_path / "moved.png")
     assert labels_of(tmp_path) == {"moved": before}
     assert (tmp_path / "review.jsonl").read_bytes().startswith(released)
+
+
+def test_a_journal_of_version_2_is_read(tmp_path):
+    paint(tmp_path, 2)
+    shutil.copy(FIXTURES / "review-v2.jsonl", tmp_path / "review.jsonl")
+    assert labels_of(tmp_path) == {"0": [["crimson", *RED]], "1": []}
 
 
 def test_a_correction_of_an_impossible_size_is_refused(tmp_path):

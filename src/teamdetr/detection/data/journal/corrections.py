@@ -97,6 +97,7 @@ class Journal:
 
     def __init__(self, folder: Path) -> None:
         self.file = folder / CORRECTIONS_FILE
+        self._seen: tuple[int, int] | None = None  # the file's size and time when it was last read or written
         self._read()
 
     def refresh(self) -> bool:
@@ -144,7 +145,7 @@ class Journal:
         self._last_change = 0  # its line
         self._unended = ""  # what must be written before another line can begin
         self._is_utf16 = False
-        self._seen: tuple[int, int] | None = (-1, -1)  # so that a damaged file is tried again
+        self._seen = (-1, -1)  # so that a damaged file is tried again
         if status := self._status():
             texts = read_text(self.file).split("\n")
             with self.file.open("rb") as file:
@@ -188,6 +189,7 @@ class Journal:
     def _add_correction(self, fields: Json) -> None:
         if not all(isinstance(value, _FIELDS[name]) for name, value in fields.items()):  # type: ignore[arg-type]
             raise self._damaged()
+        fields.setdefault("picture", fields["file"])
         rows = [row for part in ("objects", "rejected", "base") for row in fields.get(part, ())]
         match fields:
             case {"size": [int(width), int(height)], "objects": _} if abs(width) + abs(height) < 2**32:
@@ -195,7 +197,7 @@ class Journal:
                     raise self._damaged()
             case _:
                 raise self._damaged()
-        earlier = self.pictures.pop(fields.setdefault("picture", fields["file"]), None)
+        earlier = self.pictures.pop(fields["picture"], None)
         if earlier and earlier.line > self._last_change:
             earlier = earlier.earlier
         self.pictures[fields["picture"]] = Correction(

@@ -116,7 +116,7 @@ class Overlay:
         entry = self.entries[path]
         changes = self._changes_of_files(path)
         width, height = size if entry.is_normalised else (1, 1)
-        rows = []
+        rows: list[Json] = []
         for box in entry.boxes:
             if name := _renamed(box.label, changes):
                 x1, y1, x2, y2 = box.xyxy
@@ -160,6 +160,8 @@ class Overlay:
         # A moved picture may have come under its neighbour's label file.
         if path != correction.path or entry.lacks_label_file or self.raw.format == BARE:
             return replace(labels, remark=_OVERRIDDEN)
+        if labels.accepted:  # what a person adds to a model's file is no suggestion
+            files = [{key: value for key, value in row.items() if key != "score"} for row in files]
         return replace(labels, objects=merged(labels.objects, base, files, labels.size), remark=_MERGED)
 
     def is_unfinished(self, path: Path) -> bool:
@@ -377,7 +379,11 @@ class Overlay:
         marks = set()
         for path, entry in self.entries.items():
             changes = self._until(before, self._changes_of_files(path))
-            if any(_renamed(box.label, changes) == name for box in entry.boxes) or path in self.placed:
+            names = {_renamed(box.label, changes) for box in entry.boxes}
+            if path in self.placed:
+                with suppress(InputError):
+                    names |= {row["label"] for row in self.labels(path, before).objects.values()}
+            if name in names:
                 marks |= {digest_of(path)[:16], self._path_mark(path, self.journal)}
         return sorted(marks - {""})
 
