@@ -11,9 +11,9 @@ from teamdetr.detection.labelling.review.session import Review
 from tests.detection.labelling.reviewing import RED, box, film, opened, save
 
 
-def curved(frame):
-    """A figure of eight, once round in 80 frames, of a box that swells and shrinks."""
-    angle = frame * 2 * np.pi / 80
+def curved(frame, period):
+    """A figure of eight, once round in so many frames, of a box that swells and shrinks."""
+    angle = frame * 2 * np.pi / period
     centre = np.array([100 + 70 * np.sin(angle), 60 + 30 * np.sin(2 * angle)])
     half = np.array([14, 11]) * (1 + 0.25 * np.cos(angle))
     return [*(centre - half).tolist(), *(centre + half).tolist()]
@@ -23,14 +23,16 @@ def carried(review, image):
     return {row["id"]: row for row in review.view(image)["suggestions"].values()}
 
 
-def test_one_key_frame_in_ten_follows_a_curved_path(tmp_path):
-    review, ids = opened(film(tmp_path / "clip.mkv", map(curved, range(81))))
+@pytest.mark.parametrize("period", [120, 40])  # the second turns too fast for any interpolation
+def test_one_key_frame_in_ten_follows_a_curved_path(tmp_path, period):
+    path = [curved(frame, period) for frame in range(41)]
+    review, ids = opened(film(tmp_path / "clip.mkv", path))
     assert [item.id for item in find(review)] == ids
-    for frame in range(0, 81, 10):
-        save(review, ids[frame], objects={"a": box("red", curved(frame), id=1)})
-    between = [frame for frame in range(81) if frame % 10]
+    for frame in range(0, 41, 10):
+        save(review, ids[frame], objects={"a": box("red", path[frame], id=1)})
+    between = [frame for frame in range(41) if frame % 10]
     boxes = torch.tensor([carried(review, ids[frame])[1]["box"] for frame in between])
-    assert box_iou(boxes, torch.tensor([curved(frame) for frame in between])).diag().mean() > 0.85
+    assert box_iou(boxes, torch.tensor([path[frame] for frame in between])).diag().mean() > 0.8
 
 
 def test_an_object_waits_after_its_last_key_frame_and_is_gone_from_where_it_was_deleted(tmp_path):

@@ -14,7 +14,6 @@ from teamdetr.detection.labelling.review.suggestions import Suggested, unanswere
 from teamdetr.detection.labelling.selection_order import read_order
 from teamdetr.errors import InputError
 
-_ANY_SIZE = 2**20, 2**20  # so that no image has to be opened
 _AGREEING = 0.5  # the IoU from which a label and a model's box of its class agree
 
 
@@ -124,7 +123,7 @@ def _boxes(
     found = {key: row for key, row in found.items() if row["score"] >= threshold}
     shown = {}
     if not review.is_accepted(item):
-        carried = review.carried(item, _ANY_SIZE)
+        carried = review.carried(item)
         shown = {key: row for key, row in carried.items() if row["carried"] == "between"}
         has_answers = found and (labels or shown or saved)
         shown |= unanswered(found, labels | shown, saved.rejected if saved else {}) if has_answers else found

@@ -32,6 +32,7 @@ from teamdetr.errors import InputError
 from teamdetr.files import PathLike, check_writable
 
 _LONGEST_NAME = 200
+_ANY_SIZE = 2**20, 2**20
 
 
 class Frame(NamedTuple):
@@ -198,20 +199,26 @@ class Review:
         with self.lock:
             if video not in self._tracks:
                 self._tracks[video] = tracks_of(
-                    (item.frame.number, self.overlay.labels(item.path))
+                    (item.frame.number, item.path, self.overlay.labels(item.path))
                     for item in self.items.values()
                     if item.frame and item.frame.video == video and item.path in self.overlay.placed
                 )
             return self._tracks[video]
 
-    def carried(self, item: Item, size: Size) -> dict[str, Json]:
-        """The boxes that a frame gets from its video's key frames, as suggestions."""
+    def carried(self, item: Item, size: Size | None = None) -> dict[str, Json]:
+        """The boxes that a frame gets from its video's key frames, as suggestions.
+
+        Without its ``size``, no image is opened, and they are only roughly placed.
+        """
         if not item.frame:
             return {}
         own = {row.get("id") for row in self.overlay.sketch(item.path)}
+        file = item.path if size and not self.is_accepted(item) else None
         tracks = self.tracks(item.frame.video).items()
         rows = {
-            f"t{number}": track.at(item.frame.number, size) for number, track in tracks if number not in own
+            f"t{number}": track.at(item.frame.number, size or _ANY_SIZE, file)
+            for number, track in tracks
+            if number not in own
         }
         return {key: row for key, row in rows.items() if row}
 

@@ -3,7 +3,8 @@
 import math
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from teamdetr.detection.data.journal.corrections import Json
 from teamdetr.detection.data.journal.overlay import Labels, Size
 from teamdetr.detection.data.journal.videos import Source, frame_name, frames_folder, read_source, save_source
 from teamdetr.detection.inference.video.reading import open_video
+from teamdetr.detection.labelling.review.matching import matched
 from teamdetr.detection.labelling.review.objects import from_journal
 from teamdetr.errors import InputError
 from teamdetr.publishing import publishing
@@ -56,21 +58,31 @@ class Track:
 
     def __init__(self) -> None:
         self.keys: dict[int, Json] = {}
+        self.files: dict[int, Path] = {}  # of the key frames
         self.ends: list[int] = []
 
     @cached_property
     def frames(self) -> list[int]:
         return sorted(self.keys)
 
-    def at(self, frame: int, size: Size) -> Json | None:
-        """Between key frames it is "carried" by interpolation. After the last, its box waits "onwards"."""
+    def at(self, frame: int, size: Size, file: Path | None = None) -> Json | None:
+        """It is "carried" "between" key frames, and after the last its box waits "onwards".
+
+        Given the frame's ``file``, the object is also looked for where interpolation is clearly off.
+        """
         after = bisect(self.frames, frame)
         if not after or frame in self.keys or self._ends_in(self.frames[after - 1], frame):
             return None
         if after == len(self.frames):
             return self._row(self.frames[-1]) | {"carried": "onwards"}
-        nearest = min(self.frames[after - 1 : after + 1], key=lambda key: abs(key - frame))
-        return self._row(nearest) | {"carried": "between", "box": self._box(after, frame, size)}
+        around = self.frames[after - 1 : after + 1]
+        box = _inside(self._box(after, frame), size)
+        if file:
+            keys = tuple((self.files[key], tuple(self.keys[key]["box"])) for key in around)
+            with suppress(InputError):  # a key frame's file may have gone
+                box = _inside(matched(file, tuple(box), keys), size)
+        nearest = min(around, key=lambda key: abs(key - frame))
+        return self._row(nearest) | {"carried": "between", "box": box}
 
     def _row(self, frame: int) -> Json:
         return from_journal({"": self.keys[frame]})[""] | {"score": 1.0}
@@ -78,7 +90,7 @@ class Track:
     def _ends_in(self, first: int, last: int) -> bool:
         return any(first < end <= last for end in self.ends)
 
-    def _box(self, after: int, frame: int, size: Size) -> list[float]:
+    def _box(self, after: int, frame: int) -> list[float]:
         """A cubic spline through the nearby key frames, since things seldom move in straight lines."""
         from scipy.interpolate import CubicSpline
 
@@ -99,21 +111,26 @@ class Track:
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2
         sizes = np.log(np.maximum(boxes[:, 2:] - boxes[:, :2], 0.01))  # so that they stay positive
         centre, log_size = CubicSpline(near, np.stack([centres, sizes], axis=1))(frame)
-        low = (centre - np.exp(log_size) / 2).clip(0, np.subtract(size, 1))
-        high = (centre + np.exp(log_size) / 2).clip(low + 1, size)
-        return np.concatenate([low, high]).round(2).tolist()
+        half = np.exp(log_size) / 2
+        return np.concatenate([centre - half, centre + half]).tolist()
 
     def _continues(self, first: int, last: int, span: int) -> bool:
         return 1 / _UNEVEN <= (last - first) / span <= _UNEVEN and not self._ends_in(first, last)
 
 
-def tracks_of(frames: Iterable[tuple[int, Labels]]) -> Mapping[int, Track]:
+def _inside(box: Sequence[float], size: Size) -> list[float]:
+    low = np.clip(box[:2], 0, np.subtract(size, 1))
+    return np.concatenate([low, np.clip(box[2:], low + 1, size)]).round(2).tolist()
+
+
+def tracks_of(frames: Iterable[tuple[int, Path, Labels]]) -> Mapping[int, Track]:
     """By id, from the labels of a video's frames. A box that was only carried and accepted is no key."""
     tracks: dict[int, Track] = defaultdict(Track)
-    for frame, labels in frames:
+    for frame, file, labels in frames:
         for row in labels.objects.values():
             if type(row.get("id")) is int and "carried" not in row:
                 tracks[row["id"]].keys[frame] = row
+                tracks[row["id"]].files[frame] = file
         for row in labels.rejected.values():
             if type(row.get("id")) is int:
                 tracks[row["id"]].ends.append(frame)
