@@ -67,7 +67,7 @@ def track(
         float | None, Option(metavar="SECONDS", help="How long a hidden object keeps its id. Default: 1.")
     ] = None,
     fps: Annotated[
-        float | None, Option(metavar="N", help="Frames a second, of a folder of frames. Default: 25.")
+        float | None, Option(metavar="N", help="Frames a second, of a folder of frames or raw video.")
     ] = None,
     reconnect: Reconnect = None,
     device: Device = "auto",

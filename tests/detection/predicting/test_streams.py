@@ -16,7 +16,7 @@ from teamdetr.detection.inference.video import connecting, streams
 from teamdetr.detection.inference.video.addresses import Stream, to_source, told_apart
 from teamdetr.detection.inference.video.streams import open_source
 from teamdetr.engine.interrupts import handling
-from tests.detection.predicting.films import av, box_at, film, watch
+from tests.detection.predicting.films import av, box_at, film, lossless, watch
 from tests.detection.predicting.servers import (
     download,
     mjpeg,
@@ -26,7 +26,14 @@ from tests.detection.predicting.servers import (
     serving,
     without_length,
 )
-from tests.detection.predicting.stand_ins import ColourFinder, assert_refused, json_lines, painted, stand_in
+from tests.detection.predicting.stand_ins import (
+    ColourFinder,
+    assert_refused,
+    json_lines,
+    noise,
+    painted,
+    stand_in,
+)
 
 RED, BLUE = (painted([(name, *box_at(0))]) for name in ("red", "blue"))
 
@@ -127,6 +134,14 @@ def test_so_is_one_whose_length_the_server_does_not_state(run_cli, finder, name,
     *frames, last = json_lines(out)
     assert (status, [record["frame"] for record in frames]) == (0, list(range(20)))
     assert last["summary"]["lines"] == [{"in": {"red": 1}, "out": {}}]
+
+
+@pytest.mark.parametrize("answer", [download, without_length])
+def test_so_is_an_mp4_with_its_index_at_the_end_on_a_server_that_cannot_go_back(answer):
+    noises = [noise((96, 64), seed) for seed in range(20)]
+    data = lossless("a.mov", noises).read_bytes()
+    with serving("http", *[answer(data)] * 2) as (url, _), open_source(to_source(url)) as video:
+        assert [frame.image.tobytes() for frame in video.frames()] == [image.tobytes() for image in noises]
 
 
 def test_a_recording_that_is_played_like_a_camera_ends_when_it_begins_again(run_cli, finder):

@@ -318,6 +318,11 @@ def test_a_folder_of_frames_is_a_video(run_cli, finder):
     assert_refused(run_cli("track", "any", folder), "one series", "other 1.png")
 
 
+def test_a_recorders_raw_video_gets_its_times_from_fps(finder):
+    times = [frame.time for frame, _ in finder.track(film("a.264"), fps=12.5)]
+    assert times == pytest.approx(np.arange(8) / 12.5)
+
+
 def test_two_jobs_never_write_into_one_table(run_cli, finder):
     path = film("a.mp4")
     first, second = (finder.track(path, out="out") for _ in range(2))

@@ -122,14 +122,14 @@ def _video(trial: Trial) -> str:
     from PIL import Image
 
     from teamdetr.detection.inference.video.folders import FrameFolder
-    from teamdetr.detection.inference.video.reading import open_video
+    from teamdetr.detection.inference.video.reading import USUAL_RATE, open_video
     from teamdetr.detection.inference.video.writing import write_video
     from teamdetr.imaging.images import load_image
 
     (folder := trial.folder / "frames").mkdir()
     for number in range(3):
         Image.new("RGB", (64, 48), "orange").save(folder / f"{number}.png")
-    source = FrameFolder(folder, load_image, fps=25)
+    source = FrameFolder(folder, load_image, fps=USUAL_RATE)
     with write_video(clip := trial.folder / "clip é.mp4", source) as writer:
         for frame in source.frames():
             writer.write(frame.image, frame.time)

@@ -122,13 +122,13 @@ class Counts:
 
     def _move(self, tracks: list[_Track], boxes: Array, times: list[float], interval: float) -> None:
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2
-        is_inside = np.array([contains(zone, centres) for zone in self.zones]).reshape(-1, len(tracks) or 1)
+        is_inside = [contains(zone, centres).tolist() for zone in self.zones]
         rows = zip(tracks, times, centres.tolist(), boxes.tolist(), self._places(boxes), strict=True)
         for row, (track, time, centre, (x1, y1, x2, y2), places) in enumerate(rows):
             for number, (passage, place) in enumerate(zip(track.passages, places, strict=True)):
                 if direction := passage.move(*place):
                     track.tallies[direction, number] += 1
-            zones = [number for number in range(len(self.zones)) if is_inside[number, row]]
+            zones = [number for number, inside in enumerate(is_inside) if inside[row]]
             for number in zones:
                 track.tallies["visitors", number] = 1
                 stay: Any = time - track.last_seen if number in track.zones else interval

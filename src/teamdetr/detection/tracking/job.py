@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
+from fractions import Fraction
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,8 @@ from teamdetr.detection.inference.outputs import Record, ResultWriter, json_line
 from teamdetr.detection.inference.predictor import Predictor, predict, with_thresholds
 from teamdetr.detection.inference.tables import append
 from teamdetr.detection.inference.video.addresses import Stream, to_source
-from teamdetr.detection.inference.video.folders import FrameFolder
-from teamdetr.detection.inference.video.reading import Frame, FrameSource
+from teamdetr.detection.inference.video.folders import FrameFolder, to_rate
+from teamdetr.detection.inference.video.reading import Frame, FrameSource, open_video
 from teamdetr.detection.inference.video.streams import RECONNECT_SECONDS, check_reading, open_source
 from teamdetr.detection.tracking.counting import Counts
 from teamdetr.detection.tracking.overlay import overlay_of
@@ -67,17 +68,7 @@ class Tracking:
             raise InputError(f"max_age is a number of seconds, above 0 and up to 3600; got {max_age!r}.")
         self._counts = Counts([*map(to_line, lines)], [*map(to_zone, zones)])
 
-        opening: AbstractContextManager[FrameSource]
-        if isinstance(self._source, Path) and self._source.is_dir():
-            opening = nullcontext(FrameFolder(self._source, predictor.info.preprocessing.load, every, fps))
-        elif fps is not None:
-            raise InputError(f"fps is for a folder of frames. {self._source} has times of its own.")
-        elif isinstance(self._source, Path) and is_image(self._source):
-            raise InputError(
-                f"{self._source}: is an image, not a video. For numbered frames, name their folder."
-            )
-        else:
-            opening = open_source(self._source, every, reconnect)
+        opening = self._opening(every, reconnect, None if fps is None else to_rate(fps))
 
         self._outputs = ResultWriter(Path(out) if out else None)
         self._csv_columns = table_keys(("ids", *predictor.info.columns))
@@ -105,6 +96,22 @@ class Tracking:
         for _ in self:
             pass
         return self.summary
+
+    def _opening(
+        self, every: int, reconnect: float, fps: Fraction | None
+    ) -> AbstractContextManager[FrameSource]:
+        source = self._source
+        if isinstance(source, Stream):
+            if fps:
+                raise InputError(
+                    f"{source}: has times of its own. fps is for a folder of frames or raw video."
+                )
+            return open_source(source, every, reconnect)
+        if source.is_dir():
+            return nullcontext(FrameFolder(source, self._predictor.info.preprocessing.load, every, fps))
+        if is_image(source):
+            raise InputError(f"{source}: is an image, not a video. For numbered frames, name their folder.")
+        return open_video(source, every, fps)
 
     def _run(
         self, opening: AbstractContextManager[FrameSource], max_age: float | None

@@ -4,12 +4,14 @@ import errno
 import os
 import ssl
 import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from teamdetr.detection.inference.video.addresses import Stream
 from teamdetr.detection.inference.video.reading import FILE_FORMATS, SILENCE_SECONDS
-from teamdetr.errors import InputError
+from teamdetr.errors import InputError, TeamDetrError
 from teamdetr.extras import require
 
 # No playlist format is on these lists. FFmpeg studies a stream for 5 seconds unless it is told otherwise.
@@ -26,11 +28,10 @@ _RTSP = _HTTP | {
 _NO_CHECK = "TEAMDETR_INSECURE_TLS"
 
 
-def connect(stream: Stream) -> Any:
-    """PyAV's container."""
+def connect(stream: Stream, format: str | None = None) -> Any:
+    """PyAV's container. ``format`` is FFmpeg's name of the one to read it as, whatever it is."""
     av = require("av", "video")
     scheme = ""
-    format = None
     try:
         if isinstance(stream.address, int):
             target, format, options = _camera(stream.address)
@@ -38,6 +39,7 @@ def connect(stream: Stream) -> Any:
             target = stream.address
             scheme = urlsplit(target).scheme
             options = (_RTSP if scheme.startswith("rtsp") else _HTTP) | _tls_options()  # http may redirect
+            options["format_whitelist"] = format or options["format_whitelist"]
         return av.open(
             target, "r", format, container_options=options, timeout=SILENCE_SECONDS, metadata_errors="replace"
         )
@@ -54,6 +56,16 @@ def connect(stream: Stream) -> Any:
             )
     # Raised out here, so that it is not chained to PyAV's error, which holds the password.
     raise InputError(f"{stream}: cannot be opened ({reason}).")
+
+
+def download(stream: Stream, file: Path) -> None:
+    """Through FFmpeg, so that the login and the certificate are treated as for any stream."""
+    av = require("av", "video")
+    try:
+        with connect(stream, "data") as container, file.open("wb") as copy, suppress(av.FFmpegError):
+            copy.writelines(container.demux())  # an early end shows when the file is read
+    except OSError as error:
+        raise TeamDetrError(f"{stream}: cannot be saved in {file.parent} ({error.strerror}).") from error
 
 
 def _tls_options() -> dict[str, str]:

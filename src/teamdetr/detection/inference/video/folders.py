@@ -25,14 +25,14 @@ class FrameFolder:
     time_base = Fraction(1, 1_000_000)
 
     def __init__(
-        self, folder: Path, load: Callable[[Path], Image.Image], every: int = 1, fps: float | None = None
+        self, folder: Path, load: Callable[[Path], Image.Image], every: int = 1, fps: Fraction | None = None
     ) -> None:
         self.source = folder
         self._load = load
         self._every = every
         frames_folder = folder / "img1" if (folder / "img1").is_dir() else folder
         self._files = _in_order(frames_folder)
-        self._fps = _stated_rate(frames_folder) if fps is None else _to_rate(fps)
+        self._fps = fps or _stated_rate(frames_folder)
         self.rate = max(self._fps / every, LOWEST_RATE)
         self.seconds = float(len(self._files) / self._fps)
 
@@ -52,7 +52,7 @@ class FrameFolder:
             )
 
 
-def _to_rate(fps: Any, name: str = "fps") -> Fraction:
+def to_rate(fps: Any, name: str = "fps") -> Fraction:
     try:
         if LOWEST_RATE <= (rate := Fraction(str(fps))) <= HIGHEST_RATE:
             return rate
@@ -97,6 +97,6 @@ def _stated_rate(folder: Path) -> Fraction:
     settings = configparser.ConfigParser(interpolation=None)
     try:
         settings.read_string(read_text(file))
-        return _to_rate(settings.get("Sequence", "frameRate"), f"{file}: frameRate")
+        return to_rate(settings.get("Sequence", "frameRate"), f"{file}: frameRate")
     except configparser.Error as error:
         raise InputError(f"{file}: states no frameRate under [Sequence]. Give --fps.") from error

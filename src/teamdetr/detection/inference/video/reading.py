@@ -48,6 +48,7 @@ _SUFFIXES_BY_FORMAT = {
 }
 VIDEO_SUFFIXES = frozenset().union(*_SUFFIXES_BY_FORMAT.values())
 FILE_FORMATS = ",".join(_SUFFIXES_BY_FORMAT)
+UNTIMED_FORMATS = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")  # FFmpeg invents their time stamps
 USUAL_RATE = Fraction(25)  # for a source that states no credible one
 LOWEST_RATE = Fraction(1, 1000)
 HIGHEST_RATE = 10_000
@@ -96,7 +97,7 @@ def holds_video(path: Path) -> bool:
 
 
 @contextmanager
-def open_container(path: Path) -> Iterator[Any]:
+def open_container(path: Path, name: object = None) -> Iterator[Any]:
     """Only plain video files are opened: a playlist under a video's name would make FFmpeg fetch others."""
     av = require("av", "video")
     options = {"format_whitelist": FILE_FORMATS, "protocol_whitelist": "none"}
@@ -110,14 +111,17 @@ def open_container(path: Path) -> Iterator[Any]:
         try:
             container = av.open(nameless, container_options=options, metadata_errors="replace")
         except (av.FFmpegError, OSError) as error:
-            raise InputError(f"{path}: is not a video in a known format, or is damaged.") from error
+            raise InputError(f"{name or path}: is not a video in a known format, or is damaged.") from error
         yield stack.enter_context(container)
 
 
 class Video:
-    """An open video, whose frames can be read once. ``rate`` is that of the frames that ``every`` leaves."""
+    """An open video, whose frames can be read once. ``rate`` is that of the frames that ``every`` leaves.
 
-    def __init__(self, source: Any, container: Any, every: int = 1) -> None:
+    ``fps`` is the frame rate of a format that has no time stamps.
+    """
+
+    def __init__(self, source: Any, container: Any, every: int = 1, fps: Fraction | None = None) -> None:
         self.source = source
         self.container = container
         self._every = every
@@ -127,7 +131,10 @@ class Video:
             raise InputError(f"{source}: holds no video that can be decoded.")
         self.stream = streams[0]
         self.stream.codec_context.options = {"max_pixels": str(MAX_IMAGE_PIXELS)}
-        rates = self.stream.guessed_rate, self.stream.average_rate, USUAL_RATE
+        if fps and container.format.name not in UNTIMED_FORMATS:
+            raise InputError(f"{source}: has times of its own. fps is for a folder of frames or raw video.")
+        self._has_stamps = fps is None
+        rates = fps, self.stream.guessed_rate, self.stream.average_rate, USUAL_RATE
         self._own_rate = next(Fraction(r) for r in rates if r and LOWEST_RATE <= r <= HIGHEST_RATE)
         self.rate = max(self._own_rate / every, LOWEST_RATE)
         self.time_base = Fraction(self.stream.time_base)
@@ -183,7 +190,7 @@ class Video:
         last = -interval
         doubted = None
         for frame in frames:
-            stamp = math.nan if frame.time is None else frame.time
+            stamp = frame.time if self._has_stamps and frame.time is not None else math.nan
             if doubted is not None:
                 is_borne_out = 0 < stamp - doubted.time < abs(stamp - origin - last)
                 if is_borne_out and doubted.time - origin < last:
@@ -238,6 +245,6 @@ class Video:
 
 
 @contextmanager
-def open_video(path: Path, every: int = 1) -> Iterator[Video]:
-    with open_container(path) as container, closing(Video(path, container, every)) as video:
+def open_video(path: Path, every: int = 1, fps: Fraction | None = None) -> Iterator[Video]:
+    with open_container(path) as container, closing(Video(path, container, every, fps)) as video:
         yield video

@@ -1,6 +1,7 @@
 """Opening any source. A live one is kept up with and reconnected; a recording is read whole, and once."""
 
 import queue
+import tempfile
 import threading
 import time
 import zlib
@@ -13,13 +14,18 @@ from typing import Any
 
 from teamdetr.console import log
 from teamdetr.detection.inference.video.addresses import Source
-from teamdetr.detection.inference.video.connecting import connect
-from teamdetr.detection.inference.video.reading import Frame, Video, open_video
+from teamdetr.detection.inference.video.connecting import connect, download
+from teamdetr.detection.inference.video.reading import (
+    UNTIMED_FORMATS,
+    Frame,
+    Video,
+    open_container,
+    open_video,
+)
 from teamdetr.errors import InputError
 
 RECONNECT_SECONDS = 60.0
 _SECONDS_BETWEEN_TRIES = 0.5
-_UNTIMED_FORMATS = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")  # FFmpeg invents their time stamps
 _FASTEST_CAMERA = 120  # frames a second, assumed of a stream that has no time stamps
 _PACE_SECONDS = 0.5  # over which a source's pace is measured
 _LONGEST_BURST = 20  # seconds of video, which a live source may send at once to a new viewer
@@ -47,9 +53,23 @@ def open_source(
             yield video
         return
     video = Video(source, connect(source), every)
+    if video.container.format.name.startswith("mov") and not _has_packets(video):
+        # Most MP4 files have their index at the end, and this server cannot go back to the pictures.
+        video.close()
+        with tempfile.TemporaryDirectory(prefix="teamdetr-") as folder:
+            download(source, copy := Path(folder, "download"))
+            with open_container(copy, source) as container, closing(Video(source, container, every)) as video:
+                yield video
+        return
     is_recording = isinstance(source.address, str) and _is_recording(video)
     with closing(video if is_recording else _LiveVideo(video, every, reconnect)) as opened:
         yield opened
+
+
+def _has_packets(video: Video) -> bool:
+    first = list(islice(video.packets, 1))
+    video.packets = chain(first, video.packets)
+    return bool(first)
 
 
 def _is_recording(video: Video) -> bool:
@@ -66,22 +86,24 @@ def _is_recording(video: Video) -> bool:
     size = 0
     played = played_before = 0.0
     checked = time.monotonic()
-    is_fast = True
+    slow_since = None
     for packet in rest:
         held.append(packet)
         size += packet.size
-        if format in _UNTIMED_FORMATS:
+        if format in UNTIMED_FORMATS:
             played = len(held) / _FASTEST_CAMERA
         elif packet.pts is not None:
             played = float(packet.pts * video.time_base) - video.start
-        if (waited := time.monotonic() - checked) > _PACE_SECONDS:
-            is_fast = played - played_before > 1.5 * waited
+        if (now := time.monotonic()) - checked > _PACE_SECONDS:
+            is_fast = played - played_before > 1.5 * (now - checked)
+            slow_since = None if is_fast else slow_since or checked
             played_before = played
-            checked += waited
-        if not is_fast or played > _LONGEST_BURST or size > _LARGEST_BURST:
+            checked = now
+        is_live = slow_since is not None and now - slow_since > 2 * _PACE_SECONDS  # longer than a hiccup
+        if is_live or played > _LONGEST_BURST or size > _LARGEST_BURST:
             break
     video.packets = chain(held, rest)
-    return is_fast and time.monotonic() - checked < 2 * _PACE_SECONDS  # or it fell silent
+    return time.monotonic() - (slow_since or checked) < 2 * _PACE_SECONDS  # or else it is slow, or silent
 
 
 class _Replays:
@@ -178,7 +200,7 @@ class _LiveVideo:
                             f"{self.source}: begins again as before, so it is a recording and has ended."
                         )
                         return
-                    is_timed = video.container.format.name not in _UNTIMED_FORMATS
+                    is_timed = video.container.format.name not in UNTIMED_FORMATS
                     for stated, frame in video.decoded():
                         if self._is_closed.is_set():
                             return
