@@ -117,7 +117,12 @@ class Tracking:
         self, opening: AbstractContextManager[FrameSource], max_age: float | None
     ) -> Generator[tuple[Frame, Detections, Record], None, None]:
         counts = self._counts
-        with opening as video, self._tables(), self._outputs.writing_frames(video) as write:
+        with (
+            opening as video,
+            self._tables(),
+            closing(self._outputs),
+            self._outputs.writing_frames(video) as write,
+        ):
             tracker = Tracker(self._threshold, float(video.rate), max_age)
             confident = followed = 0
             try:
