@@ -5,7 +5,9 @@ import copy
 import errno
 import hashlib
 import os
+import re
 import shutil
+import sys
 import time
 import zipfile
 import zlib
@@ -17,8 +19,8 @@ from filelock import FileLock
 
 from teamdetr.console import log
 from teamdetr.detection.data.paths import absolute
-from teamdetr.errors import InputError, TeamDetrError
-from teamdetr.files import list_folder
+from teamdetr.errors import FileInUseError, InputError, TeamDetrError
+from teamdetr.files import list_folder, move_over
 from teamdetr.progress import track
 
 MAX_ARCHIVE_FILES = 1_000_000
@@ -81,12 +83,21 @@ def _unpack(archive: Path, folder: Path) -> None:
             members = _members(opened, archive.stat().st_size, shutil.disk_usage(folder.parent).free)
             log.info(f"Unpacking {archive} in {folder}")
             partial.mkdir()
+            written = set()
             for member, parts in track(members, "Unpacking"):
                 path = partial.joinpath(*parts)
                 (path if member.is_dir() else path.parent).mkdir(parents=True, exist_ok=True)
-                if not member.is_dir():
-                    _extract(opened, member, path)
-        partial.rename(folder)
+                if member.is_dir():
+                    continue
+                if path.exists() and tuple(parts) not in written:  # on macOS and Windows
+                    raise InputError(
+                        f"{member.filename} would replace another file, since this disk ignores letter case."
+                    )
+                written.add(tuple(parts))
+                _extract(opened, member, path)
+        move_over(partial, folder)
+    except FileInUseError:
+        raise
     except InputError as error:
         raise InputError(f"{archive}: {error} If you trust it, unpack it yourself.") from error
     except NotImplementedError as error:
@@ -155,5 +166,7 @@ def _members(opened: zipfile.ZipFile, size: int, room: int) -> list[tuple[zipfil
         parts = [part for part in member.filename.split("/") if part]
         if ".." in parts or any(Path(part).drive for part in parts):
             raise InputError(f"has a path that leads outside its folder: {member.filename}.")
+        if sys.platform == "win32" and re.search('[<>:"|?*]', member.filename):  # a colon would hide the file
+            raise InputError(f"has a name that Windows does not allow: {member.filename}.")
         placed.append((member, parts))
     return placed

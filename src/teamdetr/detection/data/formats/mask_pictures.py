@@ -122,7 +122,8 @@ def regions_of(paths: Sequence[Path], root: Path) -> dict[Path, Regions | InputE
 
 def _stamp(path: Path) -> str:
     status = path.stat()
-    return f"{_FORMAT_VERSION} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {path}"
+    numbers = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+    return f"{_FORMAT_VERSION} {numbers} {path}"
 
 
 def _regions(path: Path) -> Regions:
