@@ -111,6 +111,7 @@ def runs_in(pixels):
         lambda runs, text: runs[:-1],
         lambda runs, text: " ".join(map(str, runs)),
         lambda runs, text: str(runs),
+        lambda runs, text: [text],
         lambda runs, text: f"{text[:20]}\r\n{text[20:]}\n",
         lambda runs, text: str(text.encode()),
         lambda runs, text: base64.encodebytes(text.encode()).decode(),

@@ -317,6 +317,8 @@ def test_voc_pictures_give_the_masks_and_the_objects_that_cvat_has_only_there(tm
     Photo("a.jpg").save(tmp_path / "JPEGImages")
     if in_xml:
         put(tmp_path / "Annotations/a.xml", voc_text(Photo("a.jpg", objects[:in_xml])))
+    if in_xml == 2:
+        put(tmp_path / "classes.txt", "fig")
     if in_xml == 1:  # with the challenge's colours
         put(tmp_path / "labelmap.txt", "background:::\npear:::\nfig:::")
     if in_xml == 0:

@@ -116,6 +116,8 @@ def _from_rle(written: dict[str, Any], width: int, height: int) -> Mask:
 
 def _readings(counts: Any) -> Iterator[Any]:
     """The runs as they may have been before they were turned into text, or that text was wrapped."""
+    if isinstance(counts, list) and len(counts) == 1 and isinstance(counts[0], str):
+        counts = counts[0]
     if not isinstance(counts, str):
         yield counts
         return

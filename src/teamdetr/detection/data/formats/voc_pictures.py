@@ -41,7 +41,9 @@ def add_voc_masks(raw: RawDataset, tree: Tree) -> None:
     ]
     if not masks:
         return
-    names = counted_from_background(find_class_list(tree, masks[0][1]))
+    listed = find_class_list(tree, masks[0][1])
+    # Another list may number the classes for some other use.
+    names = counted_from_background(listed) if listed and listed.file.name == "labelmap.txt" else None
     paths = [mask for _, mask in masks]
     pictures = regions_of(paths + [p for p in map(class_picture, paths) if names and p.is_file()], tree.root)
     raw.warnings += [
