@@ -73,7 +73,7 @@ def report_lines(report: dict[str, Any]) -> Iterator[str]:
 def _packages() -> tuple[dict[str, str | None], dict[str, list[str]]]:
     """The version of each requirement, and what each extra lacks. Nothing is imported for it."""
     versions: dict[str, str | None] = {}
-    missing = defaultdict(list)
+    missing: dict[str, list[str]] = defaultdict(list)
     for requirement in (_version("teamdetr") and metadata.requires("teamdetr")) or ():
         name = re.split(r"[^\w.-]", requirement)[0]
         extra = match[1] if (match := re.search(r"extra == .([\w-]+)", requirement)) else None
