@@ -89,7 +89,13 @@ class Background:
                 pipe = subprocess.PIPE
                 # In a session of its own, it is spared the terminal's Ctrl-C and ends with the server.
                 self._process = subprocess.Popen(
-                    self._command, stdin=pipe, stdout=pipe, stderr=errors, text=True, start_new_session=True
+                    self._command,
+                    stdin=pipe,
+                    stdout=pipe,
+                    stderr=errors,
+                    encoding="utf-8",
+                    errors="replace",  # a library may print in Windows' code page
+                    start_new_session=True,
                 )
             self._request, self._state = request, {"stage": "starting"}
             self._watcher = threading.Thread(
