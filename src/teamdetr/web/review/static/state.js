@@ -34,7 +34,7 @@ export const state = {
 
   // What lasts only a moment.
   selected: null, // an object's key
-  isNew: false, // it is selected because it was just drawn, so a class is meant for the next one
+  isNew: false, // it was just drawn, or followed to this frame, so a class is meant for the next one
   copied: null, // {found, width, height}: an object, and the size of its image
   showsBoxes: true,
   isRemoving: false, // clicks and the brush take parts away

@@ -51,7 +51,7 @@ function follow(image) {
   const own = boxes.find(({ key }) => key === state.selected);
   const same = boxes.find(({ id }) => id && id === followed);
   if (own || (isHere && state.selected === null && same)) followed = own?.id;
-  if (!own && same && followed) update({ selected: same.key });
+  if (!own && same && followed) update({ selected: same.key, isNew: true });
   if (own || same) seenImage = image.id;
 }
 
