@@ -16,7 +16,7 @@ from teamdetr.attention import (
     causal_mask,
     sine,
 )
-from teamdetr.attention.dropout import Dropout
+from teamdetr.attention.layers import Dropout
 
 PADDING = torch.tensor([[False] * 5, [False] * 3 + [True] * 2])
 

@@ -8,8 +8,9 @@ from PIL import Image
 
 from teamdetr import files
 from teamdetr.detection.core.provenance import Provenance
+from teamdetr.detection.storage.importers.opening import open_folder
 from teamdetr.detection.storage.kinds import resolve
-from teamdetr.detection.storage.model_folder import FORMAT, ModelInfo, Preprocessing, load_model, save_model
+from teamdetr.detection.storage.model_folder import FORMAT, ModelInfo, Preprocessing, save_model
 from teamdetr.errors import InputError
 from teamdetr.settings import override
 from tests.detection.tiny import shaken, tiny_model
@@ -35,7 +36,7 @@ def saved(tmp_path_factory):
 
 def test_a_moved_folder_gives_the_same_model_and_draws_no_random_number(saved, tmp_path):
     pixels, state = torch.randn(1, 3, 64, 96), torch.get_rng_state()
-    model, info = load_model(shutil.copytree(saved[0], tmp_path / "moved"))
+    model, info = open_folder(shutil.copytree(saved[0], tmp_path / "moved"))
     assert (info, model.config) == (INFO, saved[1].config)
     assert torch.equal(model(pixels).logits, saved[1](pixels).logits)
     assert torch.equal(torch.get_rng_state(), state)
@@ -112,7 +113,7 @@ def test_each_format_version_still_loads(tmp_path, version):
     shutil.unpack_archive(fixtures / "model-v1.zip", tmp_path)
     if version == 2:  # the weights are stored as before
         shutil.copyfile(fixtures / "model-v2.json", tmp_path / "config.json")
-    model, info = load_model(tmp_path)
+    model, info = open_folder(tmp_path)
     assert (info.classes, model.teams.sizes) == (("cat", None), (3, 1, 1))
     boxes = model(torch.linspace(-2, 2, 3 * 64 * 64).view(1, 3, 64, 64)).boxes[0]
     wanted = torch.tensor(json.loads((tmp_path / "boxes.json").read_text()))
@@ -140,14 +141,14 @@ def test_a_damaged_or_newer_description_is_refused(saved, tmp_path, change, mess
     change(description)
     (folder / "config.json").write_text(json.dumps(description))
     with pytest.raises(InputError, match=message):
-        load_model(folder)
+        open_folder(folder)
 
 
 def test_weights_that_are_cut_short_or_missing_are_refused(saved, tmp_path):
     weights = shutil.copytree(saved[0], tmp_path / "model") / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-100])
     with pytest.raises(InputError, match="cut short"):
-        load_model(weights.parent)
+        open_folder(weights.parent)
     weights.unlink()
     with pytest.raises(InputError, match="no such file"):
-        load_model(weights.parent)
+        open_folder(weights.parent)

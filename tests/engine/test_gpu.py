@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch import nn
 
-from teamdetr.engine.averaging import ModelEma
 from teamdetr.engine.config import TrainConfig
+from teamdetr.engine.ema import ModelEma
 from teamdetr.engine.folder import read_history
 from teamdetr.engine.health import LossMonitor, LossStats
 from teamdetr.engine.interrupts import Interrupted

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from teamdetr.attention.dropout import Dropout
+from teamdetr.attention.layers import Dropout
 from teamdetr.taskkit.training import check_numbers
 from teamdetr.text.recurrent import Memory, RecurrentDecoder, RecurrentDecoding
 

@@ -90,7 +90,7 @@ def predict(
     options |= {"every": every, "device": device, **reconnecting(reconnect, bool(streams))}
 
     if save_dataset:
-        from teamdetr.detection.labelling.prelabelling import prelabel
+        from teamdetr.detection.labelling.pipeline import prelabel
 
         records = prelabel(model, sources, save_dataset, format or "coco", **options)
     else:

@@ -105,7 +105,7 @@ class Detector:
 
     @property
     def iou(self) -> float | None:
-        """The overlap from which doubles are suppressed, if they are."""
+        """The IoU above which NMS drops duplicates; None without NMS."""
         return self.info.iou
 
     @property
@@ -284,7 +284,7 @@ class Detector:
         >>> Detector.load("runs/first").prelabel("photos", "to-review", "yolo").name
         'to-review'
         """
-        from teamdetr.detection.labelling.prelabelling import prelabel
+        from teamdetr.detection.labelling.pipeline import prelabel
 
         given = [source] if isinstance(source, str | os.PathLike) else source
         deque(prelabel(self, given, Path(out), format, threshold=threshold, tile=tile), 0)
@@ -334,10 +334,8 @@ class Detector:
         >>> Detector.load("runs/first").threshold
         0.4
         """
-        info, file = (
-            with_thresholds(self.info, threshold, iou),
-            config_file_of(self.resolved.path or repr(self)),
-        )
+        info = with_thresholds(self.info, threshold, iou)
+        file = config_file_of(self.resolved.path or repr(self))
         chosen = {"threshold": info.threshold} | ({} if iou is None else {"iou": info.iou})
         files.write_json(file, files.read_json(file) | chosen)
         self.predictor.info = info

@@ -1,1 +1,1 @@
-"""The one training loop, with its schedules, weight averaging, run folders and processes."""
+"""The one training loop, with its schedules, EMA, run folders and processes."""

@@ -30,7 +30,7 @@ class TrainConfig:
     decay: Literal["cosine", "linear", "step"] = "cosine"
     decay_start: float = 0.5  # share after which the rate falls; "step" drops it there at once
     decay_to: float = 0.02  # the last rate, as a multiple of lr
-    average: float | None = 0.05  # share that the average of the weights looks back over
+    average: float | None = 0.05  # share that the EMA of the weights looks back over
 
     validations: int | Literal["epoch"] = 8  # evenly spaced, at most one an epoch; the last ends the run
     validation_share: float = 0.08  # of ``minutes``; validations that would take more are put off

@@ -25,12 +25,9 @@ _RESULTS = ("config.yaml", "model", "checkpoint", "metrics.jsonl", "arrays")
 def read_history(run: Path) -> list[dict[str, Any]]:
     """The lines of a run's metrics.jsonl; none if it has not validated yet."""
     path = RunFolder(run).metrics
+    lines = read_text(path).split("\n") if path.exists() else []
     try:
-        return (
-            [json.loads(line) for line in read_text(path).split("\n") if line.strip()]
-            if path.exists()
-            else []
-        )
+        return [json.loads(line) for line in lines if line.strip()]
     except json.JSONDecodeError as error:
         raise InputError(f"{path}: a line is not valid JSON ({error.msg}).") from error
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from teamdetr.console import log
 from teamdetr.engine import processes
-from teamdetr.engine.averaging import running_statistics
+from teamdetr.engine.ema import running_statistics
 from teamdetr.engine.schedule import ScheduleState
 
 ADVICE = (

@@ -31,17 +31,7 @@ Settings = TypeVar("Settings", bound=TaskSettings)
 
 @dataclass(frozen=True, kw_only=True)
 class Setup(Generic[Settings]):
-    """What a task is built from. Every process builds one, with torch's generator seeded alike.
-
-    >>> from teamdetr.engine.launch import run
-    >>> from teamdetr.pointclouds.task import PointTask, Settings
-    >>> def build(setup):
-    ...     print(setup.folder, setup.device, setup.resuming)
-    ...     return PointTask(setup.settings), setup.settings
-    >>> job = Job(command="shapes", settings=Settings, build=build)
-    >>> finished = run(job, {"data": "clouds", "train.epochs": 1, "train.device": "cpu"}, out="my-run")
-    my-run cpu False
-    """
+    """What a task is built from. Every process builds one, with torch's generator seeded alike."""
 
     folder: Path  # of the run; on another machine it may not exist
     device: "torch.device"
@@ -55,13 +45,7 @@ class Setup(Generic[Settings]):
 
 @dataclass(frozen=True, kw_only=True)
 class Job(Generic[Settings]):
-    """A kind of run. Other processes import ``settings`` and ``build`` by their names.
-
-    >>> from teamdetr.pointclouds.task import JOB
-    >>> mine = Job(command="shapes", settings=JOB.settings, build=JOB.build, movable=("data",))
-    >>> mine.resume_command(Path("my-run"))
-    'teamdetr shapes --resume my-run'
-    """
+    """A kind of run. Other processes import ``settings`` and ``build`` by their names."""
 
     command: str  # the words between "teamdetr" and "--resume"
     settings: type[Settings]
@@ -74,14 +58,6 @@ class Job(Generic[Settings]):
         """The command that continues the run in ``folder``."""
         join = subprocess.list2cmdline if os.name == "nt" else shlex.join
         return f"teamdetr {self.command} {join(['--resume', str(folder)])}"
-
-    def only_movable(self, values: dict[str, Any]) -> dict[str, Any]:
-        """Those of the settings in ``values`` that may change on resuming."""
-        return {key: value for key, value in values.items() if key in self.movable}
-
-    def without_movable(self, values: dict[str, Any]) -> dict[str, Any]:
-        """Those of the settings in ``values`` that may not."""
-        return {key: value for key, value in values.items() if key not in self.movable}
 
     def resumed_overrides(self, folder: RunFolder, given: dict[str, Any]) -> dict[str, Any]:
         """A run's stored settings with ``given`` over them. What defines the run must not change."""
@@ -102,11 +78,7 @@ class Job(Generic[Settings]):
 
 @dataclass(frozen=True, kw_only=True)
 class Finished:
-    """What ``run`` returns: the run's folder, and how its best model scored.
-
-    >>> Finished(folder=Path("my-run"), best={"score": 0.5}, is_first=True).model.as_posix()
-    'my-run/model'
-    """
+    """What ``run`` returns: the run's folder, and how its best model scored."""
 
     folder: Path
     best: dict[str, Any]  # the line of metrics.jsonl that the kept model earned

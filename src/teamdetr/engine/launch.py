@@ -26,10 +26,6 @@ def run(
 
     ``overrides`` change the defaults of ``job.settings``. ``clock`` has counted against ``train.minutes``
     since it was made; by default the time starts now.
-
-    >>> from teamdetr.pointclouds.task import JOB
-    >>> run(JOB, {"data": "clouds", "train.epochs": 1}, out="my-run").best["step"]
-    1
     """
     clock = clock or Clock()
     if resume is not None and out is not None and Path(out).resolve() != Path(resume).resolve():

@@ -14,18 +14,17 @@ import torch
 
 from teamdetr.console import log
 from teamdetr.engine import processes
-from teamdetr.engine.averaging import ModelEma, running_statistics
 from teamdetr.engine.callbacks import Callback
 from teamdetr.engine.checkpoints import save_checkpoint, sharing
 from teamdetr.engine.config import TrainConfig
 from teamdetr.engine.display import Display, duration
+from teamdetr.engine.ema import ModelEma, running_statistics
 from teamdetr.engine.folder import RunFolder, plain_json
 from teamdetr.engine.health import ADVICE, LONGEST_STREAK, LossMonitor, LossStats
 from teamdetr.engine.interrupts import Interrupted, StopRequest
 from teamdetr.engine.loading import ThreadBudget, batches
-from teamdetr.engine.memory import passes_that_fit
 from teamdetr.engine.schedule import Schedule, ScheduleState
-from teamdetr.engine.stepping import Stepper, derived_seed
+from teamdetr.engine.stepping import Stepper, derived_seed, passes_that_fit
 from teamdetr.engine.task import BatchRequest, Task, Validation
 from teamdetr.errors import InputError, TeamDetrError
 from teamdetr.files import write_bytes
@@ -54,7 +53,6 @@ class Loop:
         self,
         task: Task[Any],
         config: TrainConfig,
-        *,
         folder: RunFolder,
         device: torch.device,
         clock: Clock,
@@ -66,17 +64,14 @@ class Loop:
         self._clock, self._stop = clock, stop
         self._signal_number = 0
         self._callbacks: Sequence[Callback] = ()
-        self._settings: dict[str, Any] = {}
         self._stepper = Stepper(task, config, device)
-        self._average = ModelEma(task.model, config.average) if config.average else None
-        self._models = [task.model, self._average.model] if self._average else [task.model]
+        self._ema = ModelEma(task.model, config.average) if config.average else None
+        self._models = [task.model, self._ema.model] if self._ema else [task.model]
         self._record, position, losses = ValidationLog(), ScheduleState(), LossStats()
         if checkpoint:
             self._restore(checkpoint)
-            self._record, position = (
-                ValidationLog(**checkpoint["record"]),
-                ScheduleState(**checkpoint["position"]),
-            )
+            self._record = ValidationLog(**checkpoint["record"])
+            position = ScheduleState(**checkpoint["position"])
             losses = LossStats(**checkpoint["losses"] | {"streak": 0})
         self._earlier_seconds = position.seconds
         self._schedule = Schedule(config, task.samples_per_epoch, task.validation_cost, position)
@@ -86,19 +81,16 @@ class Loop:
         """Split each batch into as many passes as the device needs. It fails if it lacks an operation."""
         self._use_passes(passes_that_fit(self._task, self._config, self._device))
 
-    def attach(self, callbacks: Sequence[Callback], settings: dict[str, Any]) -> None:
-        """Have ``run`` call these, and show them these settings."""
+    def run(self, callbacks: Sequence[Callback], settings: dict[str, Any]) -> ValidationLog:
+        """The ``callbacks`` are shown the ``settings``."""
         self._callbacks = callbacks
-        self._settings = settings
-
-    def run(self) -> ValidationLog:
         schedule = self._schedule
         self._task.model.train()
         display = Display(schedule)
         threads = ThreadBudget(self._task, self._config)
         with ExitStack() as held:
-            for callback in self._callbacks:
-                callback.on_start(self._folder.path, self._settings, schedule.state.step)
+            for callback in callbacks:
+                callback.on_start(self._folder.path, settings, schedule.state.step)
                 held.callback(self._end, callback)
             schedule.record_start(self._synchronise())
             with display.showing(), torch.enable_grad(), ExitStack() as training:
@@ -135,8 +127,8 @@ class Loop:
                 if not self._step(stream):
                     return
                 schedule.record_step(self._synchronise())
-                if self._average:
-                    self._average.update(state.progress)
+                if self._ema:
+                    self._ema.update(state.progress)
                 self._check_health()
                 display.step(self._monitor.losses.recent)
                 if state.step % _REPORTED_STEPS == 0:
@@ -190,7 +182,7 @@ class Loop:
         task, record, state = self._task, self._record, self._schedule.state
         display.validating()
         means = self._monitor.take_means()
-        model = self._average.complete(state.progress) if self._average else task.model
+        model = self._ema.complete(state.progress) if self._ema else task.model
         processes.copy_from_first(running_statistics(model))  # so that all score the model that is saved
         seed_device(derived_seed(self._config.seed, state.step, 1), self._device)
         with torch.no_grad():
@@ -262,8 +254,8 @@ class Loop:
                 "record": asdict(self._record),
                 "losses": asdict(losses),
                 "model": weights,
-                "average": sharing(self._average.model.state_dict(), weights) if self._average else None,
-                "averaged_at": self._average.progress if self._average else None,
+                "average": sharing(self._ema.model.state_dict(), weights) if self._ema else None,
+                "averaged_at": self._ema.progress if self._ema else None,
                 "optimizer": None if is_finished else self._stepper.state_dict(),
                 "task": self._task.state_dict(),
             }
@@ -283,9 +275,9 @@ class Loop:
                 f"{self._folder.config}: no longer describes the saved model. Undo the change "
                 f"to it or to the data, or start a new run. ({str(error).splitlines()[-1].strip()[:200]})"
             ) from error
-        if self._average:
-            self._average.model.load_state_dict(checkpoint["average"] or checkpoint["model"])
-            self._average.progress = checkpoint["averaged_at"] or 0.0
+        if self._ema:
+            self._ema.model.load_state_dict(checkpoint["average"] or checkpoint["model"])
+            self._ema.progress = checkpoint["averaged_at"] or 0.0
         self._stepper.load_state_dict(checkpoint["optimizer"])
         self._task.load_state_dict(checkpoint["task"])
 

@@ -86,9 +86,8 @@ class Schedule:
         state.step += 1
         state.samples += self.config.batch_size
         state.seconds = now
-        state.step_seconds += (took - state.step_seconds) * (
-            1.0 if state.step <= 3 else 0.1
-        )  # the first are slow
+        weight = 1.0 if state.step <= 3 else 0.1  # the first are slow
+        state.step_seconds += (took - state.step_seconds) * weight
         if self.config.epochs is not None:
             state.progress = self.progress_at(state.samples)
         elif (left := self._training_seconds_left()) < state.step_seconds:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -30,8 +30,17 @@ from teamdetr.runtime.devices import (
     keeping_random_state,
     seed_device,
 )
-from teamdetr.settings import build, file_format, merge, to_dict
+from teamdetr.settings import Overrides, build, file_format, merge, to_dict
 from teamdetr.version import __version__
+
+
+class _Opened(NamedTuple):
+    """What the first process finds in the run's folder, and tells the others."""
+
+    folder: RunFolder
+    overrides: dict[str, Any]
+    resuming: bool = False  # whether the overrides are all of config.yaml
+    checkpoint: dict[str, Any] | None = None
 
 
 class TrainingSession:
@@ -47,24 +56,26 @@ class TrainingSession:
         """``stop`` is given by a caller that listens for signals itself."""
         try:
             with processes.joined(rendezvous), _logging_on_the_first_only(), ExitStack() as held:
-                opened = self._open(held) if processes.is_first() else None
-                self._path, overrides, resuming, checkpoint = processes.broadcast(opened)  # type: ignore[misc]
-                folder = RunFolder(self._path)
-                overrides = merge(overrides, self._job.only_movable(self._given))  # each machine's own paths
-                if checkpoint and checkpoint["record"]["is_finished"]:
-                    log.info(f"The run in {folder.path} has finished already.")
-                    record = ValidationLog(**checkpoint["record"])
+                opened: Any = processes.broadcast(self._open(held) if processes.is_first() else None)
+                self._path = path = opened.folder.path
+                opened.overrides.update(self._movable(self._given))  # each machine's own paths
+                if opened.checkpoint and opened.checkpoint["record"]["is_finished"]:
+                    log.info(f"The run in {path} has finished already.")
+                    record = ValidationLog(**opened.checkpoint["record"])
                 else:
                     held.callback(release_memory)
                     held.enter_context(fast_cpu())
-                    device = self._choose_device(overrides)
+                    asked = build(self._job.settings, opened.overrides).train
+                    device = choose_device(asked.device)
+                    _check_devices(device)
                     held.enter_context(keeping_random_state(device))
+                    callbacks = [*chosen_loggers(asked), *self._job.callbacks]
                     request = stop or StopRequest()
-                    loop = self._prepare(folder, device, overrides, resuming, checkpoint, request)
-                    del opened, checkpoint
+                    loop, settings = self._prepare(opened, device, request)
+                    del opened  # with the checkpoint's tensors
                     with nullcontext() if stop else request.listening():
-                        record = loop.run()
-                return Finished(folder=folder.path, best=record.best(), is_first=processes.is_first())
+                        record = loop.run(callbacks if processes.is_first() else (), settings)
+                return Finished(folder=path, best=record.best(), is_first=processes.is_first())
         except Exception as error:
             if is_out_of_memory(error):
                 raise TeamDetrError(
@@ -87,10 +98,10 @@ class TrainingSession:
         launcher = ", under the same torchrun" if "TORCHELASTIC_RUN_ID" in os.environ else ""
         return f"\nTo continue{launcher}: {self._job.resume_command(self._path)}"
 
-    def _open(self, held: ExitStack) -> tuple[Path, dict[str, Any], bool, dict[str, Any] | None]:
-        """Take the folder. Returns it, the overrides, whether they are resolved already, and a checkpoint."""
+    def _open(self, held: ExitStack) -> _Opened:
+        """Take the folder."""
         if not (self._resumes and self._path):
-            return held.enter_context(self._new_run()).path, self._given, False, None
+            return _Opened(held.enter_context(self._new_run()), self._given)
         folder = RunFolder(self._path)
         overrides = self._job.resumed_overrides(folder, self._given)
         held.enter_context(folder.locked())
@@ -102,7 +113,7 @@ class TrainingSession:
             )
         record = ValidationLog(**checkpoint["record"]) if checkpoint else ValidationLog()
         folder.publish(record.history, record.best_step, is_final=record.is_finished)
-        return folder.path, overrides, folder.config.exists(), checkpoint
+        return _Opened(folder, overrides, folder.config.exists(), checkpoint)
 
     @contextmanager
     def _new_run(self) -> Iterator[RunFolder]:
@@ -127,41 +138,24 @@ class TrainingSession:
                 folder.discard(existing, self._job.files)
             raise
 
-    def _choose_device(self, overrides: dict[str, Any]) -> torch.device:
-        device = choose_device(build(self._job.settings, overrides).train.device)
-        _check_devices(device)
-        return device
+    def _movable(self, values: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in values.items() if key in self._job.movable}
 
-    def _prepare(
-        self,
-        folder: RunFolder,
-        device: torch.device,
-        overrides: dict[str, Any],
-        resuming: bool,
-        checkpoint: dict[str, Any] | None,
-        stop: StopRequest,
-    ) -> Loop:
-        loggers = chosen_loggers(build(self._job.settings, overrides).train)
+    def _prepare(self, opened: _Opened, device: torch.device, stop: StopRequest) -> tuple[Loop, Overrides]:
+        """The loop, and all of the run's settings."""
+        folder, overrides, _, checkpoint = opened
 
         def start_on(device: torch.device) -> tuple[Task[Any], Loop, Any]:
-            task, settings = self._build(folder, device, overrides, resuming, checkpoint is not None)
+            task, settings = self._build(opened, device)
             # A recipe looks at the cores and the clock, so it may have chosen differently elsewhere.
-            chosen = [self._job.without_movable(other) for other in processes.gather(to_dict(settings))]
+            fixed = {key: value for key, value in to_dict(settings).items() if key not in self._job.movable}
+            chosen = processes.gather(fixed)
             if any(other != chosen[0] for other in chosen):
                 del task
-                agreed = merge(overrides, chosen[0])
-                task, settings = self._build(folder, device, agreed, resuming, checkpoint is not None)
+                task, settings = self._build(opened._replace(overrides=merge(overrides, chosen[0])), device)
             config = processes.broadcast(settings.train)
             _check_task(task, config)
-            loop = Loop(
-                task,
-                config,
-                folder=folder,
-                device=device,
-                clock=self._clock,
-                stop=stop,
-                checkpoint=checkpoint,
-            )
+            loop = Loop(task, config, folder, device, self._clock, stop, checkpoint)
             if _needs_trial(device):  # once the weights are restored: a task may cache its results
                 loop.fit_to_memory()
             return task, loop, settings
@@ -169,7 +163,7 @@ class TrainingSession:
         try:
             task, loop, settings = start_on(device)
         except (RuntimeError, TypeError) as error:  # MPS refuses float64 with the second
-            if not _may_fall_back(device) or is_out_of_memory(error):
+            if device.type == "cpu" or processes.world_size() > 1 or is_out_of_memory(error):
                 raise
             device = fall_back(device, error)
             task, loop, settings = start_on(device)
@@ -179,32 +173,24 @@ class TrainingSession:
             stored = file_format(self._job.settings).stamp(to_dict(settings))
             folder.write_config(stored, f"teamdetr {__version__}, {self._job.command}, on {where}")
             task.begin(folder.path)
-            loop.attach([*loggers, *self._job.callbacks], to_dict(settings))
         self._can_resume = True
         length = f"{config.epochs:g} epochs" if config.epochs else f"{duration(config.minutes * 60)} minutes"
         start = f"Resuming at step {checkpoint['position']['step']} of" if checkpoint else "Training for"
         log.info(f"{start} {length} on {where}, in {folder.path}")
-        return loop
+        return loop, to_dict(settings)
 
-    def _build(
-        self,
-        folder: RunFolder,
-        device: torch.device,
-        overrides: dict[str, Any],
-        resuming: bool,
-        restored: bool,
-    ) -> tuple[Task[Any], Any]:
-        asked = build(self._job.settings, overrides)
+    def _build(self, opened: _Opened, device: torch.device) -> tuple[Task[Any], Any]:
+        asked = build(self._job.settings, opened.overrides)
         if device.type == "cuda":
             torch.cuda.set_device(device)
         seed_device(asked.train.seed, device)
         setup = Setup(
-            folder=folder.path,
+            folder=opened.folder.path,
             device=device,
             settings=asked,
-            overrides=overrides,
-            resuming=resuming,
-            restored=restored,
+            overrides=opened.overrides,
+            resuming=opened.resuming,
+            restored=opened.checkpoint is not None,
             is_first=processes.is_first(),
             clock=self._clock,
         )
@@ -215,10 +201,6 @@ class TrainingSession:
 
 def _needs_trial(device: torch.device) -> bool:
     return device.type != "cpu"
-
-
-def _may_fall_back(device: torch.device) -> bool:
-    return device.type != "cpu" and processes.world_size() == 1
 
 
 def _check_devices(device: torch.device) -> None:

@@ -45,7 +45,7 @@ class Validation:
 class Task(ABC, Generic[Batch]):
     """A model, its data and its loss. The engine moves ``model`` to the device before anything else."""
 
-    model: nn.Module  # its average is a deep copy
+    model: nn.Module  # its EMA is a deep copy
     samples_per_epoch: int
 
     # A model that scores no better has learned nothing. If given, the score, rather than the loss, tells
@@ -86,7 +86,7 @@ class Task(ABC, Generic[Batch]):
 
     @abstractmethod
     def validate(self, model: nn.Module, progress: float) -> Validation:
-        """Score ``model`` (the averaged weights, if any), in evaluation mode, without gradients.
+        """Score ``model`` (the EMA, if there is one), in evaluation mode, without gradients.
 
         Every process calls this. ``progress`` is the share of the run at which the validation fell
         due: exactly 8 / 12 after the eighth of twelve epochs, and 1 for the last of the schedule.
@@ -100,7 +100,7 @@ class Task(ABC, Generic[Batch]):
         """Called on the first process whenever the run starts or resumes: for the job's own ``files``."""
 
     def after_validation(self, models: Sequence[nn.Module]) -> None:
-        """Called once the validated model is saved, with the trained model and its average, if any."""
+        """Called once the validated model is saved, with the trained model and its EMA, if any."""
 
     def finish(self, run: Path) -> None:
         """Called on the first process once the run has ended and its files are in place: for a report, say.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from teamdetr.attention import AdditiveAttention, EncoderLayer
-from teamdetr.attention.dropout import Dropout
+from teamdetr.attention.layers import Dropout
 from teamdetr.taskkit.training import check_numbers
 
 _OFFSET_GAIN = 5.0  # a neighbourhood spans about a fifth of the cloud; this evens out the two kinds of input

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from teamdetr.attention import AdditiveAttention
-from teamdetr.attention.dropout import Dropout
+from teamdetr.attention.layers import Dropout
 
 LSTMState = tuple[Tensor, Tensor]
 

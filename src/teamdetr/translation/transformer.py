@@ -17,7 +17,7 @@ from teamdetr.attention import (
     SinePositions,
     causal_mask,
 )
-from teamdetr.attention.dropout import Dropout
+from teamdetr.attention.layers import Dropout
 from teamdetr.text.vocabulary import PAD
 from teamdetr.translation.architecture import Architecture
 

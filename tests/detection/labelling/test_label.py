@@ -12,8 +12,7 @@ from PIL import Image
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.detector import Detector
 from teamdetr.detection.labelling import few_shot, zero_shot
-from teamdetr.detection.labelling.pipeline import label
-from teamdetr.detection.labelling.prelabelling import prelabel
+from teamdetr.detection.labelling.pipeline import label, prelabel
 from teamdetr.detection.labelling.resuming import Journal
 from teamdetr.detection.storage import kinds
 from teamdetr.errors import InputError

@@ -18,12 +18,7 @@ _LEAST_DRAFT_SIDE = 720  # photographs up to full HD are decoded whole
 
 @dataclass(frozen=True, kw_only=True)
 class Preprocessing:
-    """Resize with Pillow's bilinear filter, scale RGB to [0, 1], subtract ``mean``, divide by ``std``.
-
-    Example:
-        >>> Preprocessing(short_side=800, cap=1333).size_for(height=480, width=640)
-        (800, 1066)
-    """
+    """Resize with Pillow's bilinear filter, scale RGB to [0, 1], subtract ``mean``, divide by ``std``."""
 
     mode: Literal["resize", "stretch"] = "resize"
     short_side: int = 800  # "resize" keeps the aspect ratio, as in the paper

@@ -186,7 +186,7 @@ class _Job:
         can_be_retried = False
         news = _News(len(sources) - len(done))
         with closing(predict_paths(self._predictor, images, **self._options)) as results:
-            pages = _PagesOf(results)
+            by_file = groupby(results, key=attrgetter("path"))
             for source in sources:
                 if isinstance(source, Path) and source in done:
                     yield from self._again(done[source], str(source))
@@ -196,7 +196,7 @@ class _Job:
                     if source in videos:
                         yield from self._counted(source, subfolder, self._frames(source, subfolder))
                     else:
-                        yield from self._counted(source, subfolder, self._pages(pages.next(), subfolder))
+                        yield from self._counted(source, subfolder, self._pages(next(by_file)[1], subfolder))
                 except TableTakenError:
                     raise
                 except InputError as error:
@@ -222,6 +222,8 @@ class _Job:
             if self._writer.folder and image.size != full_size(image):
                 image = self._predictor.info.preprocessing.load(path)
             yield self._writer.write_image(path, image, found, subfolder, page)
+            if page is None:  # to look for more would be to predict on the next file
+                return
 
     def _frames(self, source: Source, subfolder: Path) -> Iterator[Record]:
         with (
@@ -264,19 +266,6 @@ class _Job:
             self._per_image.add(
                 csv_text([[file, time, *(counts[name] for name in self._options["classes"])]])
             )
-
-
-class _PagesOf:
-    """Hands out the results one file at a time, without asking for the next file's before their turn."""
-
-    def __init__(self, results: Iterator[Result]) -> None:
-        self._files = groupby(results, key=attrgetter("path"))
-
-    def next(self) -> Iterator[Result]:
-        for result in next(self._files)[1]:
-            yield result
-            if result.page is None:
-                return
 
 
 class _News:

@@ -139,7 +139,7 @@ class Detections(Instances):
         return np.array([positions[name] for name in self.labels.tolist()], np.int64)
 
     def suppressed(self, iou: float | None) -> "Detections":
-        """Without doubles: detections whose IoU with a better one of their class is over ``iou``.
+        """After NMS: without the detections whose IoU with a better one of their class is over ``iou``.
 
         >>> boxes, scores = np.float32([[0, 0, 10, 10], [0, 0, 10, 8]]), np.float32([0.9, 0.6])
         >>> labels = np.array(["cat", "cat"])

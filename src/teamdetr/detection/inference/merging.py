@@ -21,7 +21,7 @@ _SEAM = 0.015  # a box this near to a window's inner edge, as a share of the win
 _SAME = 0.5  # IoU in the shared region
 _CREDIBLE = 0.5  # a view shapes an object's box if it has this share of the best view's score
 _INSIDE = 0.7  # share of a leftover piece that must lie in an object for it to be a part of that one
-_DOUBT = 0.5  # multiplies the score of a piece whose rest no window found
+_PIECE_DISCOUNT = 0.5  # multiplies the score of a piece whose rest no window found
 
 _Boxes = NDArray[np.floating]
 _Flags = NDArray[np.bool_]
@@ -119,9 +119,9 @@ def _agreements(
 def _settle(
     objects: Detections, is_piece: _Flags, views: Detections, object_of: NDArray[np.int64], frames: _Boxes
 ) -> NDArray[np.float32]:
-    """The final scores: lower for pieces and doubles, and 0 for what is only a part of another object."""
+    """The final scores: lower for pieces and duplicates, and 0 for what is only a part of another object."""
     boxes, scores, labels = objects.boxes_xyxy, objects.scores, objects.labels
-    final = np.where(is_piece, _DOUBT * scores, scores).astype(np.float32)
+    final = np.where(is_piece, _PIECE_DISCOUNT * scores, scores).astype(np.float32)
     for index, frame in enumerate(frames):  # by window, or every object would be compared with every other
         ours = np.flatnonzero(objects.ids == index)[:, None]
         near = np.flatnonzero(_area(_clip(boxes, frame)) > 0)
@@ -129,12 +129,12 @@ def _settle(
         is_part = is_piece[ours] & ~is_piece[near] & (shared > _INSIDE * _area(boxes[ours]))
         final[ours[(is_part & (scores[near] >= _CREDIBLE * scores[ours])).any(axis=1)]] = 0
 
-        # Every window is one more chance of a double, so an object's best view decides if it has a twin.
+        # Every window is one more chance of a duplicate, so an object's best view decides if it has a twin.
         ious = shared / (_area(boxes[ours]) + _area(boxes[near]) - shared)
-        doubles = near[((ious > _SAME) & ~is_piece[ours] & (scores[ours] > scores[near])).any(axis=0)]
+        duplicates = near[((ious > _SAME) & ~is_piece[ours] & (scores[ours] > scores[near])).any(axis=0)]
         seen_here = np.zeros_like(final)
         seen_here[object_of[views.ids == index]] = views.scores[views.ids == index]
-        final[doubles] = np.minimum(final[doubles], seen_here[doubles])
+        final[duplicates] = np.minimum(final[duplicates], seen_here[duplicates])
     return final
 
 

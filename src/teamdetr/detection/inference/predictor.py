@@ -1,4 +1,4 @@
-"""Any source of detections, and how one is run: through tiles, without doubles, above a threshold."""
+"""Any source of detections, and how one is run: through tiles and NMS, above a threshold."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator

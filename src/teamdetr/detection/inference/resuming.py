@@ -53,13 +53,13 @@ class Journal:
         self._whole_bytes = 0
         self._has_begun = False
 
-    def read(self, paths: Iterable[Path]) -> bool:
-        """Find what is done of these files. False if there is no journal, or it is of other files.
+    def read(self, paths: Iterable[Path]) -> None:
+        """Find what is done of these files. A journal of other files counts as none.
 
         A file is known by its content wherever it is moved: two memory cards have the same names.
         """
         if not self.file.is_file():
-            return False
+            return
         entries = self._parse()
         changed = 0
         unknown = []
@@ -81,9 +81,8 @@ class Journal:
         self.gone = list(entries.values())
         if changed > len(self.done) or (self.gone and not self.done):
             vars(self).update(vars(Journal(self.file)))
-            return False
-        self.has_results = True
-        return True
+        else:
+            self.has_results = True
 
     def clear_away(self) -> None:
         """Remove the half-done file's pictures, and the tables, which are written again from the records."""

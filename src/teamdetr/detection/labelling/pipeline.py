@@ -12,13 +12,14 @@ import numpy as np
 from teamdetr.console import log, one_line
 from teamdetr.detection.data.annotations import class_name
 from teamdetr.detection.data.dataset import Dataset, Sample, sample_of
-from teamdetr.detection.data.writers import check_format
+from teamdetr.detection.data.writers import check_destination, check_format
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.outputs import Record
+from teamdetr.detection.inference.video.reading import is_video
 from teamdetr.detection.labelling import teachers
 from teamdetr.detection.labelling.destination import open_destination
 from teamdetr.detection.labelling.photos import Photo, find_photos, readable_photos
-from teamdetr.detection.labelling.records import numbered, resumed_records
+from teamdetr.detection.labelling.records import OUTPUTS, numbered, resumed_records
 from teamdetr.detection.labelling.teachers import Teacher
 from teamdetr.detection.labelling.words import Words
 from teamdetr.detection.storage.kinds import ModelLike, resolve
@@ -149,3 +150,23 @@ def _outlined(samples: list[Sample], device: str) -> AbstractContextManager[dict
     from teamdetr.detection.labelling.outlines import outlined  # imports torch
 
     return outlined({"": samples}, device)
+
+
+def prelabel(
+    model: ModelLike,
+    sources: Iterable[PathLike],
+    folder: Path,
+    format: str,
+    device: str = "auto",
+    **options: Any,
+) -> Generator[Record, None, None]:
+    """``label_photos`` with a model, into a new dataset: for ``predict --save-dataset`` and ``Detector``."""
+    photos = find_photos(sources)
+    check_destination(folder, format)
+    for output in filter(None, map(options.get, OUTPUTS)):
+        if Path(output).resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"{output}: would lie among the dataset's images. Name another place.")
+    if video := next((photo.path for photo in photos if is_video(photo.path)), None):
+        raise InputError(f"{video}: is a video. Leave it out, or let 'teamdetr label' choose frames from it.")
+    teacher = teachers.from_model(model, options.get("classes"), device)
+    return label_photos(photos, folder, lambda _: teacher, format, add=False, **options)

@@ -14,7 +14,6 @@ from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.predictor import Predictor
 from teamdetr.detection.labelling.owl import Owl, suppress_duplicates
 from teamdetr.detection.labelling.words import Words, parse_words
-from teamdetr.errors import InputError
 
 _TEMPLATES = ("{}", "a photo of a {}")  # each has false alarms of its own, so their logits are averaged
 _LEAST_SCORE = 0.01
@@ -64,10 +63,8 @@ class _PhotoPredictor(WordsPredictor):
         return sure_enough([found], self.info.names)[0]
 
 
-def open_words(model: str, device: str, classes: Words | None) -> Predictor:
+def open_words(model: str, device: str, classes: Words) -> Predictor:
     """OWL-ViT or OWLv2 as a MODEL."""
-    if classes is None:
-        raise InputError(f'{model} finds what you name. Give the words, as in --classes "helmet,person".')
     phrases = parse_words(classes)
     return _PhotoPredictor(Owl(model, device), phrases)
 

@@ -11,7 +11,8 @@ from teamdetr import settings
 from teamdetr.detection.models.backbones.backbone import DEFAULT, BackboneConfig
 from teamdetr.detection.models.base import DetectionModel, ModelConfig
 from teamdetr.detection.models.matching import TermWeights
-from teamdetr.detection.models.nano import Nano, NanoConfig
+from teamdetr.detection.models.nano.config import NanoConfig
+from teamdetr.detection.models.nano.model import Nano
 from teamdetr.detection.models.paper.config import DetrConfig
 from teamdetr.detection.models.paper.denoising import DenoisingConfig
 from teamdetr.detection.models.paper.detr import Detr

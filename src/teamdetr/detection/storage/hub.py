@@ -18,7 +18,10 @@ def publish(model: str, name: str, *, public: bool = False, replace: bool = Fals
     if not HUB_NAME.fullmatch(name):
         raise InputError(f"'{name}' is not a name on the hub. Give one like my-account/my-detector.")
     with tempfile.TemporaryDirectory() as folder:
-        _assemble(model, Path(folder))
+        module, info = open_model(model)
+        if (home := resolve(model).model_folder) and (home / CARD_FILE).is_file():  # it may have been edited
+            shutil.copyfile(home / CARD_FILE, Path(folder, CARD_FILE))
+        save_model(folder, module, info)
         try:
             client = huggingface_hub.HfApi()
             if not replace and client.repo_exists(name):
@@ -33,11 +36,3 @@ def publish(model: str, name: str, *, public: bool = False, replace: bool = Fals
                 f"network, and {LOG_IN} that may write there."
             ) from error
     return str(address)
-
-
-def _assemble(model: str, folder: Path) -> None:
-    """A model folder. A card that its owner may have edited is preferred to a new one."""
-    module, info = open_model(model)
-    if (home := resolve(model).model_folder) and (home / CARD_FILE).is_file():
-        shutil.copyfile(home / CARD_FILE, folder / CARD_FILE)
-    save_model(folder, module, info)

@@ -82,11 +82,7 @@ class Resolved:
 
 
 def resolve(model: ModelLike) -> Resolved:
-    """What exists on this machine wins over the hub.
-
-    >>> resolve("runs/first").kind.name, resolve("facebook/detr-resnet-50").kind.name
-    ('run', 'hub')
-    """
+    """What exists on this machine wins over the hub."""
     if isinstance(model, Resolved):
         return model
     if hasattr(model, "resolved"):  # a Detector, which is open already

@@ -14,8 +14,7 @@ from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.presets import ARCHITECTURES, architecture_of, build_model, outline
 from teamdetr.errors import InputError
-from teamdetr.pretrained.weights import read_weights
-from teamdetr.stored import CONFIG_FILE, WEIGHTS_FILE, Format, write_model_folder
+from teamdetr.stored import Format, write_model_folder
 
 FORMAT = Format("a teamdetr detector", {"format": "teamdetr-detector"}, model_format.MIGRATIONS)
 CARD_FILE = "README.md"  # in the form that the Hugging Face hub shows as a model card
@@ -67,12 +66,7 @@ before you rely on it. The licences of its training data and of the weights that
 
 
 def save_model(folder: str | Path, module: DetectionModel, info: ModelInfo) -> None:
-    """Write ``module`` and its ``info``, which names its classes, into ``folder``, with a model card.
-
-    >>> save_model("copy", *load_model("runs/first/model"))
-    >>> sorted(path.name for path in Path("copy").iterdir())
-    ['README.md', 'config.json', 'model.safetensors']
-    """
+    """Write ``module`` and its ``info``, which names its classes, into ``folder``, with a model card."""
     if len(info.classes) != module.config.num_classes:
         raise ValueError(f"{len(info.classes)} class names do not fit {module.config.num_classes} slots.")
     config = settings.to_dict(module.config)
@@ -80,19 +74,8 @@ def save_model(folder: str | Path, module: DetectionModel, info: ModelInfo) -> N
         config["backbone"]["weights"] = weights.name
     fields = {"architecture": architecture_of(module.config), "model": config}
     write_model_folder(Path(folder), FORMAT.stamp(fields | model_format.to_fields(info)), module)
-    write_card(folder, module, info)
-
-
-def load_model(folder: str | Path) -> tuple[DetectionModel, ModelInfo]:
-    """The model in ``folder``, on the CPU and in evaluation mode, and its info.
-
-    >>> module, info = load_model("runs/first/model")
-    >>> module.training, len(info.classes)
-    (False, 2)
-    """
-    config, info = read_description(Path(folder, CONFIG_FILE))
-    weights = Path(folder, WEIGHTS_FILE)
-    return restore(config, read_weights(weights).tensors, weights), info
+    if not (card := Path(folder, CARD_FILE)).exists():  # its owner may have added to it
+        files.write_text(card, card_text(module, info))
 
 
 def read_description(path: Path) -> tuple[Any, ModelInfo]:
@@ -138,13 +121,6 @@ def restore(config: Any, tensors: Mapping[str, Tensor], source: str | Path) -> D
             module = build_model(config)
         module.load_state_dict(state)
     return module.eval()
-
-
-def write_card(folder: str | Path, module: DetectionModel, info: ModelInfo) -> None:
-    """A card that is there already is kept, since its owner may have added to it."""
-    path = Path(folder, CARD_FILE)
-    if not path.exists():
-        files.write_text(path, card_text(module, info))
 
 
 def card_text(module: DetectionModel, info: ModelInfo) -> str:

@@ -102,6 +102,6 @@ def _apportion(total: int, shares: Sequence[float]) -> tuple[int, ...]:
 
 
 def _round_up(exact: np.ndarray) -> Tensor:
-    """The least float32 at or above each double: comparing with it is exact on devices without doubles."""
+    """The least float32 at or above each float64: comparing with it is exact on devices without float64."""
     single = exact.astype(np.float32)
     return torch.from_numpy(np.where(single < exact, np.nextafter(single, np.float32(np.inf)), single))

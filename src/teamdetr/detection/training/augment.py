@@ -1,16 +1,16 @@
 """Training augmentation: the default recipe's, at a fixed output size, and the paper's, which is DETR's."""
 
+import io
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageEnhance
+from PIL import Image, ImageEnhance, ImageFilter
 
 from teamdetr.detection.core.instances import Instances, concatenate
 from teamdetr.detection.core.model_info import resized_size
-from teamdetr.detection.training.degrading import degrade
 
 FILL = (124, 116, 104)  # the mean colour of ImageNet, which normalises to zero
 
@@ -20,6 +20,7 @@ _SHORT_SIDES = tuple(range(480, 801, 32))
 _CAP = 1333
 _SIDES_BEFORE_CROP = (400, 500, 600)
 _CROP_SIDES = (384, 600)
+_REFERENCE_SIDE = 320  # the blur's radius is in pixels of an image with this long side
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,3 +186,32 @@ def paper_augment(scene: Scene, rng: np.random.Generator, short_side: int = _EVA
         objects = scene.objects.cropped(window)
         scene = Scene(scene.image.crop(window), objects[objects.box_areas > 0])
     return resized(scene, _SHORT_SIDES, scaled(_CAP))
+
+
+def degrade(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """With one fault of a cheap camera or of bad light, of a random kind and strength. No object moves."""
+    faults = (_blur, _add_noise, _darken, _compress)
+    return faults[rng.integers(len(faults))](image, rng)
+
+
+def _blur(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    radius = rng.uniform(0.5, 2.0) * max(image.size) / _REFERENCE_SIDE
+    return image.filter(ImageFilter.GaussianBlur(radius))
+
+
+def _add_noise(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    pixels = np.asarray(image)
+    noise = rng.uniform(4, 25) * rng.standard_normal(pixels.shape, np.float32)
+    return Image.fromarray((pixels + noise).clip(0, 255).astype(np.uint8))
+
+
+def _darken(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    gain = rng.uniform(0.2, 0.7)
+    gamma = rng.uniform(1.0, 1.6)
+    return image.point(lambda level: round(255 * gain * (level / 255) ** gamma))
+
+
+def _compress(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=int(rng.integers(8, 40)))
+    return Image.open(file).convert("RGB")

@@ -8,10 +8,12 @@ import numpy as np
 import torch
 
 from teamdetr.console import log, some_of
+from teamdetr.detection.core.boxes import to_cxcywh
 from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.core.nms import fit_class_iou
 from teamdetr.detection.core.windows import windows
 from teamdetr.detection.data.dataset import Dataset, Sample
+from teamdetr.detection.data.summary import check_masks, short_warnings
 from teamdetr.detection.data.tiles import cut_samples
 from teamdetr.detection.evaluation.scoring import note_cap
 from teamdetr.detection.models.base import DataFacts, DetectionModel
@@ -19,7 +21,6 @@ from teamdetr.detection.models.presets import PRESETS, build_model
 from teamdetr.detection.storage.importers import open_model, transfer_weights
 from teamdetr.detection.storage.kinds import resolve
 from teamdetr.detection.training import planning
-from teamdetr.detection.training.advice import advise, require_masks
 from teamdetr.detection.training.feature_cache import Batches, FeatureCache, FeatureStore, FixedViews
 from teamdetr.detection.training.inputs import Inputs
 from teamdetr.detection.training.planning import Parent, Plan
@@ -48,7 +49,7 @@ def build_task(setup: Setup[DetectionSettings], inputs: Inputs) -> tuple[Detecti
         asked = with_kept_classes(asked, parent)
     dataset, seen = training_data(asked, inputs.dataset, parent, setup.folder if setup.resuming else None)
     if "masks" in choice.config.column_names:
-        require_masks(dataset)
+        _require_masks(dataset)
 
     train = dataset.splits["train"]
     if not setup.restored:
@@ -105,7 +106,7 @@ def _build(
         _initialise(model, info, parent, views)
     if inputs.adapt:
         model = inputs.adapt(model)
-    advise(model, info, train)
+    _advise(model, info, train)
 
     val = _at_most(dataset.splits["val"], settings.validation_images, seed)
     if len(val) < len(dataset.splits["val"]):
@@ -179,3 +180,42 @@ def _at_most(samples: Sequence[Sample], count: int | None, seed: int) -> Sequenc
     if count is None or count >= len(samples):
         return samples
     return [samples[index] for index in sorted(np.random.default_rng(seed).permutation(len(samples))[:count])]
+
+
+def _require_masks(dataset: Dataset) -> None:
+    sound, warnings = check_masks(dataset)
+    for warning in short_warnings(replace(dataset, warnings=tuple(warnings))):
+        log.warning(warning)
+    if not sound["train"]:
+        raise InputError(
+            f"{dataset.path}: the training images have boxes but no masks. To outline each box, run: "
+            f"teamdetr data convert {dataset.path} --masks --format coco --out NEW-FOLDER"
+        )
+
+
+def _advise(model: DetectionModel, info: ModelInfo, train: Sequence[Sample]) -> None:
+    config = model.config
+    size = info.preprocessing.size
+    seen = f"{size[1]} × {size[0]}" if size else f"short side {info.preprocessing.short_side}"
+    teams = f" in teams of {', '.join(map(str, model.teams.sizes))}" if model.teams.cuts else ""
+    log.info(f"{info.name}: {config.num_queries} queries{teams}; images at {seen}.")
+    if crowded := sum(len(sample.objects) > config.num_queries for sample in train):
+        most = max(len(sample.objects) for sample in train)
+        log.warning(
+            f"{crowded} training images have more objects (up to {most}) than the model has queries, "
+            "and a query finds one object. Raise --set architecture.num_queries, or use --tile."
+        )
+    elif not model.has_proposals and (overfull := sum(_fills_a_team(model, info, s) for s in train)):
+        log.warning(
+            f"{overfull} training images have more objects of one scale than its team has queries; the rest "
+            "go unmatched ('surplus' in metrics.jsonl). Raise architecture.num_queries or change team.shares."
+        )
+
+
+def _fills_a_team(model: DetectionModel, info: ModelInfo, sample: Sample) -> bool:
+    sizes = model.teams.sizes
+    if len(sample.objects) <= min(sizes):
+        return False
+    boxes = to_cxcywh(torch.from_numpy(sample.objects.box_shares))
+    teams = model.teams.of_objects(boxes, info.preprocessing.size_for(sample.height, sample.width))
+    return bool((teams.bincount(minlength=len(sizes)) > torch.tensor(sizes)).any())

@@ -55,6 +55,9 @@ class CachedBatch:
         return maps, [targets for _, targets in self.views]
 
 
+Loaded = Batch | CachedBatch | BatchRequest  # a bare request is left for the step to compute
+
+
 class FeatureStore:
     """A frozen part's features on disk, found by hashes of its weights and of the pixels."""
 
@@ -129,16 +132,13 @@ class FeatureCache:
         size: tuple[int, int],
         lanes: int,
         reuse: int,
-        capacity: int | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        """``capacity`` is the number of views to keep; by default it follows from their size. ``dtype`` is
-        the type to compute in, if not float32.
-        """
+        """``dtype`` is the type to compute in, if not float32."""
         self._dtype = dtype
         self._model, self._views, self._lanes, self._reuse = model, views, lanes, reuse
         self._chunk = int(np.clip(_CHUNK_PIXELS // (size[0] * size[1]), 1, _CHUNK_VIEWS))
-        stored_views = capacity or min(_MAX_VIEWS, _MAX_BYTES / (2 * model.feature_count(*size)))
+        stored_views = min(_MAX_VIEWS, _MAX_BYTES / (2 * model.feature_count(*size)))
         self._window = max(1, int(stored_views / lanes) - self._chunk)
         self._chunks: dict[tuple[int, int, bool], tuple[list[Tensor], list[Targets]]] = {}
         self._lock = threading.Lock()
@@ -177,7 +177,7 @@ class FeatureCache:
 
 
 class Batches:
-    """Loads ahead what it can. The rest, a bare request, is left for the step to compute."""
+    """Loads ahead what it can."""
 
     def __init__(
         self, images: AugmentedImages, cache: FeatureCache | FixedViews | None, in_loader: bool
@@ -185,20 +185,17 @@ class Batches:
         self.images, self._cache, self._in_loader = images, cache, in_loader
         self.loader_share = _LOADER_SHARE if cache and in_loader else 0.0
 
-    def load(self, request: BatchRequest, is_frozen: bool) -> Batch | CachedBatch | BatchRequest:
+    def load(self, request: BatchRequest, is_frozen: bool) -> Loaded:
         if self._cache and is_frozen:
             return self._cache.batch(request) if self._in_loader else request
         return self._augmented(request)
 
-    def complete(
-        self, loaded: Batch | CachedBatch | BatchRequest, is_frozen: bool, device: torch.device
-    ) -> Batch:
+    def complete(self, loaded: Loaded, is_frozen: bool, device: torch.device) -> Batch:
         if isinstance(loaded, Batch):
             return loaded
         if self._cache and is_frozen:
-            maps, targets = (
-                self._cache.batch(loaded) if isinstance(loaded, BatchRequest) else loaded
-            ).unpack()
+            cached = self._cache.batch(loaded) if isinstance(loaded, BatchRequest) else loaded
+            maps, targets = cached.unpack()
             return Batch(maps, None, targets)
         # The clock reached the thaw sooner than the loader expected.
         request = loaded if isinstance(loaded, BatchRequest) else loaded.request

@@ -21,10 +21,9 @@ from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.heads import head_name
 from teamdetr.detection.storage.model_folder import save_model
 from teamdetr.detection.teams import PreferenceTracker
-from teamdetr.detection.training.feature_cache import Batches, CachedBatch
+from teamdetr.detection.training.feature_cache import Batches, Loaded
 from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.detection.training.validation import ValidationPass
-from teamdetr.detection.training.views import Batch
 from teamdetr.engine.task import BatchRequest, ParameterGroup, Task, Validation
 from teamdetr.errors import TeamDetrError
 from teamdetr.runtime.cpu import trim_memory
@@ -36,7 +35,7 @@ _IOU_IMAGES = 2000  # enough to tell how much objects overlap
 _MASK_SECONDS = 0.06  # to score the masks of one image
 
 
-class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
+class DetectionTask(Task[Loaded]):
     model: DetectionModel
 
     def __init__(
@@ -84,9 +83,7 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
         # What no pretrained head has learned:
         new = (*self.model.class_keys(), *map(head_name, self.model.config.column_names))
         for name, parameter in self.model.named_parameters():
-            decays = self._settings.recipe == "paper" or (
-                parameter.ndim > 1 and name != self.model.anchor_key()
-            )
+            decays = settings.recipe == "paper" or (parameter.ndim > 1 and name != self.model.anchor_key())
             in_backbone = name.startswith("backbone.")
             scale = settings.classifier_lr if name.startswith(new) else 1.0
             if in_backbone:
@@ -116,10 +113,10 @@ class DetectionTask(Task[Batch | CachedBatch | BatchRequest]):
     def _freezes_at(self, progress: float) -> bool:
         return progress < self._settings.thaw or self._settings.thaw == 1
 
-    def batch(self, request: BatchRequest) -> Batch | CachedBatch | BatchRequest:
+    def batch(self, request: BatchRequest) -> Loaded:
         return self._batches.load(request, self._freezes_at(request.progress))
 
-    def loss(self, model: nn.Module, batch: Batch | CachedBatch | BatchRequest) -> dict[str, Tensor]:
+    def loss(self, model: nn.Module, batch: Loaded) -> dict[str, Tensor]:
         self._passes += 1
         batch = self._batches.complete(batch, self._is_frozen, self._device)
         return self.model.loss(model(batch.pixels, batch.padding, batch.targets), batch.targets)

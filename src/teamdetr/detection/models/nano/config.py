@@ -24,12 +24,7 @@ _CLASSIFIER_LR = 4.0  # its classifiers have the most to learn
 
 @dataclass(frozen=True, kw_only=True)
 class NanoConfig(ModelConfig):
-    """The shape of a compact detector. Each field is explained beside it, and in docs/team-nano.md.
-
-    Example:
-        >>> NanoConfig(num_classes=3, width=64).decoder_layers
-        2
-    """
+    """The shape of a compact detector. Each field is explained beside it, and in docs/team-nano.md."""
 
     num_queries: int = 100
     detections: int = 100

@@ -20,13 +20,7 @@ from teamdetr.pretrained.weights import read_weights
 
 
 class Nano(DetectionModel):
-    """A compact detector with random weights, built from its ``config``.
-
-    Example:
-        >>> model = Nano(NanoConfig(num_classes=3, num_queries=20)).eval()
-        >>> model(torch.zeros(1, 3, 64, 64)).boxes.shape
-        torch.Size([1, 20, 4])
-    """
+    """A compact detector with random weights, built from its ``config``."""
 
     config: NanoConfig
     has_proposals = True

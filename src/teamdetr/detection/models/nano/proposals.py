@@ -50,12 +50,13 @@ def _priors(height: int, width: int, device: torch.device) -> Tensor:
 
 @torch.no_grad()
 def choose_distinct(proposals: Proposals, count: int, max_overlap: float) -> tuple[Tensor, Tensor]:
-    """The cells (B, P) of the best proposals that repeat no better one, best first, and their overlap ahead.
+    """The cells (B, P) of the best proposals that repeat no better one, best first, and their overlap.
 
-    A short run cannot learn to silence duplicates, so it is given none (as in DDQ-DETR). Suppression runs
+    A short run cannot learn to silence duplicates, so it is given none (as in DDQ-DETR). NMS runs
     for all candidates at once, a fixed number of rounds, which keeps the graph static. If too few are
-    distinct, suppressed ones fill the list. That, (B, P), is the largest IoU with a proposal
-    ahead in the list.
+    distinct, suppressed ones fill the list.
+
+    overlap (B, P): each proposal's largest IoU with a better one in the list.
     """
     scores = proposals.logits.amax(dim=-1)
     _, cells = scores.topk(min(_CANDIDATES_PER_QUERY * count, scores.shape[1]))

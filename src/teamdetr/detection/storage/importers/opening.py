@@ -20,12 +20,7 @@ from teamdetr.stored import CONFIG_FILE, WEIGHTS_FILE
 
 
 def open_model(model: ModelLike) -> tuple[DetectionModel, ModelInfo]:
-    """The PyTorch model that MODEL names, in evaluation mode, and its info. A file's is on the CPU.
-
-    >>> module, info = open_model("runs/first")
-    >>> info.name
-    'team-nano'
-    """
+    """The PyTorch model that MODEL names, in evaluation mode, and its info. A file's is on the CPU."""
     resolved = resolve(model)
     if resolved.kind.weights is None:
         raise InputError(

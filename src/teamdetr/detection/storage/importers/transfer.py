@@ -59,15 +59,10 @@ def transfer_weights(
     """Copy into ``target``, whose class slots are named ``classes``, all of ``source`` that has a place.
 
     ``source_info`` names the source's classes. A class keeps its weights if its name is in both.
-
-    >>> from teamdetr.detection.storage.importers import open_model
-    >>> (source, info), (target, _) = open_model("runs/first"), open_model("runs/first")
-    >>> transfer_weights(source, info, target, [info.classes[1], "kite"]).new_classes
-    ('kite',)
     """
     prefixes = target.inherit(source)
     given = {key: tensor for key, tensor in source.state_dict().items() if key.startswith(prefixes)}
-    if _backbone_name(source) != _backbone_name(target):  # some layers would fit by chance
+    if source.config.backbone.name != target.config.backbone.name:  # some layers would fit by chance
         given = {key: tensor for key, tensor in given.items() if not key.startswith("backbone.")}
 
     slot_of = {name: slot for slot, name in enumerate(source_info.classes) if name is not None}
@@ -139,10 +134,6 @@ def _pair_queries(source: DetectionModel, target: DetectionModel) -> Rows:
 def _copy_rows(own: Tensor, found: Tensor, rows: Rows) -> Tensor:
     own[rows[0]] = found[rows[1]].to(own)
     return own
-
-
-def _backbone_name(model: DetectionModel) -> str | None:
-    return getattr(getattr(model.backbone, "config", None), "name", None)
 
 
 def _some(names: Sequence[str], most: int = 6) -> str:

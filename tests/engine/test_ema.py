@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from teamdetr.engine.averaging import ModelEma
+from teamdetr.engine.ema import ModelEma
 
 
 @pytest.mark.parametrize("steps", [300, 3000])

@@ -1,4 +1,4 @@
-"""An exponential moving average of the weights, over a share of the run rather than a count of steps."""
+"""An exponential moving average (EMA) of the weights, over a share of the run and not a count of steps."""
 
 import copy
 import math
@@ -34,7 +34,7 @@ class ModelEma:
 
     @torch.no_grad()
     def complete(self, progress: float) -> nn.Module:
-        """The averaged model, brought up to date."""
+        """The EMA model, brought up to date."""
         self._update(progress)
         averaged = {id(mine) for mine, _ in self._averaged()}
         for mine, theirs in (
