@@ -63,7 +63,8 @@ def _stamp(path: Path) -> str:
         status = path.stat()
     except OSError:
         return ""
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    # On Windows, ctime is when the name was first used, so only st_ino shows that another file has taken it.
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
 def _check_in_parallel(paths: list[Path], results: dict[Path, ImageFacts | InputError]) -> None:
