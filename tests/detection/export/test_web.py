@@ -22,7 +22,7 @@ from tests.detection.export.models import assert_no_local_path, assert_same_dete
 from tests.detection.predicting.stand_ins import assert_refused, noise
 
 needs_npm = pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")
-WITHIN = (2e-3, 1)  # of a score, and in pixels
+WITHIN = (1e-4, 0.02)  # of a score, and in pixels
 PHOTO = noise((12, 9)).resize((320, 240), Image.Resampling.BICUBIC)
 MASK = """(path) => [...Array(60).keys()].map((y) =>
   [...Array(80).keys()].map((x) => path.isPointInFill(new DOMPoint(4 * x + 0.5, 4 * y + 0.5))))"""

@@ -36,7 +36,7 @@ class Web(OnnxRuntime):
         if description.preprocessing.tile:
             raise InputError("This model was trained on tiles, and a web page cuts none. Use teamdetr serve.")
         about = {"name": description.name, "classes": description.names, "threshold": description.threshold}
-        site = {"model.json": json.dumps(about).encode()}
+        site = {"model.json": json.dumps(about | {"size": description.preprocessing.size}).encode()}
         site |= {file.name: file.read_bytes() for file in _PAGE.iterdir()}
         site |= {f"shared/{file.name}": file.read_bytes() for file in SHARED.iterdir()}
         with tempfile.TemporaryDirectory() as scratch:

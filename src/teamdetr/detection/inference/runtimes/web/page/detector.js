@@ -6,22 +6,30 @@
 /** Gives `name`, `classes`, `threshold`, and `detect`, whose answer is as `teamdetr predict --json` prints it. */
 export async function openDetector() {
   const worker = new Worker(new URL("worker.js", import.meta.url), { type: "module" });
-  const ask = (pixels) =>
+  const ask = (job) =>
     new Promise((resolve, reject) => {
       const { port1, port2 } = new MessageChannel();
       port1.onmessage = ({ data }) => (data.error ? reject(new Error(data.error)) : resolve(data.outputs));
       worker.onerror = () => reject(new Error("A script is missing from this site. Upload the whole folder."));
-      worker.postMessage(pixels, [port2]);
+      worker.postMessage(job, [port2]);
     });
 
   await ask(null);
   const about = await (await fetch(new URL("model.json", import.meta.url))).json();
-  const detect = async (pixels) => ({
-    width: pixels.width,
-    height: pixels.height,
-    detections: toDetections(await ask(pixels), about.classes),
-  });
+  const detect = async (pixels) => {
+    const { width, height } = pixels;
+    const size = about.size ?? [height, width]; // the graph of a model that takes any size does the resizing
+    const detections = toDetections(await ask({ pixels, size }), about.classes);
+    return rescaled({ width: size[1], height: size[0], detections }, width, height);
+  };
   return { ...about, detect };
+}
+
+/** An answer, moved to the same picture at another size. */
+export function rescaled(answer, width, height) {
+  const scales = [width / answer.width, height / answer.height];
+  for (const found of answer.detections) found.box = found.box.map((value, side) => value * scales[side % 2]);
+  return { ...answer, width, height };
 }
 
 // Every further output of the graph, such as `masks`, gives each detection an array of that name in `columns`.

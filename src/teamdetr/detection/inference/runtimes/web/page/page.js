@@ -1,4 +1,4 @@
-import { openDetector } from "./detector.js";
+import { openDetector, rescaled } from "./detector.js";
 import { pixelsOf, readPicture } from "./pictures.js";
 import { $, countOf, onFile, say, showResults } from "./shared/results.js";
 
@@ -25,12 +25,9 @@ opening.catch((error) => say(error.message, true));
 async function detect(from, name, { width, height, pixels }) {
   const detector = await opening;
   const start = performance.now();
-  const { detections } = await detector.detect(pixels);
+  const found = await detector.detect(pixels);
   if (source !== from) return;
-  for (const found of detections) {
-    found.box = found.box.map((value, side) => value * (side % 2 ? height / pixels.height : width / pixels.width));
-  }
-  answer = { width, height, detections };
+  answer = rescaled(found, width, height);
   Object.assign($("photo"), { width: pixels.width, height: pixels.height });
   $("photo").getContext("2d").putImageData(pixels, 0, 0);
   say(`${name} · ${width} × ${height} · ${Math.round(performance.now() - start)} ms`);

@@ -1,5 +1,6 @@
 // The model runs here, so that the page stays responsive. Each message gets one answer, on its own port.
 import * as ort from "./onnxruntime/ort.js";
+import { resized } from "./resizing.js";
 
 async function download(path) {
   const response = await fetch(path);
@@ -16,22 +17,17 @@ async function openModel() {
 
 const opening = openModel();
 
-async function run({ width, height, data }) {
-  const rgb = new Uint8Array(3 * width * height);
-  for (let from = 0, to = 0; to < rgb.length; from += 4, to += 3) {
-    rgb[to] = data[from];
-    rgb[to + 1] = data[from + 1];
-    rgb[to + 2] = data[from + 2];
-  }
+async function run({ pixels, size: [height, width] }) {
+  const rgb = resized(pixels, width, height);
   const outputs = await (await opening).run({ image: new ort.Tensor("uint8", rgb, [height, width, 3]) });
   return Object.fromEntries(Object.entries(outputs).map(([name, { data, dims }]) => [name, { data, dims }]));
 }
 
 let previous = opening; // a session takes one image at a time
 
-onmessage = ({ data: pixels, ports: [port] }) => {
+onmessage = ({ data: job, ports: [port] }) => {
   previous = previous
-    .then(() => (pixels ? run(pixels) : opening.then(() => null)))
+    .then(() => (job ? run(job) : opening.then(() => null)))
     .then((outputs) => port.postMessage({ outputs }))
     .catch((error) => port.postMessage({ error: error.message ?? `The model failed (${error}).` }));
 };
