@@ -7,7 +7,13 @@ from types import ModuleType
 from teamdetr.errors import InputError
 
 # The light install's extra for each module that it can add.
-_LIGHT_EXTRAS = {"av": "video", "certifi": "video", "scipy": "track", "openvino": "openvino"}
+_LIGHT_EXTRAS = {
+    "av": "video",
+    "certifi": "video",
+    "scipy": "track",
+    "openvino": "openvino",
+    "ai_edge_litert": "litert",
+}
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -24,10 +24,10 @@ def register(app: typer.Typer) -> None:
 
 def export(
     model: Model,
-    out: Annotated[Path, Option(metavar="PATH", help="A new .onnx or .xml file, or a folder.")],
+    out: Annotated[Path, Option(metavar="PATH", help="A new .onnx, .xml or .tflite file, or a folder.")],
     format: Annotated[
         str | None,
-        Option(metavar="onnx|openvino|web", help="Default: as PATH or --int8 implies, or else onnx."),
+        Option(metavar="onnx|openvino|litert|web", help="Default: as PATH or --int8 implies, or else onnx."),
     ] = None,
     int8: Annotated[bool, Option("--int8", help="Quantise to 8 bits: needs --data.")] = False,
     data: Annotated[
@@ -47,7 +47,7 @@ def export(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a detector as ONNX, OpenVINO or a web page, checked against PyTorch."""
+    """Write a detector as ONNX, OpenVINO, LiteRT or a web page, checked against PyTorch."""
     from teamdetr.detection.export.exporting import export_predictor
 
     done = export_predictor(

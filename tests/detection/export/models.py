@@ -21,7 +21,7 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 CLASSES = (*SceneConfig().classes[:3], None, 'a "b" <c> & 猫')
 
 
-def shrunk(name):
+def shrunk(name, backbone="test_resnet"):
     """``name`` is a preset's, or "masks" for a team-nano that gives masks."""
     masks, name = name == "masks", name.replace("masks", "team-nano")
     if name not in ("team-nano", "team-pico", "team-small"):
@@ -29,9 +29,9 @@ def shrunk(name):
         preprocessing = Preprocessing(short_side=72, cap=100)
     else:
         torch.manual_seed(0)
-        backbone = {"backbone.name": "test_resnet"} if name == "team-nano" else {}
+        chosen = {"backbone.name": backbone} if name == "team-nano" else {}
         sizes = {"width": 16, "num_queries": 12, "detections": 20, "decoder_layers": 1, "masks": masks}
-        module = create_model(name, len(CLASSES), backbone | sizes, pretrained=False)
+        module = create_model(name, len(CLASSES), chosen | sizes, pretrained=False)
         preprocessing = Preprocessing(mode="stretch", size=(64, 96))
     ids = tuple(range(len(CLASSES)))
     info = ModelInfo(
@@ -46,8 +46,8 @@ def shrunk(name):
     return shaken(module).eval(), info
 
 
-def predictor(name):
-    return ModelPredictor(*shrunk(name), torch.device("cpu"))
+def predictor(name, **options):
+    return ModelPredictor(*shrunk(name, **options), torch.device("cpu"))
 
 
 def saved(name, folder):

@@ -133,7 +133,9 @@ def test_a_run_that_also_holds_an_export_is_still_a_run(file):
 def test_an_unknown_file_is_not_taken_for_an_export(tmp_path):
     (file := tmp_path / "model.engine").touch()
     assert exported_file(file) is None
-    with pytest.raises(InputError, match=r"not an exported model, whose name ends in \.onnx or \.xml"):
+    with pytest.raises(
+        InputError, match=r"not an exported model, whose name ends in \.onnx or \.xml or \.tflite"
+    ):
         open_runtime(file)
 
 

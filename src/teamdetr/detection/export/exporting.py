@@ -13,6 +13,7 @@ from PIL import Image
 
 from teamdetr import files
 from teamdetr.console import log
+from teamdetr.detection.evaluation.held_out import trained_images
 from teamdetr.detection.export import tracing
 from teamdetr.detection.export.accuracy import Trial, open_trial
 from teamdetr.detection.export.end_to_end import describe_wrapped, wrap
@@ -66,6 +67,9 @@ def export_predictor(
         raise InputError(f"max_drop is in AP points, and cannot be negative; got {max_drop}.")
     module, info = open_model(resolved)
     info = with_thresholds(info, threshold, iou)
+    run = run or resolved.run
+    trained = tuple(sorted(trained_images(info, run)))  # a model of an earlier release leaves that to its run
+    info = replace(info, provenance=replace(info.provenance, images=trained))
     scoring: Any = "softmax" if module.softmax else "sigmoid"
     description = Description(**vars(info), scoring=scoring, detections=module.config.detections)
     site = runtime.site_files(description, Path(web_runtime).expanduser() if web_runtime else None)
@@ -75,7 +79,7 @@ def export_predictor(
         )
     network = tracing.LastLayer(module, info.columns)
     reference = ModelPredictor(network.model, info, torch.device("cpu"))
-    trial = None if data is None else open_trial(data, reference, run or resolved.run)
+    trial = None if data is None else open_trial(data, reference, run)
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         draft = Path(scratch, f"float32{runtime.suffix}")

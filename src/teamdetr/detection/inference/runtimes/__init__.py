@@ -6,6 +6,7 @@ from pathlib import Path
 from teamdetr.detection.inference.runtimes.base import Arrays as Arrays
 from teamdetr.detection.inference.runtimes.base import Runtime
 from teamdetr.detection.inference.runtimes.base import load as load
+from teamdetr.detection.inference.runtimes.litert import LiteRt
 from teamdetr.detection.inference.runtimes.onnx import OnnxRuntime
 from teamdetr.detection.inference.runtimes.openvino import OpenVino
 from teamdetr.detection.inference.runtimes.web import Web
@@ -17,6 +18,7 @@ from teamdetr.stored import find_model_folder
 RUNTIMES: dict[str, type[Runtime]] = {
     "onnx": OnnxRuntime,
     "openvino": OpenVino,
+    "litert": LiteRt,
     "web": Web,
 }
 
