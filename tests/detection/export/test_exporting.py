@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +8,13 @@ import torch
 from PIL import Image
 
 from teamdetr import Detector
-from teamdetr.detection.export import tracing
+from teamdetr.detection.core.provenance import Provenance
+from teamdetr.detection.data.reading import read_dataset
+from teamdetr.detection.export import exporting, tracing
 from teamdetr.detection.export.exporting import export_predictor
 from teamdetr.detection.inference.runtimes import load
 from teamdetr.detection.models.presets import PRESETS
+from teamdetr.detection.storage.model_folder import save_model
 from teamdetr.errors import InputError, TeamDetrError
 from tests.detection.export.models import (
     CLASSES,
@@ -106,11 +110,19 @@ def test_an_openvino_folder_predicts_alike_after_it_is_moved(name, onnx_export, 
 
 
 def test_an_export_that_finishes_second_overwrites_nothing(tmp_path, monkeypatch):
-    check = tracing.check
-    monkeypatch.setattr(tracing, "check", lambda *given: (tmp_path / "m.onnx").touch() or check(*given))
+    monkeypatch.setattr(exporting, "_write_checked", lambda *_: (tmp_path / "m.onnx").touch())
     with pytest.raises(InputError, match="exists already"):
         export_predictor(predictor("team-nano"), tmp_path / "m.onnx")
     assert [(file.name, file.stat().st_size) for file in tmp_path.iterdir()] == [("m.onnx", 0)]
+
+
+def test_an_export_of_a_run_without_provenance_lists_the_runs_training_images(scenes, tmp_path):
+    module, info = shrunk("team-nano")
+    save_model(tmp_path / "run" / "model", module, replace(info, provenance=Provenance()))
+    (tmp_path / "run" / "config.yaml").write_text(json.dumps({"data": str(scenes)}))
+    provenance = Detector.load(Detector.load(tmp_path / "run").export(tmp_path / "m.onnx")).info.provenance
+    for split, samples in read_dataset(scenes).splits.items():
+        assert {provenance.has_seen(sample.digest) for sample in samples} == {split == "train"}
 
 
 def test_a_users_own_predictor_is_told_why_it_cannot_be_exported(tmp_path):
