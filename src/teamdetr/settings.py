@@ -257,9 +257,8 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
 def _describe(hint: Any) -> str:
     origin, arguments = get_origin(hint) or hint, get_args(hint)
     if len(options := _options(hint)) > 1:
-        return " or ".join(
-            _describe(option) for option in options if not (option is int and float in options)
-        )
+        distinct = [option for option in options if not (option is int and float in options)]
+        return " or ".join(map(_describe, distinct))
     if origin is Literal:
         return " or ".join(repr(choice) for choice in arguments)
     if origin in (tuple, list, Sequence):

@@ -56,10 +56,6 @@ def _find(folder: Path, pattern: str) -> list[Path]:
     return sorted(path for path in found if not path.name.startswith("."))
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_dir())
-
-
 def _read_flickr(folder: Path, tokens: Path, listing: Path | None) -> list[Photo]:
     captions = defaultdict(list)
     for line, row in _caption_rows(tokens):
@@ -72,7 +68,7 @@ def _read_flickr(folder: Path, tokens: Path, listing: Path | None) -> list[Photo
         for name in names:
             if name not in captions:
                 raise InputError(f"{listing}: '{name}' has no caption in {tokens}. Add one, or remove it.")
-    places = [*_subfolders(folder), folder]
+    places = [*sorted(filter(Path.is_dir, folder.iterdir())), folder]
     return [_photo(name, captions[name], places) for name in names]
 
 

@@ -68,9 +68,8 @@ class CaptionTask(TextTask):
 
         architecture = settings.architecture
         self.config = Config(architecture=architecture, max_tokens=max(map(len, sentences)))
-        self.backbone = Backbone(architecture.backbone, architecture.image_size, settings.pretrained).to(
-            device
-        )
+        backbone = Backbone(architecture.backbone, architecture.image_size, settings.pretrained)
+        self.backbone = backbone.to(device)
         grids = self.backbone.extract([photo.path for photo in (*train, *self.val)])
         self.grids = grids[: len(train)]
         self.val_grids = grids[len(train) :]

@@ -45,9 +45,8 @@ def run(
         captioner.check_attention()
     for number, image in enumerate(images, start=1):
         caption = captioner.caption(image, beam)
-        shared.print_result(
-            {"file": str(image), "caption": caption.text}, as_json, [f"{image}\t{caption.text}"]
-        )
+        record = {"file": str(image), "caption": caption.text}
+        shared.print_result(record, as_json, [f"{image}\t{caption.text}"])
         if attention_maps:
             caption.draw(picture_path(attention_maps, number, image))
 
@@ -64,9 +63,8 @@ def evaluate(
     from teamdetr.captioning import Captioner
 
     scores = Captioner.load(model, device).evaluate(data, split, beam)
-    shared.print_result(
-        scores, as_json, ["BLEU-4 {bleu4:.1f} on {images:,} images of {split}".format(**scores)]
-    )
+    line = "BLEU-4 {bleu4:.1f} on {images:,} images of {split}".format(**scores)
+    shared.print_result(scores, as_json, [line])
 
 
 def register(app: typer.Typer) -> None:

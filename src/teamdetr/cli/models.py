@@ -27,9 +27,8 @@ def models(as_json: Annotated[bool, typer.Option("--json", help="Print the list 
     print_line(row.format("Name", "Parameters", "GFLOPs", "at size", "Paper GFLOPs"))
     for entry in entries:
         size = "{} x {}".format(*entry.image_size)
-        print_line(
-            row.format(entry.name, f"{entry.parameters:,}", entry.gflops, size, entry.paper_gflops or "-")
-        )
+        paper = entry.paper_gflops or "-"
+        print_line(row.format(entry.name, f"{entry.parameters:,}", entry.gflops, size, paper))
     print_line(
         "\nParameters: with 91 class slots. GFLOPs: multiply-adds of convolutions and matrix products."
     )
@@ -48,6 +47,6 @@ def import_(
     from teamdetr.detection.storage.importers.opening import import_model
 
     info = import_model(checkpoint, out, classes)
-    names = [name for name in info.classes if name is not None]
-    shown = ", ".join(names[:3] + ["..."] * (len(names) > 3))
+    names = info.names
+    shown = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
     print_line(f"Saved {info.name} to {out}, with {len(names)} classes: {shown}")

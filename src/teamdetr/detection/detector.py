@@ -417,9 +417,8 @@ def _images_in(source: Any) -> Iterable[Any] | None:
         if not (paths := find_images(source)):
             raise InputError(f"{source}: this folder holds no images.")
         return paths
-    is_one = isinstance(source, bytes | bytearray | memoryview | np.ndarray | Image.Image) or hasattr(
-        source, "read"
-    )
+    is_one = isinstance(source, bytes | bytearray | memoryview | np.ndarray | Image.Image)
+    is_one |= hasattr(source, "read")
     return source if isinstance(source, Iterable) and not is_one else None
 
 

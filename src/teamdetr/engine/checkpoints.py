@@ -30,9 +30,8 @@ FORMAT = Format("a teamdetr checkpoint", {}, [_from_version_1])
 def _files(folder: Path) -> list[tuple[int, int, Path]]:
     """Serial number, checksum and path of each checkpoint, the latest first."""
     matches = ((_NAME.fullmatch(path.name), path) for path in folder.glob("*.pt"))
-    return sorted(
-        ((int(match[1]), int(match[2], 16), path) for match, path in matches if match), reverse=True
-    )
+    files = [(int(match[1]), int(match[2], 16), path) for match, path in matches if match]
+    return sorted(files, reverse=True)
 
 
 def save_checkpoint(folder: Path, state: dict[str, Any], keep: int = 2) -> None:

@@ -48,12 +48,11 @@ class Display:
         if state.seconds - self._shown_at < (max(20, state.seconds / 30) if self._bar.disable else 0.25):
             return
         self._shown_at = state.seconds
+        news = f"loss {loss:.3f}"
         if self._bar.disable:
-            log.info(self._status(f"loss {loss:.3f}", percent=True))
+            log.info(self._status(news, percent=True))
         else:
-            self._bar.update(
-                self._row, completed=state.progress, description=self._status(f"loss {loss:.3f}")
-            )
+            self._bar.update(self._row, completed=state.progress, description=self._status(news))
             self._bar.refresh()
 
     def validating(self) -> None:

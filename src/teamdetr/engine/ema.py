@@ -37,10 +37,8 @@ class ModelEma:
         """The EMA model, brought up to date."""
         self._update(progress)
         averaged = {id(mine) for mine, _ in self._averaged()}
-        for mine, theirs in (
-            *self._parameters,
-            *zip(self.model.buffers(), self._source.buffers(), strict=True),
-        ):
+        buffers = zip(self.model.buffers(), self._source.buffers(), strict=True)
+        for mine, theirs in (*self._parameters, *buffers):
             if id(mine) not in averaged:
                 mine.copy_(theirs)
         return self.model

@@ -104,9 +104,8 @@ def joined(rendezvous: str = "env://") -> Iterator[None]:
     joins = count > 1 and not _is_joined()
     try:
         if joins:
-            backend = (
-                "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and dist.is_nccl_available() else "gloo"
-            )
+            has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
+            backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
             dist.init_process_group(backend, rendezvous, rank=int(os.environ["RANK"]), world_size=count)
         yield
     except RuntimeError as error:

@@ -131,9 +131,8 @@ class TrainingSession:
                 folder.write_request(self._given)
                 yield folder
         except BaseException as error:
-            is_useless = isinstance(error, InputError) or not (
-                self._can_resume or isinstance(error, Terminated)
-            )
+            may_resume = self._can_resume or isinstance(error, Terminated)
+            is_useless = isinstance(error, InputError) or not may_resume
             if is_ours and is_useless and not folder.checkpoint.exists():
                 folder.discard(existing, self._job.files)
             raise
@@ -241,9 +240,8 @@ def _describe(device: torch.device) -> str:
         detail = f"the CPU with {count_of(threads, 'thread')}"
     else:
         detail = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
-    return (
-        detail if processes.world_size() == 1 else f"{detail} in each of {processes.world_size()} processes"
-    )
+    count = processes.world_size()
+    return detail if count == 1 else f"{detail} in each of {count} processes"
 
 
 @contextmanager

@@ -69,9 +69,8 @@ def run_in_workers(
                 for worker in workers:
                     worker.kill()
                     worker.wait()
-        reports = [
-            read_json(p) if (p := mailbox / f"{rank}.json").exists() else None for rank in range(count)
-        ]
+        files = [mailbox / f"{rank}.json" for rank in range(count)]
+        reports = [read_json(file) if file.exists() else None for file in files]
     if reports[0] and "best" in reports[0]:
         return Finished(folder=path, best=reports[0]["best"], is_first=True)
     if is_unnamed:

@@ -112,9 +112,8 @@ class PointClassifier:
             )
         if unknown:
             log.warning(f"The model does not know {', '.join(unknown)}; those clouds count as wrong.")
-        logits, _ = run_network(
-            self.module, [shape.points(self.module.architecture.points) for shape in shapes]
-        )
+        count = self.module.architecture.points
+        logits, _ = run_network(self.module, [shape.points(count) for shape in shapes])
         right = np.array(self.classes)[logits.argmax(dim=1).numpy()] == labels
         return {
             "accuracy": 100 * float(right.mean()),

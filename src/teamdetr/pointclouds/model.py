@@ -117,9 +117,8 @@ class PointNetwork(nn.Module):
         cloud, weights = self.pooling(self.norm(tokens))
 
         shares = (weights[..., None] * local_weights.view(members.shape)).detach().flatten(1)
-        return self.head(cloud), shares.new_zeros(points.shape[:2]).scatter_add_(
-            1, members.flatten(1), shares
-        )
+        of_points = shares.new_zeros(points.shape[:2]).scatter_add_(1, members.flatten(1), shares)
+        return self.head(cloud), of_points
 
 
 def _perceptron(inputs: int, hidden: int, outputs: int) -> nn.Module:

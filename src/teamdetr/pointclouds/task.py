@@ -82,9 +82,8 @@ class PointTask(CheckedTask[tuple[Tensor, Tensor]]):
         loss = F.cross_entropy(logits, self.val_labels, label_smoothing=self.settings.label_smoothing).item()
         # On a small split the accuracy moves in steps of a whole cloud; the loss ranks models more surely.
         metrics = {"accuracy": accuracy, "val_loss": loss}
-        return Validation(
-            score=-loss, metrics=metrics, summary=f"accuracy {accuracy:.1f}%, val loss {loss:.3f}"
-        )
+        summary = f"accuracy {accuracy:.1f}%, val loss {loss:.3f}"
+        return Validation(score=-loss, metrics=metrics, summary=summary)
 
     def save(self, model: Any, folder: Path) -> None:
         PointClassifier(model, self.classes).save(folder)

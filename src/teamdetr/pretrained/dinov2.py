@@ -26,6 +26,5 @@ def find_tensor(key: str, stored: Mapping[str, Tensor]) -> Tensor:
         key = re.sub(pattern, replacement, key)
     if "attn.qkv" not in key:
         return stored[key]
-    return torch.cat(
-        [stored[key.replace("attn.qkv", f"attention.attention.{x}")] for x in ("query", "key", "value")]
-    )
+    parts = (key.replace("attn.qkv", f"attention.attention.{x}") for x in ("query", "key", "value"))
+    return torch.cat([stored[part] for part in parts])

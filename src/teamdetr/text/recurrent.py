@@ -24,9 +24,8 @@ class Memory:
     padding: Tensor | None  # (B, S), True where excluded
 
     def select(self, rows: Tensor) -> "Memory":
-        return Memory(
-            self.summary[rows], self.entries[rows], None if self.padding is None else self.padding[rows]
-        )
+        padding = None if self.padding is None else self.padding[rows]
+        return Memory(self.summary[rows], self.entries[rows], padding)
 
 
 class RecurrentDecoder(nn.Module):

@@ -97,9 +97,8 @@ class TextTask(CheckedTask[Batch]):
         return self.sources(indices), sentence_batch([self.sentences[index] for index in indices])
 
     def loss(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        total, tokens = self.summed_loss(
-            model, self.model.get_submodule("embedding").get_parameter("weight"), batch
-        )
+        embeddings = self.model.get_submodule("embedding").get_parameter("weight")
+        total, tokens = self.summed_loss(model, embeddings, batch)
         return {"loss": total / tokens}
 
     def summed_loss(self, model: nn.Module, embeddings: Tensor, batch: Batch) -> tuple[Tensor, int]:

@@ -38,13 +38,8 @@ class Preprocessing:
             raise InputError(f"std must be positive; got {list(self.std)}.")
         if self.tile is not None:
             check_tile(self.tile)
-        if (
-            self.intensity_range
-            and not -math.inf < self.intensity_range[0] < self.intensity_range[1] < math.inf
-        ):
-            raise InputError(
-                f"intensity_range must rise from black to white; got {list(self.intensity_range)}."
-            )
+        if (span := self.intensity_range) and not -math.inf < span[0] < span[1] < math.inf:
+            raise InputError(f"intensity_range must rise from black to white; got {list(span)}.")
 
     def load(self, source: ImageSource, **options: Any) -> Image.Image:
         """An image as it was read in training. The options are those of ``load_image``."""

@@ -178,9 +178,8 @@ class _Job:
             for entry in journal.gone:
                 yield from self._again(entry, entry.file)
         videos = {source for source in sources if source not in done and _is_video(source)}
-        images = (
-            path for path in sources if isinstance(path, Path) and path not in done and path not in videos
-        )
+        waiting = (source for source in sources if source not in done and source not in videos)
+        images = (path for path in waiting if isinstance(path, Path))
         failures = 0
         failure = ""
         can_be_retried = False
@@ -263,9 +262,8 @@ class _Job:
 
     def _add_row(self, file: str, time: str | None, counts: Counter[str]) -> None:
         if self._per_image:
-            self._per_image.add(
-                csv_text([[file, time, *(counts[name] for name in self._options["classes"])]])
-            )
+            row = [file, time, *(counts[name] for name in self._options["classes"])]
+            self._per_image.add(csv_text([row]))
 
 
 class _News:

@@ -117,11 +117,10 @@ class Detections(Instances):
         columns = {name: detections.data[name] for name in COLUMNS if name in detections.data}
         if masks is not None:
             columns["masks"] = Masks(tuple(_small_mask(mask, size) for mask in masks), *size)
+        scores = [1] * count if detections.confidence is None else detections.confidence
         found = cls(
             boxes_xyxy=np.array(detections.xyxy, np.float32).reshape(-1, 4),
-            scores=np.array(
-                [1] * count if detections.confidence is None else detections.confidence, np.float32
-            ),
+            scores=np.array(scores, np.float32),
             labels=_names_of(detections, classes),
             width=size[0],
             height=size[1],
@@ -196,9 +195,8 @@ class Detections(Instances):
         """
         supervision = _library("supervision")
         masks = self.masks
-        others = {
-            name: np.array(values) for name, values in self.with_columns(masks=None, ids=None).columns.items()
-        }
+        columns = self.with_columns(masks=None, ids=None).columns
+        others = {name: np.array(values) for name, values in columns.items()}
         if masks is None:
             mask = None
         elif np.prod(masks.shape) > _MOST_DENSE_PIXELS and hasattr(supervision, "CompactMask"):

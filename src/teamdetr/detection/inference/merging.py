@@ -104,10 +104,8 @@ def _agreements(
 ) -> list[tuple[float, int, int]]:
     """(sureness, one of ours, one of theirs) for the pairs that look like one object inside the region."""
     ours, theirs = (rows[_area(_clip(views.boxes_xyxy[rows], region)) > 0] for rows in (ours, theirs))
-    first, second = (
-        _clip(views.boxes_xyxy[ours], region)[:, None],
-        _clip(views.boxes_xyxy[theirs], region)[None],
-    )
+    first = _clip(views.boxes_xyxy[ours], region)[:, None]
+    second = _clip(views.boxes_xyxy[theirs], region)[None]
     shared = _area(_clip(first, second))
     ious = shared / (_area(first) + _area(second) - shared)
     rows, columns = np.nonzero((ious > _SAME) & (views.labels[ours, None] == views.labels[theirs]))

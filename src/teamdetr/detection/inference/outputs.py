@@ -152,9 +152,8 @@ class ResultWriter:
                 crops = []
                 if file:
                     record["output"] = str(file)
-                    crops = list(
-                        self._crops(frame.image, found, record, subfolder / f"{file.stem}_{frame.index}")
-                    )
+                    place = subfolder / f"{file.stem}_{frame.index}"
+                    crops = list(self._crops(frame.image, found, record, place))
 
                 def finish() -> None:
                     if writer:
@@ -171,7 +170,8 @@ class ResultWriter:
 
                 submit(finish)
                 if time.monotonic() - last_news > _SECONDS_BETWEEN_NEWS:
-                    last_news, length = time.monotonic(), f" of {video.seconds:.1f}" * bool(video.seconds)
+                    last_news = time.monotonic()
+                    length = f" of {video.seconds:.1f}" if video.seconds else ""
                     log.info(f"{video.source}: at {frame.time:.1f} s{length}")
                 return record
 
@@ -211,9 +211,8 @@ class ResultWriter:
             if found.masks and (mask := found.masks.items[row]):
                 crop.putalpha(Image.fromarray(mask.render((x1, y1, x2, y2), crop.size)))
             folder = self.folder / "crops" / self._class_folder(one["label"]) / place.parent
-            file = self._claim(
-                f"{_shortened(place.name, _LONGEST_STEM - 20)}_{row}", _suffix_for(crop), folder
-            )
+            stem = f"{_shortened(place.name, _LONGEST_STEM - 20)}_{row}"
+            file = self._claim(stem, _suffix_for(crop), folder)
             one["crop"] = str(file)
             yield crop, file
 

@@ -87,9 +87,8 @@ def predict_paths(
         try:
             if has_pages(path):
                 return Result(path, page=0)  # they are decoded one at a time, when their turn comes
-            return Result(
-                path, image=preprocessing.load(path) if is_tiled else preprocessing.load_small(path)
-            )
+            decode = preprocessing.load if is_tiled else preprocessing.load_small
+            return Result(path, image=decode(path))
         except InputError as error:
             return Result(path, error=error)
 

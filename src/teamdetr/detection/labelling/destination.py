@@ -75,9 +75,8 @@ class Destination:
         splits: dict[str, list[Sample]] = {}
         for photo, sample in batch:
             split = (photo.group and split_of_group.get(photo.group)) or photo.split(earlier is None)
-            splits.setdefault(split, []).append(
-                replace(sample, unlabelled_classes=sample.unlabelled_classes | unlabelled)
-            )
+            sample = replace(sample, unlabelled_classes=sample.unlabelled_classes | unlabelled)
+            splits.setdefault(split, []).append(sample)
         subfolders = {photo.path: photo.folders for photo, _ in batch}
         models = dict.fromkeys([*(earlier.labelled_by.split("; ") if earlier else ()), labelled_by])
         raw = new_raw(self._staging, classes, self.format, "; ".join(filter(None, models)))
@@ -145,8 +144,7 @@ def _report(splits: dict[str, list[Sample]], folder: Path) -> None:
     boxes = sum(len(sample.objects) for samples in splits.values() for sample in samples)
     parts = ", ".join(f"{count:,} in {split}" for split, count in counts.items())
     where = "" if list(counts) == ["train"] else f" ({parts})"
-    log.info(
-        f"Saved {count_of(sum(counts.values()), 'image')}{where} and {count_of(boxes, 'box')} in {folder}"
-    )
+    images = count_of(sum(counts.values()), "image")
+    log.info(f"Saved {images}{where} and {count_of(boxes, 'box')} in {folder}")
     if not boxes:
         log.warning("Nothing was found, so these images have no labels. Try a lower threshold.")

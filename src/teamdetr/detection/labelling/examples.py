@@ -63,13 +63,11 @@ class _Classifier:
     def fit(
         cls, patches: Sequence[Patches], samples: Sequence[Sample], classes: Sequence[str]
     ) -> "_Classifier":
-        targets, offsets = map(
-            torch.cat,
-            zip(*(_targets(p, s, len(classes)) for p, s in zip(patches, samples, strict=True)), strict=True),
-        )
+        each = [_targets(*pair, len(classes)) for pair in zip(patches, samples, strict=True)]
+        targets, offsets = map(torch.cat, zip(*each, strict=True))
         labels = torch.from_numpy(np.concatenate([sample.objects.labels for sample in samples]))
         known = labels.unique()
-        weights, biases = _regress(torch.cat([each.embeddings for each in patches]), targets[:, known])
+        weights, biases = _regress(torch.cat([own.embeddings for own in patches]), targets[:, known])
         # The zeros keep a class with few examples near OWL's own boxes.
         nudges = [F.pad(offsets[labels == label], (0, 0, 0, 5)).median(dim=0).values for label in known]
         return cls([classes[label] for label in known], weights, biases, torch.stack(nudges))

@@ -84,9 +84,8 @@ class Owl:
             shifts, scales = head.logit_shift(features[0]), F.elu(head.logit_scale(features[0])) + 1
         corners = torch.tensor(image.size * 2)
         boxes = shares * (corners.max() if self._kind == "owlv2" else corners)  # OWLv2 pads to a square
-        return Patches(
-            boxes.clamp(min=0).minimum(corners), embeddings.cpu(), shifts.cpu(), scales.cpu(), image.size
-        )
+        boxes = boxes.clamp(min=0).minimum(corners)
+        return Patches(boxes, embeddings.cpu(), shifts.cpu(), scales.cpu(), image.size)
 
 
 def suppress_duplicates(

@@ -60,9 +60,8 @@ def find_photos(sources: PathLike | Iterable[PathLike]) -> list[Photo]:
         depth = next((depth for depth in range(len(parts) + 1) if parts[:depth] in tops), len(parts))
         # Sources that share only a drive would spell out where they lie on this computer.
         start = max(shared, depth - _MOST_SOURCE_FOLDERS) if shared > 1 else max(depth - 1, 1)
-        own_names = (
-            parts[depth - 2 : depth] if parts[depth - 1].lower() == "images" else parts[depth - 1 : depth]
-        )
+        own_start = depth - 2 if parts[depth - 1].lower() == "images" else depth - 1
+        own_names = parts[own_start:depth]
         photos.append(Photo(path=file, folders=parts[start:], source_split=split_of_folders(own_names)))
     return photos
 

@@ -65,9 +65,8 @@ def from_examples(
     dataset = examples if isinstance(examples, Dataset) else read_dataset(examples)
     chosen = chosen_classes(classes, dataset.classes)
     trusted = few_shot.trusted_samples(dataset)
-    predictor = few_shot.FewShotPredictor(
-        few_shot.Owl(owl, device), trusted, dataset.classes, tile, work, device
-    )
+    model = few_shot.Owl(owl, device)
+    predictor = few_shot.FewShotPredictor(model, trusted, dataset.classes, tile, work, device)
     kept = with_classes(dataset, {name: name for name in chosen})
     return Teacher(
         predictor=predictor,

@@ -34,9 +34,8 @@ class WordsPredictor:
         self._owl = owl
         self._counts = [len(said) for said in phrases.values()]
         plain = [phrase.replace("_", " ") for said in phrases.values() for phrase in said]
-        self._queries = torch.stack([owl.queries([t.format(p) for p in plain]) for t in _TEMPLATES]).mean(
-            dim=0
-        )
+        by_template = [owl.queries([template.format(text) for text in plain]) for template in _TEMPLATES]
+        self._queries = torch.stack(by_template).mean(dim=0)
         self.info = ModelInfo(
             name=f"{owl.name}, from the words {', '.join('|'.join(said) for said in phrases.values())}",
             classes=tuple(phrases),
@@ -47,12 +46,10 @@ class WordsPredictor:
     def detect(self, images: Iterable[Image.Image], at_least: int = 0) -> Iterator[Detections]:
         for patches in map(self._owl.patches, images):
             logits = (patches.embeddings @ self._queries.T + patches.shifts) * patches.scales
-            scores = torch.stack(
-                [part.amax(dim=1) for part in logits.split(self._counts, dim=1)], 1
-            ).sigmoid()
-            yield single_objects(
-                suppress_duplicates(patches.boxes_xyxy, scores, patches.size, self.info.names)
-            )
+            best = [part.amax(dim=1) for part in logits.split(self._counts, dim=1)]
+            scores = torch.stack(best, dim=1).sigmoid()
+            found = suppress_duplicates(patches.boxes_xyxy, scores, patches.size, self.info.names)
+            yield single_objects(found)
 
 
 class _PhotoPredictor(WordsPredictor):

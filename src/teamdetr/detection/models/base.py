@@ -179,13 +179,8 @@ class DetectionModel(nn.Module, ABC):
 
     def postprocess(self, outputs: Outputs, keep: int | None = None) -> Ranked:
         """The ``keep`` best detections of each image; by default ``config.detections``."""
-        return rank(
-            outputs.logits,
-            outputs.boxes,
-            keep or self.config.detections,
-            softmax=self.softmax,
-            columns=outputs.columns,
-        )
+        keep = keep or self.config.detections
+        return rank(outputs.logits, outputs.boxes, keep, softmax=self.softmax, columns=outputs.columns)
 
     def class_keys(self) -> Sequence[str]:
         """State-dict keys with a row per class slot, perhaps followed by rows that are no class's."""

@@ -57,9 +57,8 @@ def softmax_loss(layer_logits: Tensor, matches: Assignment, is_labelled: Tensor 
     losses = -log_p.gather(-1, labels[..., None]).squeeze(-1)
     if is_labelled is not None:  # an unmatched query may as well name a class that has no labels here
         is_wrong = F.pad(is_labelled, (0, 1), value=False)
-        losses = torch.where(
-            labels == no_object, -log_p.masked_fill(is_wrong, -torch.inf).logsumexp(-1), losses
-        )
+        lenient = -log_p.masked_fill(is_wrong, -torch.inf).logsumexp(-1)
+        losses = torch.where(labels == no_object, lenient, losses)
     return (weights * losses).sum((1, 2)) / weights.sum((1, 2))
 
 

@@ -79,9 +79,8 @@ def preset(name: str, *, team: bool = True) -> ModelConfig:
     if name not in PRESETS:
         raise InputError(f"There is no model '{name}'. {suggest(name, PRESETS)}")
     config = PRESETS[name]
-    return (
-        config if team else PRESETS.get(name.removeprefix("team-"), replace(config, team=config.team.off()))
-    )
+    baseline = name.removeprefix("team-")
+    return config if team else PRESETS.get(baseline, replace(config, team=config.team.off()))
 
 
 def create_model(

@@ -86,9 +86,8 @@ def resolve(model: ModelLike) -> Resolved:
     if isinstance(model, Resolved):
         return model
     if hasattr(model, "resolved"):  # a Detector, which is open already
-        return replace(
-            model.resolved, kind=_kind_of_predictor(model.predictor), given=model.predictor, run=model.run
-        )
+        kind = _kind_of_predictor(model.predictor)
+        return replace(model.resolved, kind=kind, given=model.predictor, run=model.run)
     if not isinstance(model, str | os.PathLike):
         return Resolved(_kind_of_predictor(model), model)
     given = os.fspath(model)

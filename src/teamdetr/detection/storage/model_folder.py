@@ -87,9 +87,8 @@ def read_description(path: Path) -> tuple[Any, ModelInfo]:
             f"{', '.join(ARCHITECTURES)}. Upgrade teamdetr."
         )
     try:
-        config: Any = settings.build(
-            ARCHITECTURES[architecture][0], values.pop("model", None), section="model"
-        )
+        kind, _ = ARCHITECTURES[architecture]
+        config: Any = settings.build(kind, values.pop("model", None), section="model")
         info = model_format.from_fields(ModelInfo, values)
     except InputError as error:
         raise InputError(f"{path}: is damaged, or from a newer teamdetr: {error}") from error

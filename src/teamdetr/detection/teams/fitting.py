@@ -33,9 +33,8 @@ def fit_teams(config: TeamConfig, scales: ArrayLike, validation_images: int) -> 
     centres = np.quantile(logs, (np.arange(count) + 0.5) / count)
     for _ in range(_ROUNDS):
         team = np.searchsorted((centres[1:] + centres[:-1]) / 2, logs)
-        centres = np.array(
-            [logs[team == k].mean() if (team == k).any() else centres[k] for k in range(count)]
-        )
+        members = [logs[team == k] for k in range(count)]
+        centres = np.array([own.mean() if len(own) else centres[k] for k, own in enumerate(members)])
     for k in range(1, count):
         centres[k] = max(centres[k], centres[k - 1] + np.log(_MIN_RATIO))
     centres -= max(0, centres[-1])

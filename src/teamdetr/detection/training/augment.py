@@ -177,9 +177,8 @@ def paper_augment(scene: Scene, rng: np.random.Generator, short_side: int = _EVA
     if rng.random() < 0.5:
         scene = resized(scene, _SIDES_BEFORE_CROP)
         least, most = map(scaled, _CROP_SIDES)
-        width, height = (
-            int(rng.integers(least, min(side, most), endpoint=True)) for side in scene.image.size
-        )
+        width = int(rng.integers(least, min(scene.image.width, most), endpoint=True))
+        height = int(rng.integers(least, min(scene.image.height, most), endpoint=True))
         left = int(rng.integers(scene.image.width - width, endpoint=True))
         top = int(rng.integers(scene.image.height - height, endpoint=True))
         window = (left, top, left + width, top + height)

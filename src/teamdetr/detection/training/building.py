@@ -119,9 +119,8 @@ def _build(
     if settings.train.minutes and settings.thaw == 1 and not setup.restored:
         validation.store_features(model)
     if settings.preference_split == "train" and plan.config.team.preference:
-        preference = ValidationPass(
-            _at_most(dataset.splits["train"], len(val), view_seed), info, device, store
-        )
+        watched = _at_most(dataset.splits["train"], len(val), view_seed)
+        preference = ValidationPass(watched, info, device, store)
     return DetectionTask(
         model,
         info,
@@ -171,9 +170,8 @@ def _batches(
         dtype = autocast_type(settings.train.precision, device)
         cache = FeatureCache(model, views, size, settings.train.batch_size, settings.reuse, dtype=dtype)
     # Batch norms that train would be changed by the loader, at times that no resumed run could repeat.
-    return Batches(
-        views, cache, model.has_constant_features and device.type == "cpu" and torch.get_num_threads() > 1
-    )
+    in_loader = model.has_constant_features and device.type == "cpu" and torch.get_num_threads() > 1
+    return Batches(views, cache, in_loader)
 
 
 def _at_most(samples: Sequence[Sample], count: int | None, seed: int) -> Sequence[Sample]:

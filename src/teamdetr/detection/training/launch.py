@@ -58,9 +58,8 @@ def start(
     The flag "data" may be a ``Dataset``.
     """
     dataset = flags["data"] if isinstance(flags.get("data"), Dataset) else None
-    overrides = collect(
-        DetectionSettings, config, assignments, flags if dataset is None else {**flags, "data": None}
-    )
+    flags = flags if dataset is None else {**flags, "data": None}
+    overrides = collect(DetectionSettings, config, assignments, flags)
     if dataset is not None:
         overrides.pop("data", None)  # a config's
     elif overrides.get("data") is None and resume is None:

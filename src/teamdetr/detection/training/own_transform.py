@@ -40,9 +40,8 @@ def _with_boxes(objects: Instances, boxes: NDArray[np.float32], size: tuple[int,
             f"transform returned {len(boxes)} boxes for {len(objects)} objects. One that drops boxes returns "
             "three things: the image, the boxes that are left, and the row that each had."
         )
-    is_unmoved = size == (objects.width, objects.height) and np.allclose(
-        boxes, objects.boxes_xyxy, atol=_MOVED
-    )
+    is_same_size = size == (objects.width, objects.height)
+    is_unmoved = is_same_size and np.allclose(boxes, objects.boxes_xyxy, atol=_MOVED)
     if objects.columns and not is_unmoved:
         raise InputError(
             f"transform moved the boxes, and their {' and '.join(objects.columns)} cannot follow. For this "

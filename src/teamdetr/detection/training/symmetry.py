@@ -29,9 +29,9 @@ def suited_flips(samples: Sequence[Sample]) -> dict[str, float]:
         likeness = np.where(images[:, None] == images, -1, _unit(queries) @ _unit(crops).T)
         return likeness.max(axis=1), float(np.mean(labels[likeness.argmax(axis=1)] == labels))
 
-    (upright, accuracy), (_, mirrored_accuracy), (flipped, flipped_accuracy) = map(
-        nearest, (crops, crops[:, :, ::-1], crops[:, ::-1])
-    )
+    upright, accuracy = nearest(crops)
+    _, mirrored_accuracy = nearest(crops[:, :, ::-1])
+    flipped, flipped_accuracy = nearest(crops[:, ::-1])
     if accuracy - mirrored_accuracy > _CONFUSED:
         return {"mirror": 0.0}
     is_symmetric = np.mean(flipped > upright) >= _SYMMETRIC and accuracy - flipped_accuracy <= _CONFUSED
@@ -47,11 +47,8 @@ def _thumbnails(
     for number in np.random.default_rng(0).permutation(len(samples))[:_MOST_IMAGES]:
         sample = samples[number]
         objects = sample.objects
-        rows = [
-            row
-            for row, label in enumerate(objects.labels[:_MOST_PER_IMAGE])
-            if counts[label] < _MOST_PER_CLASS
-        ]
+        first = objects.labels[:_MOST_PER_IMAGE]
+        rows = [row for row, label in enumerate(first) if counts[label] < _MOST_PER_CLASS]
         if not rows or (pixels := pixels + sample.width * sample.height) > _MOST_PIXELS:
             continue
         image = load_image(sample.source, at_least=(200, 200))

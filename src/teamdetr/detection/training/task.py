@@ -126,21 +126,18 @@ class DetectionTask(Task[Loaded]):
         team, anchors, tracker = model.config.team, model.get_anchors(), None
         if team.preference and progress <= self._settings.preference_until and self._is_time_to_extract():
             self._passes = 0
-            tracker = PreferenceTracker(
-                team.late_tau if progress > self._settings.train.decay_start else team.tau
-            )
+            is_late = progress > self._settings.train.decay_start
+            tracker = PreferenceTracker(team.late_tau if is_late else team.tau)
         is_watched = self._preference is self._validation
         # Masks are slow to score, so the boxes decide which model is kept.
-        found = self._validation.run(
-            model, tracker if is_watched else None, self._is_frozen, with_columns=progress >= 1
-        )
+        watcher = tracker if is_watched else None
+        found = self._validation.run(model, watcher, self._is_frozen, with_columns=progress >= 1)
         if tracker and not is_watched:
             self._preference.run(model, tracker, is_frozen=False)
         self._new_anchors = tracker.anchors(anchors) if tracker and anchors is not None else None
 
-        chosen = calibrate(
-            self._validation.samples, found, self._dataset.classes, self._least_iou, self._info.class_iou
-        )
+        samples = self._validation.samples
+        chosen = calibrate(samples, found, self._dataset.classes, self._least_iou, self._info.class_iou)
         scores = chosen.scores
         if not self._settings.classifiers_only:  # or the kept classes, which are not validated, have no say
             self._info = replace(self._info, threshold=chosen.threshold, iou=chosen.iou)
@@ -203,10 +200,9 @@ class DetectionTask(Task[Loaded]):
             from teamdetr.detection.report import write_training_report
 
             samples = self._validation.samples
+            device = str(self._device)
             try:
-                page = write_training_report(
-                    run, self._dataset, samples, self._kept, device=str(self._device)
-                )
+                page = write_training_report(run, self._dataset, samples, self._kept, device=device)
                 log.info(f"Report: {page}")
             except TeamDetrError as error:
                 log.warning(f"No report was written. {error}")

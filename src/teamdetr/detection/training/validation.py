@@ -101,18 +101,13 @@ class ValidationPass:
             wanted = to_cxcywh(torch.from_numpy(objects.box_shares))
             target = Targets(boxes=wanted, labels=torch.zeros(len(wanted), dtype=torch.long), size=(1, 1))
             confidence = logits[:, : len(self._info.classes)].amax(-1, keepdim=True)
-            pairs = match(
-                matching_cost(confidence[None, None].cpu(), boxes[None, None].cpu(), [target]), [target]
-            )
-            own[number] = (
-                wanted,
-                torch.full((len(wanted),), -1).index_put((pairs.objects[0],), pairs.index[2][0]),
-            )
+            cost = matching_cost(confidence[None, None].cpu(), boxes[None, None].cpu(), [target])
+            pairs = match(cost, [target])
+            queries = torch.full((len(wanted),), -1).index_put((pairs.objects[0],), pairs.index[2][0])
+            own[number] = wanted, queries
         by_number = {number: pair for share in processes.gather(own) for number, pair in share.items()}
-        boxes, queries = map(
-            torch.cat, zip(*(by_number[number] for number in sorted(by_number)), strict=True)
-        )
-        return {"object_boxes": boxes, "object_queries": queries}
+        all_boxes, all_queries = zip(*(by_number[number] for number in sorted(by_number)), strict=True)
+        return {"object_boxes": torch.cat(all_boxes), "object_queries": torch.cat(all_queries)}
 
     @torch.no_grad()
     def store_features(self, model: DetectionModel) -> None:
@@ -125,12 +120,9 @@ class ValidationPass:
         self._stored.clear()
 
     def _windows_of(self, sample: Sample) -> list[Window]:
-        tile = self._info.preprocessing.tile
-        return (
-            windows((sample.width, sample.height), tile)
-            if tile
-            else [Window((0, 0, sample.width, sample.height), 0)]
-        )
+        if tile := self._info.preprocessing.tile:
+            return windows((sample.width, sample.height), tile)
+        return [Window((0, 0, sample.width, sample.height), 0)]
 
     def _room(self, model: DetectionModel) -> int:
         """For how many images features can be stored."""

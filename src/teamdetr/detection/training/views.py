@@ -137,9 +137,8 @@ class AugmentedImages:
         size = min(sample.width, self._largest[0]), min(sample.height, self._largest[1])
 
         def load() -> Image.Image:
-            return self._preprocessing.load(sample.source, at_least=size).resize(
-                size, Image.Resampling.BILINEAR
-            )
+            image = self._preprocessing.load(sample.source, at_least=size)
+            return image.resize(size, Image.Resampling.BILINEAR)
 
         image = self._store.get(index, load, is_costly=size != (sample.width, sample.height))
         return Scene(image, self._objects(index).resized(size))

@@ -56,9 +56,8 @@ class BackboneConfig:
                 "name on the hub, such as timm/efficientnet_b0.ra_in1k."
             )
         tagged = f"{self.name}.{self.weights}"
-        card = timm.get_pretrained_cfg(
-            tagged if tagged in timm.list_pretrained(f"{self.name}.*") else self.name
-        )
+        is_known = tagged in timm.list_pretrained(f"{self.name}.*")
+        card = timm.get_pretrained_cfg(tagged if is_known else self.name)
         return card or timm.models.PretrainedCfg()
 
     @property
@@ -143,9 +142,8 @@ class Backbone(nn.Module):
             maps = [level.permute(0, 3, 1, 2) for level in maps]
         maps = [maps[level] for level in self._levels]
         if self._resizes:
-            maps = [
-                resized(m, (-(-height // s), -(-width // s))) for m, s in zip(maps, self.strides, strict=True)
-            ]
+            sizes = [(-(-height // stride), -(-width // stride)) for stride in self.strides]
+            maps = list(map(resized, maps, sizes))
         return maps
 
     def train(self, mode: bool = True) -> "Backbone":

@@ -48,12 +48,9 @@ class Dinov2(Backbone):
         ]
 
     def _weights_file(self) -> Path:
-        file = self.config.file
-        return (
-            fetch(self.config.weights, "model.safetensors")
-            if file and not file.suffix
-            else super()._weights_file()
-        )
+        if (file := self.config.file) and not file.suffix:
+            return fetch(self.config.weights, "model.safetensors")
+        return super()._weights_file()
 
     def _own_tensors(self, stored: dict[str, Tensor]) -> dict[str, Tensor]:
         return {key: find_tensor(key, stored) for key in self.body.state_dict()}

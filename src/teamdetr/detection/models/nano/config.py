@@ -68,18 +68,16 @@ class NanoConfig(ModelConfig):
     def head_file(self) -> Path | None:
         """The pretrained head that fits this config, if there is one and it is wanted."""
         shapes = ("width", "heads", "points")
-        if not self.pretrained_head or any(
-            getattr(self, name) != getattr(NanoConfig, name) for name in shapes
-        ):
+        fits = all(getattr(self, name) == getattr(NanoConfig, name) for name in shapes)
+        if not (self.pretrained_head and fits):
             return None
         file = _HEADS / f"{self.backbone.hub_name.removeprefix('timm/')}.safetensors"
         return file if self.backbone.file is None and file.is_file() else None
 
     def build_backbone(self) -> Backbone:
         """With random weights."""
-        return (dinov2.Dinov2 if self.backbone.name in dinov2.NAMES else Backbone)(
-            self.backbone, (4, 8, 16, 32)
-        )
+        kind = dinov2.Dinov2 if self.backbone.name in dinov2.NAMES else Backbone
+        return kind(self.backbone, (4, 8, 16, 32))
 
     def fitted(self, facts: DataFacts, *, fit_scales: bool) -> ModelConfig:
         """With queries for the most crowded images and, if ``fit_scales``, teams for the objects' scales."""

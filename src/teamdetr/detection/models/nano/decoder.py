@@ -93,9 +93,8 @@ class Decoder(nn.Module):
         self, queries: Queries, memory: Memory, mask: Tensor | None, trace: bool
     ) -> tuple[Tensor, Tensor, Tensor, tuple[AttentionTrace, ...]]:
         """Each layer's logits (L, B, Q, C) and boxes (L, B, Q, 4), the last content, and the traces."""
-        standing = 2 * torch.cat(
-            [queries.overlap_ahead, queries.logits.amax(dim=-1, keepdim=True).sigmoid()], dim=-1
-        )
+        confidence = queries.logits.amax(dim=-1, keepdim=True).sigmoid()
+        standing = 2 * torch.cat([queries.overlap_ahead, confidence], dim=-1)
         first_logits = queries.logits - _DUPLICATE_PENALTY * (queries.overlap_ahead > self.max_overlap)
         content, boxes = queries.content, queries.boxes
         layer_logits, layer_boxes, traces = [], [], []

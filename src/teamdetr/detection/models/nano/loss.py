@@ -113,15 +113,8 @@ def _denoising_loss(outputs: NanoOutputs, objects: _Objects) -> Tensor:
     every, nearest = (torch.arange(nearest.numel(), device=boxes.device),), nearest.flatten()
     is_pair = overlap.flatten() > _MIN_DENOISING_IOU
     is_labelled = None if objects.is_labelled is None else objects.is_labelled.expand_as(logits).flatten(0, 2)
-    return _pair_loss(
-        logits.flatten(0, 2),
-        boxes.flatten(0, 2),
-        every,
-        labels[nearest],
-        wanted[nearest],
-        is_labelled,
-        is_pair,
-    )
+    pairs = every, labels[nearest], wanted[nearest]
+    return _pair_loss(logits.flatten(0, 2), boxes.flatten(0, 2), *pairs, is_labelled, is_pair)
 
 
 def _pair_loss(

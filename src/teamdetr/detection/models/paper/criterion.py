@@ -23,12 +23,10 @@ def match_layers(
         softmax=config.family == "detr",
         giou_eps=config.giou_eps,
     )
+    if not teams.cuts:
+        return match(cost, targets)
     # Teams.allowed, without its check of the boxes, which would make a GPU wait.
-    allowed = (
-        [teams.of_query[:, None] == teams.of_objects(t.boxes, t.size) for t in targets]
-        if teams.cuts
-        else None
-    )
+    allowed = [teams.of_query[:, None] == teams.of_objects(t.boxes, t.size) for t in targets]
     return match(cost, targets, allowed)
 
 

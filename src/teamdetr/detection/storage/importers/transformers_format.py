@@ -147,9 +147,8 @@ def _preprocessing(path: Path | None) -> Preprocessing:
     }
     if size.get("height") is not None:
         given |= {"mode": "stretch", "size": [size["height"], size.get("width")]}
+    stated = {key: value for key, value in given.items() if value is not None}
     try:
-        return settings.build(
-            Preprocessing, {key: value for key, value in given.items() if value is not None}
-        )
+        return settings.build(Preprocessing, stated)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
