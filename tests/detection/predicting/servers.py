@@ -106,7 +106,8 @@ def redirect(url):
 
 def self_signed(file, name="IP:127.0.0.1"):
     command = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=camera -addext"
-    files = "-out", file, "-keyout", file.with_suffix(".key")
+    (settings := file.with_suffix(".cnf")).write_text("[req]\ndistinguished_name = req\n")
+    files = "-config", settings, "-out", file, "-keyout", file.with_suffix(".key")
     subprocess.run([*command.split(), f"subjectAltName={name}", *files], check=True, capture_output=True)
     return file
 

@@ -1,6 +1,7 @@
 import errno
 import shutil
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -167,6 +168,7 @@ def test_a_live_source_that_shows_a_still_picture_is_no_recording():
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificates")
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows trusts its own store, and not SSL_CERT_FILE")
 @pytest.mark.parametrize("scheme", ["https", "rtsps"])
 def test_a_password_goes_only_to_a_server_whose_certificate_is_trusted(monkeypatch, tmp_path, scheme):
     clip = film("a.ts", [Fraction(n, 25) for n in range(50)], codec="mpeg2video").read_bytes()

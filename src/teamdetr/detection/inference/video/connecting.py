@@ -25,6 +25,7 @@ _RTSP = _HTTP | {
     "protocol_whitelist": "tcp,tls,rtp,udp",
     "rtsp_flags": "prefer_tcp",
 }
+_TRUST_STORE = "Windows' trusted roots" if sys.platform == "win32" else "the file that SSL_CERT_FILE names"
 _NO_CHECK = "TEAMDETR_INSECURE_TLS"
 
 
@@ -52,7 +53,7 @@ def connect(stream: Stream, format: str | None = None) -> Any:
         if scheme in ("https", "rtsps") and error.errno == errno.EIO:  # FFmpeg tells no more than that
             reason = (
                 "no secure connection; its certificate may be self-signed, expired or for another name. "
-                f"Name a certificate to trust in SSL_CERT_FILE, or set {_NO_CHECK}=1 to check none"
+                f"Put a certificate to trust in {_TRUST_STORE}, or set {_NO_CHECK}=1 to check none"
             )
     # Raised out here, so that it is not chained to PyAV's error, which holds the password.
     raise InputError(f"{stream}: cannot be opened ({reason}).")
