@@ -146,14 +146,9 @@ def measure_image(path: Path | bytes) -> tuple[int, int, int, bytes]:
         rgb = _to_rgb(page)
         shrink = round(page.size[0] / rgb.width)  # a draft's last pixels lie partly outside the image
         region = (0, 0, page.size[0] / shrink, page.size[1] / shrink)
-        small = _turned(
-            rgb.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BILINEAR, region), page.orientation
-        )
-        return (
-            *_upright_size(page),
-            orientation if orientation in TO_UPRIGHT else 1,
-            small.convert("L").tobytes(),
-        )
+        small = rgb.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BILINEAR, region)
+        thumbnail = _turned(small, page.orientation).convert("L").tobytes()
+        return *_upright_size(page), orientation if orientation in TO_UPRIGHT else 1, thumbnail
 
 
 def capture_time(source: str | PathLike[str] | bytes) -> datetime | None:
@@ -162,11 +157,8 @@ def capture_time(source: str | PathLike[str] | bytes) -> datetime | None:
         exif = Image.Image.getexif(Image.open(file, formats=_formats()))  # a PNG's own method would decode it
         details = exif.get_ifd(ExifTags.IFD.Exif)
         tags = ExifTags.Base
-        for text in (
-            details.get(tags.DateTimeOriginal),
-            details.get(tags.DateTimeDigitized),
-            exif.get(tags.DateTime),
-        ):
+        taken = details.get(tags.DateTimeOriginal), details.get(tags.DateTimeDigitized)
+        for text in (*taken, exif.get(tags.DateTime)):
             with suppress(ValueError, TypeError):  # an unset clock writes zeros or blanks
                 time = datetime(*map(int, re.findall(r"\d+", str(text))[:6]))  # type: ignore[arg-type]
                 fraction = re.sub(r"\D", "", str(details.get(tags.SubsecTimeOriginal, "")))
@@ -197,9 +189,7 @@ def fit_intensity_range(paths: Sequence[Path | bytes]) -> IntensityRange | None:
 def _opened(source: str | PathLike[str] | bytes, max_pixels: int = MAX_IMAGE_PIXELS) -> Iterator[BinaryIO]:
     """The file. Whatever goes wrong with it in the block becomes an ``InputError`` that names it."""
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MAX_IMAGE_PIXELS stands in for it
-    warnings.filterwarnings(
-        "ignore", module="PIL.TiffImagePlugin"
-    )  # of tags that are damaged, and not needed
+    warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # of damaged tags, which are not needed
     if isinstance(source, bytes):
         with _naming_failures("The image", max_pixels):
             yield io.BytesIO(source)

@@ -53,12 +53,8 @@ class Tiff:
         page = self._page(number)
         count = page.samplesperpixel
         is_photograph = page.bitspersample == 8 and page.photometric == _PLAIN[1] and count <= 4
-        is_grey = (
-            page.bitspersample <= 8
-            and page.sampleformat == 1
-            and page.extrasamples in ((), (2,))
-            and count <= 2
-        )
+        is_shallow = page.bitspersample <= 8 and page.sampleformat == 1
+        is_grey = is_shallow and page.extrasamples in ((), (2,)) and count <= 2
         if page.photometric not in _PLAIN or is_photograph or is_grey or page.bitspersample == 12:
             return None
         is_deep_rgb = (page.bitspersample, page.photometric, page.planarconfig) == (16, _PLAIN[1], 1)

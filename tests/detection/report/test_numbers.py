@@ -147,7 +147,7 @@ def test_folding_keeps_the_most_confused_classes_and_every_count():
     assert folded.sum() == matrix.sum()
 
 
-def test_the_worst_images_and_the_doubtful_labels():
+def test_the_worst_images_and_the_label_issues():
     cat, box = sample_of(("cat", 0, 0, 20, 20)), (0, 0, 20, 20)
     model = analysis_of(
         (cat, found_of(("cat", 0.9, *box))),
@@ -157,7 +157,7 @@ def test_the_worst_images_and_the_doubtful_labels():
     )
 
     assert mistakes.worst_images(model.per_image, 10) == [3, 1, 2]
-    assert mistakes.doubtful_labels(model.per_image, 10) == [(3, 0), (2, 0)]
+    assert mistakes.label_issues(model.per_image, 10) == [(3, 0), (2, 0)]
 
 
 def test_one_patch_is_doubted_once():
@@ -165,8 +165,8 @@ def test_one_patch_is_doubted_once():
     rows = [(CLASSES[n % 2], 0.9 - n / 20, *box) for n, box in enumerate([*patch, (70, 70, 90, 90)])]
     model = analysis_of((sample_of(), found_of(*rows)), (sample_of(), found_of(("cat", 0.6, *patch[0]))))
 
-    assert mistakes.doubtful_labels(model.per_image, 10) == [(0, 0), (0, 4), (1, 0)]
-    assert mistakes.doubtful_labels(model.per_image, 2) == [(0, 0), (0, 4)]
+    assert mistakes.label_issues(model.per_image, 10) == [(0, 0), (0, 4), (1, 0)]
+    assert mistakes.label_issues(model.per_image, 2) == [(0, 0), (0, 4)]
 
 
 @pytest.mark.parametrize(("second_query", "within_and_across"), [(1, (1, 0)), (2, (0, 1))])

@@ -20,7 +20,7 @@ KINDS = ("missed", "wrong class", "badly placed", "duplicate", "background")
 MISSED, WRONG_CLASS, BADLY_PLACED, DUPLICATE, BACKGROUND, CORRECT, IGNORED = range(7)
 ON_IOU = 0.5  # from here up a box is on an object
 NEAR_IOU = 0.1  # and from here up it is near one
-CLOSE_VIEW = 2.4  # a doubtful box is shown in a square of so many times its longer side
+CLOSE_VIEW = 2.4  # a label issue is shown in a square of so many times its longer side
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -112,23 +112,21 @@ def worst_images(per_image: Sequence[ImageErrors], count: int) -> list[int]:
     return [index for index in np.argsort(-badness, kind="stable")[:count].tolist() if badness[index] > 0]
 
 
-def doubtful_labels(per_image: Sequence[ImageErrors], count: int) -> list[tuple[int, int]]:
+def label_issues(per_image: Sequence[ImageErrors], count: int) -> list[tuple[int, int]]:
     """(image, detection) of the most confident detections where the labels have nothing, or another class.
 
     Of those that would appear in each other's close view, only the most confident is listed.
     """
-    doubts = [
+    candidates = [
         (-float(errors.found.scores[row]), image, row)
         for image, errors in enumerate(per_image)
         for row in np.flatnonzero(np.isin(errors.kinds, (BACKGROUND, WRONG_CLASS))).tolist()
     ]
     chosen: list[tuple[int, int]] = []
-    for _, image, row in sorted(doubts):
+    for _, image, row in sorted(candidates):
         found = per_image[image].found
-        centres, reach = (
-            found.boxes_xyxy[:, :2] + found.box_sizes / 2,
-            CLOSE_VIEW / 2 * found.box_sizes.max(1),
-        )
+        centres = found.boxes_xyxy[:, :2] + found.box_sizes / 2
+        reach = CLOSE_VIEW / 2 * found.box_sizes.max(1)
         is_near = np.abs(centres - centres[row]).max(axis=1) <= np.maximum(reach, reach[row])
         if not any(is_near[other] for own, other in chosen if own == image):
             chosen.append((image, row))

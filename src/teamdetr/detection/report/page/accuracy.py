@@ -184,14 +184,14 @@ def mistakes_section(models: Sequence[Analysis], gallery: int, dataset: Path) ->
             for rank, image in enumerate(worst, start=1)
         ]
         cards.append(Card("The worst images", how, shown, key=[(SKY, "agrees"), (ORANGE, "missed or wrong")]))
-    if doubted := mistakes.doubtful_labels(first.per_image, 6 if gallery < 12 else 12):
+    if issues := mistakes.label_issues(first.per_image, 6 if gallery < 12 else 12):
         how = (
             "The most confident detections (orange) where the labels (blue) have nothing or another class. A "
             "real object here is a missing or wrong label, which lowers the scores and misleads training. "
             "To look for wrong labels in the whole dataset:"
         )
         note = first.name if len(models) > 1 else ""
-        shown = [Picture("doubts", pictures.doubts(first, doubted), note)]
+        shown = [Picture("doubts", pictures.label_issues(first, issues), note)]
         cards.append(Card("Labels to check", how, shown, command=command_line("data", "audit", dataset)))
     thresholds = " for A, and ".join(
         f"{model.threshold:.2f} or more" + (f" (NMS at IoU {model.iou:g})" if model.iou else "")

@@ -38,9 +38,8 @@ def next_step(model: Analysis, data: Path, run: Path | None) -> tuple[str, str]:
     if (model.scores["empty_images"]["rate"] or 0) > _FALSE_ALARMS:
         return "It often fires on images with no object. Add more such images, and train again:", longer
     if (model.scores["f1"] or 0) >= _GOOD_F1:
-        return "It finds nearly all of these objects. Try it on new pictures:", command_line(
-            "predict", name, "PHOTOS"
-        )
+        words = "It finds nearly all of these objects. Try it on new pictures:"
+        return words, command_line("predict", name, "PHOTOS")
     if model.history and _is_still_rising(model.history):
         return "AP shows no sign of levelling off, so train longer:", longer
     if KINDS[model.errors.argmax()] in ("wrong class", "background"):
@@ -83,9 +82,8 @@ def _of_one(model: Analysis) -> Iterator[tuple[str, str]]:
         yield f"The weakest class is “{name}”, with AP {points(scores[name])} on {objects}.", "scores"
     between = model.confusion[:-1, :-1] * (1 - np.eye(len(model.classes), dtype=np.int64))
     if between.max(initial=0) > 1:
-        labelled, predicted = (
-            model.classes[int(i)] for i in np.unravel_index(between.argmax(), between.shape)
-        )
+        worst = np.unravel_index(between.argmax(), between.shape)
+        labelled, predicted = (model.classes[int(index)] for index in worst)
         yield f"“{labelled}” is taken for “{predicted}” {between.max():,} times.", "mistakes"
     if model.queries and model.queries.whole.detections and not model.seen.watched:
         group = model.queries.whole
@@ -99,10 +97,8 @@ def _of_threshold(model: Analysis) -> Iterator[tuple[str, str]]:
     best = model.threshold_curve.best_threshold(model.threshold)
     now, then = model.threshold_curve.at([model.threshold, best])[2].tolist()
     if then - now >= _F1_WORTH_TELLING:
-        yield (
-            f"On these images, --threshold {best:.2g} raises F1 from {percent(now)} to {percent(then)}.",
-            "scores",
-        )
+        gain = f"from {percent(now)} to {percent(then)}"
+        yield f"On these images, --threshold {best:.2g} raises F1 {gain}.", "scores"
 
 
 def _of_loss(history: History) -> Iterator[tuple[str, str]]:

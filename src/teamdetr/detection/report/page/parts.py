@@ -45,9 +45,8 @@ class Curve:
     @property
     def points(self) -> str:
         step = 100 / (len(self.values) - 1)
-        return " ".join(
-            f"{step * index:.0f},{100 * (1 - value):.0f}" for index, value in enumerate(self.values)
-        )
+        points = (f"{step * index:.0f},{100 * (1 - value):.0f}" for index, value in enumerate(self.values))
+        return " ".join(points)
 
 
 @dataclass(frozen=True)

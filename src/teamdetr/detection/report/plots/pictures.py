@@ -1,4 +1,4 @@
-"""Photographs with boxes on them: the worst images, doubtful labels, and a detection in each layer.
+"""Photographs with boxes on them: the worst images, label issues, and a detection in each layer.
 
 They are SVG, so that lines stay sharp and the viewer draws text in any script.
 """
@@ -43,9 +43,8 @@ class Photo:
         self.zoom = float(min(room / extent))
         self.width, self.height = (extent * self.zoom).tolist()
         detail = min(1, _SHARPNESS * self.zoom)
-        image = load_image(
-            sample.source, at_least=tuple(np.ceil(self.image_size * detail).astype(int).tolist())
-        )
+        least = np.ceil(self.image_size * detail).astype(int)
+        image = load_image(sample.source, at_least=tuple(least.tolist()))
         source = (self.window * np.tile(image.size / self.image_size, 2)).clip(0, image.size * 2)
         size = np.ceil(extent * detail).astype(int).clip(min=1)
         file = io.BytesIO()
@@ -93,9 +92,8 @@ class Panel:
         if mask:
             self.masks.append((mask, colour))
         (left, top), (right, bottom) = self.photo.place(np.reshape(box_xyxy, (2, 2))).tolist()
-        self.boxes.append(
-            Rectangle(left, top, max(0.0, right - left), max(0.0, bottom - top), colour, **look)
-        )
+        width, height = max(0.0, right - left), max(0.0, bottom - top)
+        self.boxes.append(Rectangle(left, top, width, height, colour, **look))
 
     def layered(self) -> list[Rectangle]:
         """Thick boxes on top, and small ones above large ones, so that the pointer reaches them."""
@@ -124,13 +122,8 @@ class Panel:
         dim, bright = np.array([0, 10, 30, 110]), np.array([*ImageColor.getrgb(YELLOW), 215])
         x, y = self.photo.place(np.zeros(2)).tolist()
         width, height = (self.photo.image_size * self.photo.zoom).tolist()
-        self.heat_map = {
-            "x": x,
-            "y": y,
-            "width": width,
-            "height": height,
-            "url": _png_url(dim + heat * (bright - dim)),
-        }
+        url = _png_url(dim + heat * (bright - dim))
+        self.heat_map = {"x": x, "y": y, "width": width, "height": height, "url": url}
 
     def mask_layer(self) -> Markup:
         """The masks as one picture over the photo: each tinted, with a solid outline."""
@@ -200,15 +193,14 @@ def labelled_and_found(models: Sequence[Analysis], image: int) -> Drawing:
     return compose(panels, width, columns, is_wide=is_wide)
 
 
-def doubts(model: Analysis, chosen: Sequence[tuple[int, int]]) -> Drawing:
+def label_issues(model: Analysis, chosen: Sequence[tuple[int, int]]) -> Drawing:
     """Close views of (image, detection) pairs, among the labels around them."""
     columns, panels = 6, []
     room = room_of_one(_FULL, columns)
     for image, row in chosen:
         sample, errors = model.seen.samples[image], model.per_image[image]
-        photo = Photo(
-            sample, (room, room), window_around(errors.found.boxes_xyxy[row], sample, mistakes.CLOSE_VIEW)
-        )
+        window = window_around(errors.found.boxes_xyxy[row], sample, mistakes.CLOSE_VIEW)
+        photo = Photo(sample, (room, room), window)
         target = errors.targets[row]
         labelled = "no label" if target < 0 else f"labelled {model.classes[sample.truth.labels[target]]}"
         panels.append(Panel(photo, labelled, sample.path.name))

@@ -47,9 +47,8 @@ def team_name(log: QueryLog, team: int) -> str:
     cuts = [f"{cut:.0f} px" if log.cuts_in_pixels else f"{cut:.2g}" for cut in log.cuts]
     if team == 0:
         return f"Team 1: below {cuts[0]}"
-    return f"Team {team + 1}: " + (
-        " to ".join(cuts[team - 1 : team + 1]) if cuts[team:] else f"from {cuts[-1]}"
-    )
+    span = " to ".join(cuts[team - 1 : team + 1]) if cuts[team:] else f"from {cuts[-1]}"
+    return f"Team {team + 1}: {span}"
 
 
 @plot("png")
@@ -77,9 +76,8 @@ def query_map(queries: QueryStats, limits: Limits, is_wide: bool) -> Figure:
             _centres(axes, queries, np.arange(len(log.teams)) == query, norm)
             if log.anchors is not None:
                 x, y, w, h = log.anchors[query]
-                axes.add_patch(
-                    Rectangle((x - w / 2, y - h / 2), w, h, fill=False, color=INK, path_effects=_HALO)
-                )
+                corner = x - w / 2, y - h / 2
+                axes.add_patch(Rectangle(corner, w, h, fill=False, color=INK, path_effects=_HALO))
     legend = figure.add_axes((0.5, 0.35 / height, 0.4, 0.12 / height))
     bar = figure.colorbar(ScalarMappable(norm, SCALE_RAMP), cax=legend, orientation="horizontal")
     bar.set_ticks(ticks := _scale_ticks(limits), labels=[f"{tick:g}" for tick in ticks])
@@ -136,9 +134,8 @@ def scale_spread(queries: QueryStats, object_scales: Floats, limits: Limits) -> 
     axes.scatter(places, middle, s=max(1.5, 1.3 * line**2), c=INK, linewidths=0, zorder=3)
 
     edges = np.geomspace(*limits, 31)
-    side.stairs(
-        np.histogram(object_scales, edges)[0], edges, orientation="horizontal", fill=True, color="#d5dae2"
-    )
+    of_objects = np.histogram(object_scales, edges)[0]
+    side.stairs(of_objects, edges, orientation="horizontal", fill=True, color="#d5dae2")
     sizes = roles.scales(log.boxes)
     for team, colour in enumerate(colours):
         counts = np.histogram(sizes[queries.is_detection & (log.teams == team)], edges)[0]
@@ -165,9 +162,8 @@ def confidence_by_distance(queries: QueryStats, reach: float) -> Figure:
         axes.scatter(_thinned(x), _thinned(y), s=5, color=colour, alpha=0.2, linewidths=0)
         middles, means = (edges[1:] + edges[:-1]) / 2, roles.binned_means(x, y, edges, least=5)
         axes.plot(middles, means, color="white", linewidth=4.5)
-        axes.plot(
-            middles, means, ".-", color=colour, linewidth=2, label=f"team {team + 1}" if log.cuts else "mean"
-        )
+        name = f"team {team + 1}" if log.cuts else "mean"
+        axes.plot(middles, means, ".-", color=colour, linewidth=2, label=name)
     if log.radius is not None:
         axes.axvline(log.radius, color=MUTED, linewidth=0.8, linestyle="--", label="radius η")
     home = "the query's mean centre" if log.anchors is None else "the anchor"
@@ -190,18 +186,16 @@ def anchor_paths(history: History, log: QueryLog, is_wide: bool) -> Figure:
         paths, sizes, steps = (figure.add_subplot(cell) for cell in (grid[:, 0], grid[0, 1], grid[1, 1]))
     tracks = list(anchors[..., :2].swapaxes(0, 1))
     _image_axes(paths).add_collection(LineCollection(tracks, colors=own, linewidths=0.7, alpha=0.45))
-    paths.scatter(
-        anchors[-1, :, 0], anchors[-1, :, 1], s=min(20, 2000 / len(own)), c=own, linewidths=0, zorder=3
-    )
+    x, y = anchors[-1, :, :2].T
+    paths.scatter(x, y, s=min(20, 2000 / len(own)), c=own, linewidths=0, zorder=3)
 
     scales = roles.scales(anchors).clip(min=1e-3)
     lines = [np.column_stack([history.epochs, column]) for column in scales.T]
     sizes.add_collection(LineCollection(lines, colors=own, linewidths=0.7, alpha=0.45))
     _scale_axis(sizes, (scales.min() / 1.3, scales.max() * 1.3))
     for team, colour in enumerate(colours):
-        steps.plot(
-            history.epochs[1:], history.anchor_steps()[:, log.teams == team].mean(axis=1), ".-", color=colour
-        )
+        mean_steps = history.anchor_steps()[:, log.teams == team].mean(axis=1)
+        steps.plot(history.epochs[1:], mean_steps, ".-", color=colour)
     span = (0, 1.03 * history.epochs.max() + 1e-3)
     sizes.set(xlim=span, ylabel="", xlabel="epoch" if is_wide else "")
     steps.set(xlim=span, xlabel="epoch", ylim=(0, None))

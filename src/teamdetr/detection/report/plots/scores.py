@@ -130,9 +130,8 @@ def _threshold_lines(axes: Axes, models: Sequence[Analysis], curves: Sequence[Th
     for model, curve, dashes in zip(models, curves, ("-", "--"), strict=False):
         axes.axvline(model.threshold, color=style.MUTED, linewidth=0.9, linestyle=dashes)
         for values, (name, colour, width) in zip(curve.at(THRESHOLDS), _MEASURES, strict=True):
-            axes.plot(
-                THRESHOLDS, values, dashes, color=colour, linewidth=width, label=name if dashes == "-" else ""
-            )
+            in_legend = name if dashes == "-" else ""
+            axes.plot(THRESHOLDS, values, dashes, color=colour, linewidth=width, label=in_legend)
         if curve.is_hit.any():
             best = curve.best_threshold()
             axes.plot(best, curve.at(best)[2], "o", markersize=8, markerfacecolor="none", color=INK)
