@@ -5,8 +5,12 @@ import pytest
 import torch
 
 import teamdetr
+from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
+from teamdetr.detection.data.dataset import dataset_of
 from teamdetr.detection.data.synthetic import SceneConfig, generate_dataset
 from teamdetr.detection.models.presets import create_model
+from teamdetr.detection.training import planning
+from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.errors import InputError
 from tests.detection import quick
 from tests.detection.tiny import random_targets, shaken, tiny_model
@@ -50,6 +54,18 @@ def test_without_the_old_images_nothing_that_the_old_class_needs_changes(folder,
         torch.testing.assert_close(
             both.module.state_dict()[key][: len(before)] if before.ndim else before, before
         )
+
+
+@pytest.mark.parametrize(
+    ("classes", "is_kept"), [("ab", True), ("ba", True), ("abc", True), ("a", False), ("c", False)]
+)
+def test_a_model_that_keeps_its_classes_keeps_its_image_size_and_tiles(folder, classes, is_kept):
+    seen = Preprocessing(mode="stretch", size=(96, 96), tile=320)
+    info = ModelInfo(name="team-nano", classes=("a", "b"), category_ids=(1, 2), preprocessing=seen)
+    parent = planning.Parent(teamdetr.Detector.load(folder / "run").module, info, "first")
+    asked = DetectionSettings()
+    settings = planning.inherited(asked, planning.choose_model(asked, parent), dataset_of({}, classes), None)
+    assert (settings.image_size, settings.tile) == (((96, 96), 320) if is_kept else (None, None))
 
 
 def test_dropping_a_class_is_a_warning_that_names_the_flag(folder, tmp_path, messages):

@@ -144,7 +144,7 @@ def _initialise(
         log.info(str(transfer))
         if transfer.dropped_classes:
             log.warning(
-                f"The new model will no longer find {some_of(transfer.dropped_classes, 30)}, which the data "
+                f"The new model will no longer find {some_of(transfer.dropped_classes)}, which the data "
                 "lacks. To add classes to the model, start again with --keep-classes."
             )
 

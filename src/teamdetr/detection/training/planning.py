@@ -44,7 +44,7 @@ class Choice:
         """Whether it goes on with its parent's work, and so keeps what that has got used to."""
         if self.parent is None:
             return False
-        return asked.classifiers_only or self.parent.info.classes == dataset.classes
+        return asked.classifiers_only or set(self.parent.info.classes) == set(dataset.classes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +93,7 @@ def inherited(
     known: Any = choice.config.backbone
     if parent and parent.model.config.backbone.name == known.name:
         known = parent.info.preprocessing
-    if parent and choice.carries_on(asked, dataset):
+    if parent and (choice.carries_on(asked, dataset) or set(parent.info.classes) <= set(dataset.classes)):
         seen = parent.info.preprocessing
         size = asked.image_size or (seen.size if asked.recipe == "default" else None)
         asked = replace(asked, image_size=size, tile=seen.tile if asked.tile is None else asked.tile)

@@ -47,7 +47,7 @@ class Transfer:
             f"Loaded: {', '.join(parts)}. Not loaded: {_some(list(dict.fromkeys(left)))}. "
             f"Classes that keep their weights: {_some(self.kept_classes)}. New classes: "
             f"{_some(self.new_classes)}. Dropped classes, which the new model will not find: "
-            f"{_some(self.dropped_classes, 30)}. Queries that keep their weights: {self.kept_queries} of "
+            f"{_some(self.dropped_classes)}. Queries that keep their weights: {self.kept_queries} of "
             f"{self.num_queries}."
         )
 
@@ -136,5 +136,5 @@ def _copy_rows(own: Tensor, found: Tensor, rows: Rows) -> Tensor:
     return own
 
 
-def _some(names: Sequence[str], most: int = 6) -> str:
-    return some_of(names, most) or "none"
+def _some(names: Sequence[str]) -> str:
+    return some_of(names, 6) or "none"
