@@ -12,7 +12,7 @@ import numpy as np
 from teamdetr.console import count_of, log, some_of
 from teamdetr.detection.data.annotations import class_name
 from teamdetr.detection.data.dataset import IN_MEMORY, Dataset, Sample
-from teamdetr.detection.data.formats import FORMATS, write_raw
+from teamdetr.detection.data.formats import write_raw
 from teamdetr.detection.data.merging import merge, with_classes
 from teamdetr.detection.data.paths import fold
 from teamdetr.detection.data.reading import read_dataset
@@ -25,6 +25,7 @@ from teamdetr.detection.data.writers import (
     new_raw,
     stage_images,
     subfolders_of,
+    warn_of_losses,
 )
 from teamdetr.errors import InputError, suggest
 from teamdetr.publishing import publishing
@@ -77,8 +78,7 @@ def convert_dataset(
         if not (objects := sum(len(sample.objects) for sample in samples)):
             raise InputError("No object is left to write. Keep a class that has some.")
         _tell_of_merging(datasets, merged)
-        for warning in _losses(samples, format, bool(masks)):
-            log.warning(warning)
+        warn_of_losses(samples, format, will_outline=bool(masks))
         raw = new_raw(staging, merged.classes, format, merged.labelled_by)
         with _outlined(splits, device) if masks else nullcontext(splits) as final:
             stage_images(raw, final, subfolders_of(datasets))
@@ -136,28 +136,6 @@ def _writable(sample: Sample, keeps_masks: bool) -> Sample:
     is_crowd = np.arange(len(regions)) >= len(sample.objects)
     new = sample.with_objects(regions[is_kept], is_crowd[is_kept])
     return replace(new, truth=replace(new.truth, category_ids=sample.truth.category_ids))
-
-
-def _losses(samples: list[Sample], format: str, will_outline: bool) -> list[str]:
-    title, holds = FORMATS[format].title, FORMATS[format].holds
-    crowds = sum(int(sample.truth.is_crowd.sum()) for sample in samples)
-    outlined = (sample.objects.masks.items for sample in samples if sample.objects.masks is not None)
-    have_masks = [[mask is not None for mask in items] for items in outlined]
-    masks = sum(map(sum, have_masks))
-    bare = sum(image.count(False) for image in have_masks if any(image))
-    losses = []
-    if crowds and "crowds" not in holds:
-        losses.append(
-            f"{title} has no regions to ignore, so it loses {count_of(crowds, 'crowd or difficult object')}."
-        )
-    if masks and "masks" not in holds:
-        losses.append(f"{title} has only boxes, so it loses {count_of(masks, 'mask')}.")
-    if bare and format == "yolo" and not will_outline:
-        losses.append(
-            "YOLO cannot mix boxes and masks in one image, so the box stands as the mask of "
-            f"{count_of(bare, 'object')}. Outline them with --masks, or write only boxes with --no-masks."
-        )
-    return losses
 
 
 def _tell_of_merging(datasets: list[Dataset], merged: Dataset) -> None:

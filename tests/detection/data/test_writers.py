@@ -7,6 +7,7 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import ExifTags, Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -166,6 +167,34 @@ def test_subfolders_and_their_equal_names_survive_every_format(tmp_path):
             assert sample in dataset.splits[split] and sample.path.match(f"{folder}/a.jpg")
             assert "export" not in sample.path.parts
             assert sample.objects.scores.tolist() == pytest.approx([number / 10] * number)
+
+
+def test_a_batch_from_one_camera_keeps_its_folder_among_the_others(tmp_path):
+    for name, cameras in {"old": ["cam1", "cam2"], "new": ["cam1"]}.items():
+        samples = [scored(tmp_path / "in" / camera, f"{name}.jpg", [0.5]) for camera in cameras]
+        Image.new("RGB", (samples[0].width, samples[0].height), len(cameras) * 99).save(samples[0].path)
+        folders = {sample.path: [camera] for sample, camera in zip(samples, cameras, strict=True)}
+        write_dataset(tmp_path / name, {"train": samples}, ["fig"], subfolders=folders)
+    joined = read_dataset(converting.convert_dataset([tmp_path / "old", tmp_path / "new"], tmp_path / "both"))
+    names = sorted("/".join(sample.path.parts[-2:]) for sample in joined.samples)
+    assert names == ["cam1/new.jpg", "cam1/old.jpg", "cam2/old.jpg"]
+
+
+def test_an_image_that_is_saved_again_keeps_its_time_and_a_jpeg_its_bytes(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.DateTime] = "2024:05:06 07:08:09"
+    for name, format in (("a.heic", "PNG"), ("b.jfif", "JPEG")):  # the content tells the format
+        Image.effect_noise((40, 30), 50).save(tmp_path / name, format, exif=exif)
+    samples = [new_sample(tmp_path / name, (40, 30), [[1, 1, 9, 9]], [0]) for name in ("a.heic", "b.jfif")]
+    first, second = read_dataset(write_dataset(tmp_path / "set", {"train": samples}, ["fig"])).samples
+    assert first.path.name == "a.jpg" and first.time == second.time is not None
+    assert second.path.name == "b.jpg" and second.path.read_bytes() == (tmp_path / "b.jfif").read_bytes()
+
+
+def test_saving_says_what_the_format_loses(tmp_path, messages):
+    outlined = scored(tmp_path, "a.jpg", [0.5])
+    save_dataset(dataset_of({"train": [outlined]}, ["fig"]), tmp_path / "set", "voc")
+    assert "loses 1 mask" in messages.text
 
 
 def test_a_second_convert_into_the_same_folder_is_refused_while_the_first_writes(tmp_path, monkeypatch):

@@ -102,6 +102,14 @@ def test_one_photograph_with_low_scores_draws_no_warning_and_words_are_a_model(r
     assert_refused(run_cli(*predict), "--classes")
 
 
+def test_a_camera_that_is_added_by_itself_gets_its_folder_like_the_others():
+    for number in range(3):
+        paint(f"in/cam{number}", [number])
+    label(["in/cam0", "in/cam1"], "data", model="any")
+    label("in/cam2", "data", model="any")
+    assert sorted(s.path.parent.name for s in read_dataset("data").samples) == ["cam0", "cam1", "cam2"]
+
+
 @pytest.mark.parametrize("format", ["coco", "yolo", "voc"])
 def test_the_sources_folders_and_splits_are_kept(format):
     homes = ["cam1", "cam2", "test/cam1", "valid/images"]

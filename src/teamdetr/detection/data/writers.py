@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from PIL import ExifTags, Image
+
+from teamdetr.console import count_of, log
 from teamdetr.detection.data.annotations import NOTES_FILE, Entry, RawDataset
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.entries import entry_of
@@ -16,7 +19,7 @@ from teamdetr.detection.data.formats.yolo.config import NAMES_FILES
 from teamdetr.detection.data.paths import fold, shared_depth, split_of_folders
 from teamdetr.errors import InputError, suggest
 from teamdetr.files import PathLike, check_writable
-from teamdetr.imaging.images import is_image, load_image
+from teamdetr.imaging.images import capture_time, is_image, load_image
 from teamdetr.progress import track
 from teamdetr.publishing import check_empty, publishing
 
@@ -26,7 +29,8 @@ Subfolders = Mapping[Path, Sequence[str]]  # by an image's path, the folders tha
 WRITABLE = tuple(name for name, format in FORMATS.items() if format.write)
 # Other images are saved again, since labelling tools and browsers do not show them.
 _WIDELY_READ = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
-_RESAVED = dict.fromkeys((".heic", ".heif", ".avif", ".jfif", ".jpe", ".mpo"), ".jpg")
+_JPEG_ALIASES = (".jfif", ".jpe", ".mpo")  # these are only renamed, and so keep their digest
+_RESAVED = dict.fromkeys((".heic", ".heif", ".avif", *_JPEG_ALIASES), ".jpg")
 _UNPORTABLE = re.compile(r'[\x00-\x1f\x85\u2028\u2029\ud800-\udfff\\/:*?"<>|]')
 _DEVICE = re.compile(r"(?i)^(con|prn|aux|nul|com[0-9]|lpt[0-9])(?= *(\.|$))")  # on Windows, with any suffix
 _LAYOUT_FOLDERS = ("images", "jpegimages", "labels", "annotations", "imagesets")
@@ -34,6 +38,8 @@ _LAYOUT_FOLDERS = ("images", "jpegimages", "labels", "annotations", "imagesets")
 
 def save_dataset(dataset: Dataset, folder: PathLike, format: str = "coco") -> Path:
     """Write a dataset into a new or empty folder, which is returned. Its images keep their subfolders."""
+    check_format(format)
+    warn_of_losses(dataset.samples, format)
     subfolders = subfolders_of([dataset])
     by = dataset.labelled_by
     return write_dataset(
@@ -75,6 +81,28 @@ def check_format(format: str, *, masks: bool = False) -> None:
         raise InputError(f"{FORMATS[format].title} has no place for masks. Choose the format coco or yolo.")
 
 
+def warn_of_losses(samples: Sequence[Sample], format: str, *, will_outline: bool = False) -> None:
+    """Count what the format cannot hold."""
+    title, holds = FORMATS[format].title, FORMATS[format].holds
+    crowds = sum(int(sample.truth.is_crowd.sum()) for sample in samples)
+    outlined = (sample.objects.masks.items for sample in samples if sample.objects.masks is not None)
+    have_masks = [[mask is not None for mask in items] for items in outlined]
+    masks = sum(map(sum, have_masks))
+    bare = sum(image.count(False) for image in have_masks if any(image))
+    if crowds and "crowds" not in holds:
+        log.warning(
+            f"{title} has no regions to ignore, so it loses {count_of(crowds, 'crowd or difficult object')}."
+        )
+    if masks and "masks" not in holds:
+        log.warning(f"{title} has only boxes, so it loses {count_of(masks, 'mask')}.")
+    if bare and format == "yolo" and not will_outline:
+        log.warning(
+            "YOLO cannot mix boxes and masks in one image, so the box stands as the mask of "
+            f"{count_of(bare, 'object')}. `data convert` outlines them with --masks, or writes only boxes "
+            "with --no-masks."
+        )
+
+
 def check_destination(folder: Path, format: str, *, masks: bool = False) -> None:
     """Refuse what ``write_dataset`` would, before making the samples."""
     check_format(format, masks=masks)
@@ -93,15 +121,22 @@ def move_order(path: Path) -> tuple[int, Path]:
 
 
 def subfolders_of(datasets: Iterable[Dataset]) -> dict[Path, Sequence[str]]:
-    """Where each image lies in its dataset, without the folders that all of its images share."""
+    """Where each image lies in its dataset, without the folders that all of its images share.
+
+    A batch from one camera keeps that camera's folder, if that tells it from the other datasets' images.
+    """
     subfolders: dict[Path, Sequence[str]] = {}
+    lone: dict[Path, Sequence[str]] = {}
     for dataset in datasets:
         paths = (sample.path for sample in dataset.samples if sample.path.is_relative_to(dataset.root))
         own = {path: own_folders(path.parent.relative_to(dataset.root).parts) for path in paths}
         if own and dataset.root != Path():
             shared = shared_depth(min(own.values()), max(own.values()))
-            subfolders |= {path: folders[shared:] for path, folders in own.items()}
-    return subfolders
+            if len(set(own.values())) == 1:
+                lone |= {path: folders[-1:] for path, folders in own.items()}
+            else:
+                subfolders |= {path: folders[shared:] for path, folders in own.items()}
+    return subfolders | lone if subfolders or len(set(lone.values())) > 1 else {}
 
 
 def own_folders(folders: Iterable[str]) -> tuple[str, ...]:
@@ -147,7 +182,7 @@ def stage_images(
         entry = entry_of(sample, name, classes, bool(raw.labelled_by))
         entry.source = raw.root / home / name
         _copy_image(sample, entry.source, link)
-        if suffix != sample.path.suffix:
+        if is_saved_again(sample):
             entry.digest = hashlib.sha256(entry.source.read_bytes()).hexdigest()[:32]
         entries[split].append(entry)
     raw.splits = dict(entries)
@@ -172,10 +207,24 @@ def _portable(name: str) -> str:
     return _DEVICE.sub(r"\1_", _UNPORTABLE.sub("_", name).strip().lstrip(". "))
 
 
+def is_saved_again(sample: Sample) -> bool:
+    """Whether its copy in a dataset has other bytes, and so another digest."""
+    return sample.path.suffix.lower() not in (*_WIDELY_READ, *_JPEG_ALIASES)
+
+
+def _exif_with_time(sample: Sample) -> bytes:
+    """Splits keep bursts together by it. The other tags, such as the orientation, no longer hold."""
+    if not (taken := capture_time(sample.source)):
+        return b""
+    exif = Image.Exif()
+    exif[ExifTags.Base.DateTime] = f"{taken:%Y:%m:%d %H:%M:%S}"
+    return exif.tobytes()
+
+
 def _copy_image(sample: Sample, target: Path, link: bool) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    if sample.path.suffix != target.suffix:
-        load_image(sample.source).save(target, quality=95)
+    if is_saved_again(sample):
+        load_image(sample.source).save(target, quality=95, exif=_exif_with_time(sample))
     elif sample.content is not None:
         target.write_bytes(sample.content)
     else:

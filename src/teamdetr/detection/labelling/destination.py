@@ -12,9 +12,9 @@ from teamdetr.detection.data.annotations import RawDataset
 from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.data.formats import read_raw, write_raw
 from teamdetr.detection.data.image_checks import check_images
-from teamdetr.detection.data.paths import SPLITS
+from teamdetr.detection.data.paths import SPLITS, relative_name
 from teamdetr.detection.data.reading import read_dataset
-from teamdetr.detection.data.writers import move_order, new_raw, stage_images
+from teamdetr.detection.data.writers import move_order, new_raw, own_folders, stage_images
 from teamdetr.detection.labelling.photos import Photo
 from teamdetr.detection.labelling.resuming import Journal
 from teamdetr.errors import InputError
@@ -77,7 +77,10 @@ class Destination:
             split = (photo.group and split_of_group.get(photo.group)) or photo.split(earlier is None)
             sample = replace(sample, unlabelled_classes=sample.unlabelled_classes | unlabelled)
             splits.setdefault(split, []).append(sample)
-        subfolders = {photo.path: photo.folders for photo, _ in batch}
+        is_by_folder = earlier is not None and _has_only_subfolders(earlier)
+        subfolders = {
+            photo.path: photo.folders or ((photo.home,) if is_by_folder else ()) for photo, _ in batch
+        }
         models = dict.fromkeys([*(earlier.labelled_by.split("; ") if earlier else ()), labelled_by])
         raw = new_raw(self._staging, classes, self.format, "; ".join(filter(None, models)))
         if earlier:
@@ -132,6 +135,12 @@ def open_destination(folder: Path, format: str | None, *, add: bool) -> Iterator
         for place in made:
             with suppress(OSError):
                 place.rmdir()  # if it is empty
+
+
+def _has_only_subfolders(raw: RawDataset) -> bool:
+    """Then a folder that is labelled by itself is one more camera, and keeps its name too."""
+    paths = [entry.image.path for entry in raw.entries if entry.image.path]
+    return bool(paths) and all(own_folders(relative_name(path, raw.root).split("/")[:-1]) for path in paths)
 
 
 def _order(path: Path) -> tuple[bool, tuple[int, Path]]:

@@ -35,6 +35,7 @@ class Photo:
 
     path: Path
     folders: tuple[str, ...]  # between its source and itself
+    home: str  # the name of the folder that it, or its video, lies in
     source_split: str | None  # that the source's own name stands for
     group: str = ""
     digest: str = ""
@@ -62,7 +63,8 @@ def find_photos(sources: PathLike | Iterable[PathLike]) -> list[Photo]:
         start = max(shared, depth - _MOST_SOURCE_FOLDERS) if shared > 1 else max(depth - 1, 1)
         own_start = depth - 2 if parts[depth - 1].lower() == "images" else depth - 1
         own_names = parts[own_start:depth]
-        photos.append(Photo(path=file, folders=parts[start:], source_split=split_of_folders(own_names)))
+        split = split_of_folders(own_names)
+        photos.append(Photo(path=file, folders=parts[start:], home=parts[-1], source_split=split))
     return photos
 
 
