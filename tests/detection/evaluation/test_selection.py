@@ -62,6 +62,13 @@ def test_with_only_training_images_it_refuses_unless_they_are_asked_for(undivide
     assert len(scored(undivided, model, split="train")) == 10
 
 
+def test_scores_against_unchecked_labels_are_called_agreement(undivided):
+    samples = [replace(one, is_model_labelled=n < 3) for n, one in enumerate(undivided.samples)]
+    subjects = [Subject.open(ColourFinder())]
+    assert "labels of 3 of" in select_images(dataset_of({"val": samples}, CLASSES), None, subjects).note
+    assert not select_images(undivided, None, subjects).note
+
+
 def test_two_models_are_compared_on_what_neither_trained_on(undivided):
     samples = undivided.splits["train"]
     assert scored(undivided, finder_trained_on(samples[4:]), finder_trained_on(samples[:2])) == [2, 3]

@@ -57,11 +57,17 @@ class Selection:
     @property
     def note(self) -> str:
         """What a reader of the scores should know."""
+        note = ""
         if self.trained_on:
-            return f"The model trained on {self.trained_on:,} of these images, so the scores flatter it."
-        if self.left_out:
-            return f"Left out: {count_of(self.left_out, 'image')} of this split that training has seen."
-        return ""
+            note = f"The model trained on {self.trained_on:,} of these images, so the scores flatter it."
+        elif self.left_out:
+            note = f"Left out: {count_of(self.left_out, 'image')} of this split that training has seen."
+        if unchecked := sum(sample.is_model_labelled for sample in self.samples):
+            note += (
+                f" A model made the labels of {unchecked:,} of these images, and nobody has accepted them, "
+                "so the scores there only show agreement with it."
+            )
+        return note.strip()
 
 
 def select_images(data: Dataset | PathLike, split: str | None, subjects: Sequence[Subject]) -> Selection:
