@@ -139,6 +139,14 @@ def test_folders_that_were_reviewed_apart_are_read_together_or_zipped(tmp_path):
         assert labels_of(name) == {"0": [own(0)], "1": [own(1)]}
 
 
+@pytest.mark.parametrize("format", ["coco", "voc"])
+def test_a_reviewed_datasets_image_folder_is_not_taken_for_bare_images(tmp_path, format):
+    build(tmp_path, format)
+    correct(tmp_path, "a.jpg")
+    with pytest.raises(InputError, match="folder above"):
+        read_dataset(next(tmp_path.rglob("a.jpg")).parent)
+
+
 def test_a_journal_further_up_leaves_another_dataset_alone(tmp_path):
     numbered(tmp_path, [0])
     data = build(tmp_path / "other", "yolo")

@@ -107,7 +107,9 @@ def _reviewed_images(path: Path) -> Overlay | None:
     except InputError:
         return None
     overlay = Overlay(raw)
-    return overlay if overlay.revision else None
+    # The image folder of a dataset has label files elsewhere, which the corrections above it tell of.
+    above = (found for found in overlay.placed.values() if not found.journal.file.is_relative_to(raw.root))
+    return overlay if overlay.revision and all(found.base == [] for found in above) else None
 
 
 def _frames_of(video: Path) -> Path:
