@@ -74,6 +74,9 @@ def test_the_page_gives_predicts_boxes_and_masks_from_files(site, page, tmp_path
         exif = Image.Exif()
         exif[0x0112] = orientation
         PHOTO.save(tmp_path / f"{orientation}.{suffix}", exif=exif, lossless=True)
+    for size, orientation in [((2001, 1499), 1), ((4032, 3024), 6)]:  # decoded smaller
+        exif[0x0112] = orientation
+        noise((64, 48)).resize(size).save(tmp_path / f"large-{orientation}.jpg", exif=exif)
     PHOTO.save(tmp_path / "plain.png")
 
     for file in sorted(tmp_path.iterdir()):

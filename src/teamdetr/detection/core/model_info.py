@@ -46,14 +46,16 @@ class Preprocessing:
         return load_image(source, intensity_range=self.intensity_range, **options)
 
     def load_small(self, source: ImageSource, **options: Any) -> Image.Image:
-        """The same for a model that sees it whole: a large JPEG is decoded at a fraction of its size.
+        """The same for a model that sees it whole: a large JPEG is decoded at a fraction of its size."""
+        return self.load(source, at_least=self.least_decoded_size, **options)
 
-        At least twice the model's input is kept, so that resizing gives nearly the same pixels.
-        """
+    @property
+    def least_decoded_size(self) -> tuple[int, int] | None:
+        """A width and height: twice the model's input, so that resizing gives nearly the same pixels."""
         if self.size is None:
-            return self.load(source, **options)
+            return None
         height, width = (max(2 * side, _LEAST_DRAFT_SIDE) for side in self.size)
-        return self.load(source, at_least=(width, height), **options)
+        return width, height
 
     def size_for(self, height: int, width: int) -> tuple[int, int]:
         """The height and width at which the model sees an image."""

@@ -35,8 +35,14 @@ class Web(OnnxRuntime):
     def site_files(cls, description: Description, package: Path | None) -> dict[str, bytes]:
         if description.preprocessing.tile:
             raise InputError("This model was trained on tiles, and a web page cuts none. Use teamdetr serve.")
-        about = {"name": description.name, "classes": description.names, "threshold": description.threshold}
-        site = {"model.json": json.dumps(about | {"size": description.preprocessing.size}).encode()}
+        about = {
+            "name": description.name,
+            "classes": description.names,
+            "threshold": description.threshold,
+            "size": description.preprocessing.size,
+            "decodedAtLeast": description.preprocessing.least_decoded_size,
+        }
+        site = {"model.json": json.dumps(about).encode()}
         site |= {file.name: file.read_bytes() for file in _PAGE.iterdir()}
         site |= {f"shared/{file.name}": file.read_bytes() for file in SHARED.iterdir()}
         with tempfile.TemporaryDirectory() as scratch:

@@ -46,7 +46,7 @@ async function takeFile(file) {
   show();
   say(`Looking at ${file.name}…`);
   try {
-    await detect(file, file.name, await readPicture(file));
+    await detect(file, file.name, await readPicture(file, (await opening).decodedAtLeast));
   } catch (error) {
     if (source === file) say(`${file.name}: ${error.message}`, true);
   }

@@ -24,7 +24,8 @@ export function pixelsOf(source, storedWidth, storedHeight, orientation = 1) {
   return { width, height, pixels: context.getImageData(0, 0, canvas.width, canvas.height) };
 }
 
-export async function readPicture(file) {
+/** As `pixelsOf`. A large JPEG is decoded at a fraction of its size that has `atLeast` this [width, height]. */
+export async function readPicture(file, atLeast) {
   const content = await file.arrayBuffer().catch(() => {
     throw new Error("It cannot be read. Choose one picture, not a folder.");
   });
@@ -36,9 +37,27 @@ export async function readPicture(file) {
   const bitmap = await createImageBitmap(new Blob([bytes]), { colorSpaceConversion: "none" }).catch(() => {
     throw new Error("It is damaged, or not a picture that this browser can open. Try JPEG or PNG.");
   });
-  const picture = pixelsOf(bitmap, bitmap.width, bitmap.height, orientation);
+  const isJpeg = bytes[0] === 0xff && bytes[1] === 0xd8;
+  const small = isJpeg && atLeast ? await smallPixels(bytes, bitmap, atLeast).catch(() => null) : null;
+  const { width, height } = bitmap;
+  const picture = small ? { width, height, pixels: small } : pixelsOf(bitmap, width, height, orientation);
   bitmap.close();
   return picture;
+}
+
+// Pillow's draft: libjpeg decodes at a half, a quarter or an eighth. Shrinking afterwards gives other grey levels.
+async function smallPixels(bytes, { width, height }, [leastWidth, leastHeight]) {
+  const factor = [8, 4, 2].find((each) => each * leastWidth <= width && each * leastHeight <= height);
+  if (!factor || !globalThis.ImageDecoder) return null;
+  const desiredWidth = Math.ceil(width / factor);
+  const desiredHeight = Math.ceil(height / factor);
+  const options = { data: bytes, type: "image/jpeg", colorSpaceConversion: "none", desiredWidth, desiredHeight };
+  const decoder = new ImageDecoder(options);
+  const { image } = await decoder.decode().finally(() => decoder.close());
+  const isAsAsked = image.displayWidth === desiredWidth && image.displayHeight === desiredHeight;
+  const pixels = isAsAsked ? pixelsOf(image, desiredWidth, desiredHeight).pixels : null;
+  image.close();
+  return pixels;
 }
 
 const textAt = (bytes, start, length) => String.fromCharCode(...bytes.subarray(start, start + length));
