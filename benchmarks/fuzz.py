@@ -1,4 +1,4 @@
-"""Fuzz one of the dataset parsers with atheris. Any failure but an InputError is a fault.
+"""Fuzz a dataset parser, or the TIFF reader, with atheris. Any failure but an InputError is a fault.
 
     pip install atheris
     python benchmarks/fuzz.py coco --seconds 300
@@ -24,12 +24,17 @@ import zlib
 from pathlib import Path
 
 import atheris
+import numpy as np
 from PIL import Image
 
-with atheris.instrument_imports(include=["teamdetr"]):
+with atheris.instrument_imports(include=["teamdetr", "tifffile"]):
+    import tifffile
+
     from teamdetr.detection.data.reading import read_dataset
     from teamdetr.detection.data.summary import describe
     from teamdetr.errors import InputError
+    from teamdetr.imaging import tiff  # noqa: F401  # or it would be imported later, with no instruments
+    from teamdetr.imaging.images import fit_intensity_range, has_pages, load_pages, measure_image
 
 
 def picture(width: int, height: int, format: str = "PNG") -> bytes:
@@ -152,6 +157,30 @@ def zipped(files: dict[str, bytes]) -> bytes:
     return buffer.getvalue()
 
 
+def tiff_of(shape: tuple[int, ...], kind: str, **options: object) -> bytes:
+    tags = [(42113, "s", 0, "7", False), (274, "H", 1, 6, False)]  # a no-data value and an orientation
+    pixels = np.arange(np.prod(shape)).reshape(shape).astype(kind)
+    tifffile.imwrite(buffer := io.BytesIO(), pixels, extratags=tags, **options)
+    return buffer.getvalue()
+
+
+def read_tiff(file: Path) -> None:
+    has_pages(file)
+    for _ in load_pages(file):
+        pass
+    measure_image(file)
+    fit_intensity_range([file])
+
+
+TIFFS = [
+    tiff_of((2, 6, 8), "float32", photometric="minisblack"),
+    tiff_of((6, 8, 4), "uint8", photometric="rgb"),
+    tiff_of((6, 8, 3), "uint16", photometric="rgb", compression="zlib", predictor=True, byteorder=">"),
+    tiff_of((5, 6, 8), "int16", photometric="minisblack", planarconfig="separate", bigtiff=True),
+    tiff_of((20, 20), "uint16", tile=(16, 16), compression="zlib"),
+    picture(30, 20, "TIFF"),
+]
+
 # The files of each target's dataset, beside a.png. The last one is fuzzed.
 TARGETS = {
     "coco": {"train.json": lines(COCO)},
@@ -192,6 +221,7 @@ TARGETS = {
         "labelmap.txt": "background:0,0,0::\ncat:1,1,1::\ndog:2,2,2::\n",
     },
     "zip": {},
+    "tiff": {"b.tif": TIFFS[0]},
 }
 TOKEN = re.compile(rb'-?[0-9.]+|"[^"]*"|\w+|\[[^][]*\]|\{[^{}]*\}')
 LEADS_OUT = re.compile(rb"(?<!\w)(?<!C:)[/\\]|\.\.|~")  # a split's folder is searched, wherever it is
@@ -246,8 +276,11 @@ def main() -> None:
         (root / name).write_bytes(content)
     fuzzed = root / list(files)[-1]
     given = fuzzed if options.target == "zip" else root
-    read_dataset(given)  # the seed must be sound
+    is_tiff = options.target == "tiff"
+    (read_tiff if is_tiff else read_dataset)(fuzzed if is_tiff else given)  # the seed must be sound
     (corpus / "seed").write_bytes(fuzzed.read_bytes())
+    for number, seed in enumerate(TIFFS if is_tiff else []):
+        (corpus / f"seed-{number}").write_bytes(seed)
     faults, executions, end = set(), 0, time.monotonic() + options.seconds
 
     def run(data: bytes) -> None:
@@ -257,7 +290,10 @@ def main() -> None:
         executions += 1
         fuzzed.write_bytes(data)
         try:
-            json.dumps(describe(read_dataset(given), with_boxes=True), allow_nan=False)
+            if is_tiff:
+                read_tiff(fuzzed)
+            else:
+                json.dumps(describe(read_dataset(given), with_boxes=True), allow_nan=False)
         except InputError:
             pass
         except Exception as error:
@@ -272,8 +308,8 @@ def main() -> None:
             scratch.cleanup()
             os._exit(bool(faults))  # libFuzzer never returns
 
-    flags = ["-max_len=4096", "-verbosity=0", f"-artifact_prefix={options.out}-"]
-    atheris.Setup([sys.argv[0], str(corpus), *flags], run, custom_mutator=mutate)
+    flags = ["-max_len=4096", "-verbosity=0", "-timeout=20", f"-artifact_prefix={options.out}-"]
+    atheris.Setup([sys.argv[0], str(corpus), *flags], run, custom_mutator=None if is_tiff else mutate)
     atheris.Fuzz()
 
 

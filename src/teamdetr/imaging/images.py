@@ -3,7 +3,7 @@
 import io
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import cache, partial
@@ -122,7 +122,7 @@ def has_pages(source: str | PathLike[str]) -> bool:
         if _is_tiff(file):
             from teamdetr.imaging.tiff import Tiff
 
-            return len(Tiff(file).page_numbers(most=2)) > 1
+            return Tiff(file).has_pages()
         image = Image.open(file, formats=_formats())
         return image.format in _ANIMATED and getattr(image, "is_animated", False)
 
@@ -265,19 +265,33 @@ def _decode_tiff(file: BinaryIO, max_pixels: int, every_page: bool) -> Iterator[
     tiff = Tiff(file)
     image = None
     for number in tiff.page_numbers(None if every_page else 1):
-        if (bands := tiff.bands(number, partial(_check_size, max_pixels=max_pixels))) is not None:
-            page = _Decoded(bands, (bands.shape[1], bands.shape[0]), tiff.orientation(number))
+        pages: Iterable[_Decoded]
+        if slices := tiff.bands(number, partial(_check_size, max_pixels=max_pixels)):
+            turn = tiff.orientation(number)
+            pages = (_Decoded(bands, (bands.shape[1], bands.shape[0]), turn) for bands in slices)
         else:
             image = image or Image.open(file, formats=["TIFF"])
             image.seek(number)
             _check_size(*image.size, max_pixels)
-            page = _with_all_bits(file, image, number)
-        pixels = page.pixels
+            pages = [_from_premultiplied(image) or _with_all_bits(file, image, number)]
         no_data = tiff.no_data(number)
-        if no_data is not None and isinstance(pixels, np.ndarray) and pixels.dtype != np.uint8:
-            with np.errstate(over="ignore"):
-                pixels = np.where(pixels == no_data, np.float32("nan"), pixels)
-        yield page._replace(pixels=pixels, is_tiff=True)
+        for page in pages:
+            pixels = page.pixels
+            if no_data is not None and isinstance(pixels, np.ndarray) and pixels.dtype != np.uint8:
+                with np.errstate(over="ignore"):
+                    pixels = np.where(pixels == no_data, np.float32("nan"), pixels)
+            yield page._replace(pixels=pixels, is_tiff=True)
+
+
+def _from_premultiplied(image: Any) -> _Decoded | None:
+    """Pillow divides the colours by a band that is tagged as premultiplied alpha, even if it is infrared."""
+    if not any(tile.args[0] == "RGBa" for tile in image.tile):
+        return None
+    image.tile = [tile._replace(args=("RGBA", *tile.args[1:])) for tile in image.tile]
+    page = _from_pillow(image)
+    if _is_transparency(image.getchannel("A"), is_tiff=True):
+        return page._replace(pixels=Image.merge("RGBa", image.split()).convert("RGBA"))
+    return page
 
 
 def _with_all_bits(file: BinaryIO, image: Any, number: int) -> _Decoded:

@@ -78,7 +78,7 @@ def _sample(values: NDArray[Any]) -> NDArray[Any]:
 def _is_no_data(values: NDArray[np.float32], extreme: float) -> bool:
     """Whether the lowest or highest value is a filler, such as -9999 or 65535: on the border, and far off."""
     border = np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
-    is_sentinel = extreme <= -9999 or extreme > 1e30  # these also fill holes
+    is_sentinel = extreme == -999 or extreme <= -9999 or extreme > 1e30  # these also fill holes
     if not is_sentinel and (border == extreme).mean() < _MARGIN:
         return False
     sample = _sample(values).astype(np.float64)

@@ -209,12 +209,13 @@ def test_small_bright_objects_are_not_taken_for_hot_pixels():
     assert (seen[52, 52], seen[202, 102]) == (249, 125) and np.ptp(seen[:40]) < 5
 
 
-@pytest.mark.parametrize("layout", ["alpha", "planes", "seven", "floats"])
+@pytest.mark.parametrize("layout", ["alpha", "premultiplied", "planes", "seven", "floats"])
 def test_further_bands_leave_the_colours_alone(tmp_path, layout):
     infrared = np.random.default_rng(0).integers(0, 200, GREY.shape, np.uint8)
     bands = np.dstack([CLEAN, *[infrared] * (4 if layout == "seven" else 1)])
     options = {
         "alpha": {"data": bands, "photometric": "rgb", "extrasamples": [2]},
+        "premultiplied": {"data": bands, "photometric": "rgb", "extrasamples": [1], "compression": "zlib"},
         "planes": {"data": bands.transpose(2, 0, 1), "photometric": "minisblack", "planarconfig": "separate"},
         "seven": {"data": bands * np.uint16(257), "photometric": "minisblack", "planarconfig": "contig"},
         "floats": {"data": bands / np.float32(255), "photometric": "rgb"},
@@ -238,6 +239,46 @@ def test_every_page_is_read(tmp_path, suffix):
 def test_lzw_needs_no_further_package(tmp_path, image):
     image.save(tmp_path / "a.tif", compression="tiff_lzw")
     assert difference(load_image(tmp_path / "a.tif"), GREY) == 0
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"imagej": True, "truncate": True, "byteorder": ">"}, {"volumetric": True, "photometric": "minisblack"}],
+)
+@pytest.mark.parametrize("scale", [np.uint8(1), np.uint16(257)])
+def test_a_stack_in_one_directory_has_pages(tmp_path, options, scale):
+    pages = np.stack([np.roll(GREY, 16 * n, axis=1) for n in range(2)])
+    tifffile.imwrite(file := tmp_path / "a.tif", pages * scale, **options)
+    assert has_pages(file)
+    assert [difference(got, page) for got, page in zip(load_pages(file), pages, strict=True)] == [0, 0]
+
+
+def test_directories_in_a_ring_are_read_once(tmp_path):
+    tifffile.imwrite(file := tmp_path / "a.tif", GREY)
+    content = bytearray(file.read_bytes())
+    struct.pack_into("<I", content, 10 + 12 * content[8], 8)  # the next directory is the first
+    assert not has_pages(put(file, bytes(content)))
+    assert len(list(load_pages(file))) == 1
+
+
+def test_a_tiff_that_lacks_strips_is_damaged(tmp_path):
+    tifffile.imwrite(file := tmp_path / "a.tif", RAMP, compression="zlib")
+    with tifffile.TiffFile(file, mode="r+") as tiff:
+        tiff.pages[0].tags["ImageLength"].overwrite(3000)
+    with pytest.raises(InputError, match=r"damaged.*strips"):
+        load_image(file)
+
+
+def test_premultiplied_transparency_is_laid_over_white(tmp_path):
+    pixels = np.array([[(9, 99, 199, 255), (9, 99, 199, 255), (51, 0, 0, 51)]], np.uint8)
+    tifffile.imwrite(tmp_path / "a.tif", pixels, photometric="rgb", extrasamples=[1])
+    assert load_image(tmp_path / "a.tif").getpixel((2, 0)) == (255, 204, 204)
+
+
+def test_a_hole_of_no_data_takes_no_grey_levels():
+    values = 10 + 4 * RAMP
+    values[3:9, 9:20] = -999
+    assert difference(load_image(values).crop((0, 12, 48, 30)), 255 * RAMP[12:]) <= 1
 
 
 def test_a_maps_overviews_are_no_pages(tmp_path):
