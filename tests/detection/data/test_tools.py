@@ -165,6 +165,33 @@ def test_label_studio_tasks_that_nobody_did_are_not_background(tmp_path):
     assert contents(dataset) == {"train": {"twice.jpg": [("new", 0, 0, 30, 20)], "empty.jpg": []}}
 
 
+def test_label_studio_tasks_of_several_images(tmp_path):
+    def read(data, *places):
+        results = [
+            {"value": {"x": 0, "y": 0, "width": 50, "height": 50, "taxonomy": [["fruit", label]]}, **place}
+            for label, place in zip(("fig", "pear"), places, strict=True)
+        ]
+        task = tools.studio_task("", *results) | {"data": data}
+        return contents(read_dataset(put(tmp_path / "x.json", json.dumps([task]))))["train"]
+
+    for name in ("a.jpg", "b.jpg"):
+        Photo(name).save(tmp_path)
+    right = {"a.jpg": [("fig", 0, 0, 30, 20)], "b.jpg": [("pear", 0, 0, 30, 20)]}
+    assert read({"pages": ["a.jpg", "b.jpg"]}, {"item_index": 0}, {"item_index": 1}) == right
+    assert read({"one": "b.jpg", "two": "a.jpg"}, {"to_name": "two"}, {"to_name": "one"}) == right
+    with pytest.raises(InputError, match="which of left, right"):
+        read({"one": "b.jpg", "two": "a.jpg"}, {"to_name": "left"}, {"to_name": "right"})
+
+
+def test_a_supervisely_box_of_unknown_angle_is_not_background(tmp_path):
+    box = {"classTitle": "a", "points": {"exterior": [[1, 2], [9, 8]]}}
+    for name, figure in {"a.jpg": box, "b.jpg": box | {"geometryType": "oriented_bbox"}}.items():
+        Photo(name).save(tmp_path / "img")
+        put(tmp_path / f"ann/{name}.json", json.dumps({"objects": [figure]}))
+    dataset = read_dataset(tmp_path)
+    assert list(contents(dataset)["train"]) == ["a.jpg"] and warned(dataset, "oriented box")
+
+
 def test_via_shapes_and_the_attribute_that_is_the_class(tmp_path):
     def read(attributes):
         regions = [{"shape_attributes": shape, "region_attributes": attributes} for shape in shapes]
@@ -226,6 +253,7 @@ def test_kitti_as_the_benchmark_lays_it_out(tmp_path):
         "file|x1|y1|x2|y2|width|height|class_id\na.jpg|5|6|1.205|16|1200|10|1\nb.jpg|||||||\n",
         "name, cx, cy, w, h, type\na.jpg, 605, 11, 1 200, 10, fig\nname, cx, cy, w, h, type\nb.jpg,,,,,\n",
         'file,class,x1,y1,x2,y2\n,,px,px,px,px\na.jpg,fig,5.0,６,"1,205",16\nb.jpg\nTotal,,5,6,1205,16\n',
+        "photo:Roi.X1:Roi.Y1:Roi.X2:Roi.Y2:ClassId\na.jpg:5:6:1205:16:1\nb.jpg\n",
         "b.jpg,,,,,\na.jpg,fig,5,6,1205,16\n",
     ],
 )
@@ -244,6 +272,20 @@ def test_a_row_in_doubt_is_refused_by_its_line(tmp_path, row, cause):
     Photo("a.jpg").save(tmp_path)
     with pytest.raises(InputError, match=f"line 2: .*{cause}"):
         read_dataset(put(tmp_path / "x.csv", f"file,class,xmin,ymin,xmax,ymax\n{row}"))
+
+
+def test_classes_under_a_heading_of_the_users_own_are_not_made_one(tmp_path):
+    def read(*rows):
+        return read_dataset(put(tmp_path / "x.csv", "\n".join(["file,x1,y1,x2,y2,fruit,farm,key", *rows])))
+
+    for name in ("a.jpg", "b.jpg"):
+        Photo(name).save(tmp_path)
+    rows = "a.jpg,1,2,9,8,fig,hill,k1", "b.jpg,1,2,9,8,pear,vale,k2"
+    assert read(*rows, "a.jpg,11,2,19,8,pear,hill,k3").classes == ("fig", "pear")
+    with pytest.raises(InputError, match="whether a column is the class: fruit, farm"):
+        read(*rows)
+    many = (f"{name}.jpg,{x},2,19,8,fig,{name},{x}" for name in "ab" for x in range(10))
+    assert read(*many).classes == ("object",)
 
 
 def test_tables_of_each_split_go_before_one_of_all_and_rivals_are_refused(tmp_path):

@@ -10,7 +10,7 @@ from itertools import chain, islice, product
 from pathlib import Path
 from typing import NamedTuple
 
-from teamdetr.console import count_of
+from teamdetr.console import count_of, some_of
 from teamdetr.detection.data.annotations import (
     UNNAMED,
     Annotation,
@@ -30,7 +30,7 @@ _HEADINGS = {
     "image": "filename imagename imagefilename imagefile imagepath filepath imgname imgpath "
     "image img file path imageid imgid frame name id",
     "class": "classname labelname categoryname class label category classes labels species type object name "
-    "cls classid categoryid labelid",
+    "annotationtag cls classid categoryid labelid",
     "width": "imagewidth imgwidth imgw width",
     "height": "imageheight imgheight imgh height",
     "score": "score confidence conf",
@@ -45,17 +45,21 @@ _BOXES = {
         "left top right bottom",
         "xtl ytl xbr ybr",
         "minx miny maxx maxy",
+        "upperleftcornerx upperleftcornery lowerrightcornerx lowerrightcornery",
     ),
     "cxcywh": ("cx cy", "xc yc", "xcenter ycenter", "centerx centery", "xcentre ycentre", "centrex centrey"),
     "xywh": ("x y", "xmin ymin", "x1 y1", "left top"),
 }
 _SIZES = ("w h", "boxwidth boxheight", "bboxwidth bboxheight", "width height")
 _TOTALS = ("total", "totals", "sum", "grandtotal")
+_MANY_OBJECTS = 10  # in an image, which would seldom all be of one class if there were several
 _IN_ONE_CELL = ("bbox", "box", "boundingbox")
-_WAYS = [  # each format with the headings of its box, which may begin with "bbox" or "box"
+_WAYS = [  # each format with the headings of its box, which may begin with "bbox", "box" or "roi"
     (name, [prefix + key for key in corner.split()] + [size_prefix + key for key in size.split()])
     for name, corners in _BOXES.items()
-    for prefix, corner, size in product(("bbox", "box", ""), corners, [""] if name == "xyxy" else _SIZES)
+    for prefix, corner, size in product(
+        ("bbox", "box", "roi", ""), corners, [""] if name == "xyxy" else _SIZES
+    )
     for size_prefix in (prefix, "")
 ] + [("xywh", [key]) for key in _IN_ONE_CELL]
 
@@ -87,7 +91,7 @@ def _plain(heading: str) -> str:
 def _layout(rows: Sequence[Row]) -> tuple[int, _Layout] | None:
     """The position of the first row of labels, and what its columns are."""
     for position, (_, cells) in enumerate(rows):
-        if layout := _from_header(cells):
+        if layout := _from_header(cells, rows[position + 1 :]):
             return position + 1, layout
     names = [
         position for position, (_, cells) in enumerate(rows) if any(is_image(Path(cell)) for cell in cells)
@@ -98,7 +102,7 @@ def _layout(rows: Sequence[Row]) -> tuple[int, _Layout] | None:
     return next(((names[0], layout) for layout in layouts if layout), None)
 
 
-def _from_header(cells: list[str]) -> _Layout | None:
+def _from_header(cells: list[str], below: Sequence[Row]) -> _Layout | None:
     header = list(map(_plain, cells))
     places = {heading: place for place, heading in reversed(list(enumerate(header)))}
     if not (way := next(((name, keys) for name, keys in _WAYS if places.keys() >= set(keys)), None)):
@@ -109,7 +113,42 @@ def _from_header(cells: list[str]) -> _Layout | None:
     for role, headings in _HEADINGS.items():
         if heading := next((heading for heading in headings.split() if heading in places), None):
             columns[role] = places.pop(heading)
-    return _Layout(columns, box, box_format, header) if "image" in columns else None
+    if "image" not in columns:  # under a heading of the user's own
+        images = (place for _, row in below for place, cell in enumerate(row) if is_image(Path(cell)))
+        columns["image"] = next(images, len(header))
+    return _Layout(columns, box, box_format, header) if columns["image"] < len(header) else None
+
+
+def _with_class(file: Path, layout: _Layout, start: int, reading: Reading) -> _Layout:
+    """Where no heading says so, the class is the one column of words that differ within an image."""
+    unused = sorted(set(range(len(layout.header))) - {*layout.box, *layout.columns.values()})
+    if "class" in layout.columns or not unused:
+        return layout
+    rows = [cells for _, cells in islice(rows_of(file), start, None) if len(cells) == len(layout.header)]
+    rows = [cells for cells in rows if re.search(r"(?<![A-Za-z])\d", cells[layout.box[0]])]
+    images = {cells[layout.columns["image"]] for cells in rows}
+    of_objects = []
+    of_images = []
+    for place in unused:
+        words = {cells[place] for cells in rows}
+        are_ids = len(words) == len(rows) and all(re.search(r"\d", word) for word in words)
+        are_flags = {word.lower() for word in words} <= {"true", "false", "yes", "no"}
+        are_notes = "" in words
+        are_names = any(word[:1].isalpha() for word in words) and not (are_ids or are_flags or are_notes)
+        if len(words) > 1 and are_names:
+            pairs = {(cells[layout.columns["image"]], cells[place]) for cells in rows}
+            (of_objects if len(pairs) > len(images) else of_images).append(place)
+    if len(of_objects) == 1:
+        reading.warnings.append(f"{file}: the column '{layout.header[of_objects[0]]}' is taken as the class.")
+        return layout._replace(columns=layout.columns | {"class": of_objects[0]})
+    if of_images and not of_objects and len(rows) >= _MANY_OBJECTS * len(images):
+        return layout  # it describes the images, as where they were taken
+    if names := [layout.header[place] for place in of_objects or of_images]:
+        raise InputError(
+            f"{file}: cannot tell whether a column is the class: {some_of(names)}. "
+            "Rename it to 'class', or add such a column."
+        )
+    return layout
 
 
 def _without_header(cells: list[str]) -> _Layout | None:
@@ -130,6 +169,7 @@ def _parse(file: Path, reading: Reading) -> list[Listed]:
     if not (found := _layout(opening)):
         raise InputError(f"{file}: needs columns such as filename, class, xmin, ymin, xmax and ymax.")
     start, layout = found
+    layout = _with_class(file, layout, start, reading)
     reading.box_format = layout.box_format
     is_open_images = {"imageid", "labelname"} <= set(layout.header)
     stems = {image.stem for image in reading.tree.images}

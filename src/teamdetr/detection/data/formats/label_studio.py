@@ -8,6 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from teamdetr.console import some_of
 from teamdetr.detection.data.annotations import (
     MAX_COCO_BYTES,
     UNNAMED,
@@ -20,12 +21,14 @@ from teamdetr.detection.data.formats.geometry import attempt, ellipse, from_row_
 from teamdetr.detection.data.formats.listings import Listed, ListingFormat, Reading
 from teamdetr.detection.data.formats.tables import records_of
 from teamdetr.detection.data.paths import parts_of, spellings
+from teamdetr.errors import InputError
 from teamdetr.files import read_json
 from teamdetr.imaging.images import MAX_IMAGE_PIXELS, is_image
 
 Region = dict[str, Any]  # a result's value, with the size of its image
 
 _LABEL_KEYS = ("rectanglelabels", "polygonlabels", "ellipselabels", "brushlabels", "labels", "choices")
+_SHAPE_KEYS = {"x", "points", "rle"}
 _SIZE_KEYS = ("original_width", "original_height")
 
 
@@ -45,12 +48,12 @@ def _parse(file: Path, reading: Reading) -> list[Listed]:
     for task in tasks if isinstance(tasks, list) else [tasks]:
         if isinstance(task.get("task"), dict):  # as cloud storage holds one annotation
             task = {"data": task["task"]["data"], "annotations": [task]}
-        name = _image_name(task.get("data", task))
-        forms = [parts[-1] for form in spellings(name) if (parts := parts_of(form))]
-        if not names.intersection(forms):
-            name = next((uploaded[form] for form in forms if form in uploaded), name)
         regions = _regions(task) if "data" in task else _flat_regions(task)
-        latest[name] = _listed(name, regions, reading)
+        for name, own in _by_image(file, task.get("data", task), regions).items():
+            forms = [parts[-1] for form in spellings(name) if (parts := parts_of(form))]
+            if not names.intersection(forms):
+                name = next((uploaded[form] for form in forms if form in uploaded), name)
+            latest[name] = _listed(name, own, reading)
     return list(latest.values())
 
 
@@ -65,11 +68,33 @@ def _as_uploaded(name: str) -> str:
     return re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
 
 
-def _image_name(data: dict[str, Any]) -> str:
-    """The key is the user's choice."""
-    texts = [value for value in data.values() if isinstance(value, str)]
-    images = (text for text in texts if any(is_image(Path(form)) for form in spellings(text)))
-    return data.get("image") or next(images, "")
+def _names_image(value: Any) -> bool:
+    return isinstance(value, str) and any(is_image(Path(form)) for form in spellings(value))
+
+
+def _by_image(
+    file: Path, data: dict[str, Any], regions: list[Region] | None
+) -> dict[str, list[Region] | None]:
+    """A task may show a list of images, or several side by side. The keys are the user's choice."""
+    single = {key: value for key, value in data.items() if _names_image(value)}
+    lists = [value for value in data.values() if isinstance(value, list) and any(map(_names_image, value))]
+    shapes = [region for region in regions or () if region.keys() & _SHAPE_KEYS]
+    if lists and (not single or any("item_index" in shape for shape in shapes)):
+        if len(lists[0]) > 1 and not all("item_index" in shape for shape in shapes):
+            raise InputError(f"{file}: does not say which image of a task a shape is on. Export it as JSON.")
+        return {
+            name: None if regions is None else [one for one in shapes if one.get("item_index", 0) == index]
+            for index, name in enumerate(lists[0])
+        }
+    tags = dict.fromkeys(shape["to_name"] for shape in shapes if "to_name" in shape)
+    if tags and tags.keys() <= single.keys():
+        return {single[tag]: [one for one in shapes if one.get("to_name", tag) == tag] for tag in tags}
+    if len(tags) > 1 and len(single) > 1:
+        raise InputError(
+            f"{file}: cannot tell which of a task's images is which of {some_of(list(tags))}. "
+            "In the labelling setup, give each Image tag the name of its value."
+        )
+    return {data.get("image") or next(iter(single.values()), ""): regions}
 
 
 def _regions(task: dict[str, Any]) -> list[Region] | None:
@@ -87,8 +112,8 @@ def _regions(task: dict[str, Any]) -> list[Region] | None:
     regions: dict[Any, Region] = defaultdict(dict)
     for place, result in enumerate(chosen["result"]):
         # A shape and its label may be two results with one id.
-        size = {key: result[key] for key in _SIZE_KEYS if key in result}
-        regions[result.get("id", place)] |= {**result.get("value", {}), **size}
+        image = {key: result[key] for key in (*_SIZE_KEYS, "to_name", "item_index") if key in result}
+        regions[result.get("id", place)] |= {**result.get("value", {}), **image}
     return list(regions.values())
 
 
@@ -106,8 +131,9 @@ def _listed(name: str, regions: list[Region] | None, reading: Reading) -> Listed
     for region in regions or ():
         if "keypointlabels" in region or ("x" in region and not region.keys() & {"height", "radiusX"}):
             reading.skipped.append(name)
-        elif region.keys() & {"x", "points", "rle"}:
-            labels = next((region[key] for key in _LABEL_KEYS if key in region), [UNNAMED])
+        elif region.keys() & _SHAPE_KEYS:
+            leaves = [path[-1] for path in region.get("taxonomy", ())]
+            labels = next((region[key] for key in _LABEL_KEYS if key in region), leaves or [UNNAMED])
             for label in labels if labels and isinstance(labels, list) else [labels]:
                 image.boxes.append(attempt(_to_box, label_of(label), region, *percent))
     return image

@@ -57,6 +57,8 @@ def _parse(file: Path) -> Labels | None:
     objects, size = document["objects"], document.get("size")
     if not isinstance(objects, list) or not all(isinstance(each, dict) for each in objects):
         raise InputError(f"{file}: 'objects' is not a list of Supervisely's objects.")
+    if any(each.get("geometryType") == "oriented_bbox" for each in objects):  # degrees or radians, by release
+        raise InputError(f"{file}: has an oriented box, whose angle has no stated unit. Make it a polygon.")
     kept = [each for each in objects if label_of(each.get("geometryType")).lower() in _WITH_AREA]
     boxes = [attempt(_to_box, label_of(each.get("classTitle")), each) for each in kept]
     width, height = numbers(size if isinstance(size, dict) else {}, "width", "height")

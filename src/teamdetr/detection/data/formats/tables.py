@@ -24,7 +24,7 @@ def rows_in(text: str) -> Iterator[Row]:
     opening = text[: 2**16]
     separator = max(",;\t|", key=lambda separator: _regularity(opening, separator))
     if separator not in opening:
-        separator = " "
+        separator = max(" :", key=lambda separator: _regularity(opening, separator))
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     for cells in reader:
         if any(cells := [cell.strip().strip("\ufeff") for cell in cells]):
