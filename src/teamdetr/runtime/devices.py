@@ -21,6 +21,13 @@ from teamdetr.runtime.cpu import limit_threads
 
 T = TypeVar("T")
 _MPS_WATERMARK = 1.7  # PyTorch's default
+_OUT_OF_MEMORY = (
+    "out of memory",
+    "can't allocate memory",
+    "not enough memory",
+    "_STATUS_ALLOC_FAILED",  # cuBLAS and cuDNN
+    "Invalid buffer size",  # one tensor is larger than Apple's GPU allows
+)
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -110,9 +117,8 @@ def keeping_random_state(device: torch.device) -> Iterator[None]:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    signs = ("out of memory", "can't allocate memory", "not enough memory")
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
-        isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+        isinstance(error, RuntimeError) and any(sign in str(error) for sign in _OUT_OF_MEMORY)
     )
 
 

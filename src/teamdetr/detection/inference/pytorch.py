@@ -16,6 +16,7 @@ from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.structures import Outputs, Ranked
 from teamdetr.errors import InputError
 from teamdetr.runtime.cpu import fast_cpu
+from teamdetr.runtime.devices import is_out_of_memory, release_device_memory
 
 _ACCELERATOR_BATCH = 16
 
@@ -69,6 +70,7 @@ class ModelPredictor:
 
     def __init__(self, module: DetectionModel, info: ModelInfo, device: torch.device) -> None:
         self.module, self.info, self.device = module.to(device).eval(), info, device
+        self._most_at_once = _ACCELERATOR_BATCH
 
     @property
     def batch_size(self) -> int:
@@ -78,9 +80,25 @@ class ModelPredictor:
     def detect(self, images: Iterable[Image.Image], at_least: int = 0) -> Iterator[Detections]:
         keep = max(at_least, self.module.config.detections)
         for pixels, sizes in batched(images, self.info.preprocessing, self.device):
+            done = 0
+            while done < len(sizes):
+                part = slice(done, done + self._most_at_once)
+                if ranked := self._rank(pixels[part], keep):
+                    done = part.stop
+                    yield from to_detections(ranked, sizes[part], self.info)
+                else:
+                    release_device_memory(self.device)
+
+    def _rank(self, pixels: Tensor, keep: int) -> Ranked | None:
+        """None if memory ran out. Batches are half as large from then on."""
+        try:
             with torch.inference_mode(), fast_cpu():
-                ranked = self.module.postprocess(self.module(pixels), keep)
-            yield from to_detections(ranked, sizes, self.info)
+                return self.module.postprocess(self.module(pixels), keep)
+        except RuntimeError as error:
+            if len(pixels) == 1 or not is_out_of_memory(error):
+                raise
+        self._most_at_once = len(pixels) // 2
+        return None
 
 
 class ExportedModule(nn.Module):
