@@ -83,7 +83,9 @@ def _is_no_data(values: NDArray[np.float32], extreme: float) -> bool:
         return False
     sample = _sample(values).astype(np.float64)
     rest = sample[sample != extreme]
-    if rest.size < (0.25 * sample.size if extreme == 0 else 1):  # a few objects on black are no such image
+    # A few objects on black are no such image, but a scene's corner in a map's tile is.
+    may_be_objects = extreme == 0 and (border != 0).mean() < _MARGIN
+    if rest.size < (0.25 * sample.size if may_be_objects else 1):
         return False
     low, high = np.quantile(rest, [0.01, 0.99])
     return bool(0 < (high - low) / 2 < max(low - extreme, extreme - high))
@@ -92,7 +94,8 @@ def _is_no_data(values: NDArray[np.float32], extreme: float) -> bool:
 def _widened_white(pixels: NDArray[Any]) -> float | None:
     """The white of an 8-bit picture that was only converted to another type. It is restored exactly."""
     sample = _sample(pixels).astype(np.float64)
-    if not sample.size or sample.min() < 0:
+    is_measurement = (pixels.dtype.kind, pixels.itemsize) == ("i", 2)  # such as whole metres or degrees
+    if is_measurement or not sample.size or sample.min() < 0:
         return None
     for white in (1, 255, 65535) if pixels.dtype.kind in "fb" else (255, 65535):
         levels = sample * (255 / white)

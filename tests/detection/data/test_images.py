@@ -281,6 +281,18 @@ def test_a_hole_of_no_data_takes_no_grey_levels():
     assert difference(load_image(values).crop((0, 12, 48, 30)), 255 * RAMP[12:]) <= 1
 
 
+def test_a_margin_may_be_most_of_a_tile_but_black_around_an_object_is_no_margin():
+    tile = np.zeros((300, 48))
+    tile[-30:] = 293.2 + 7 * RAMP
+    assert difference(load_image(tile).crop((0, 270, 48, 300)), 255 * RAMP) <= 1
+    seen = np.asarray(load_image(np.pad(tile, 9)))[279:309, 9:57]
+    assert np.ptp(seen) < 5 < seen.min()
+
+
+def test_whole_degrees_are_not_taken_for_a_dark_photograph():
+    assert difference(load_image((20 + 15 * RAMP).round().astype(np.int16)), 255 * RAMP) <= 1
+
+
 def test_a_maps_overviews_are_no_pages(tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
         tiff.write(CLEAN)
