@@ -13,12 +13,13 @@ import os
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 WHEELS = ROOT / "build" / "wheels"
-# What an image for deep learning seldom has.
-PACKED = ("defusedxml", "hotcoco", "pi-heif", "shapely")
+# What an image for deep learning seldom has, and its module. Only what is missing is unpacked.
+PACKED = {"defusedxml": "defusedxml", "hotcoco": "hotcoco", "pi-heif": "pi_heif", "shapely": "shapely"}
 GPU_TESTS = ("tests/detection/test_gpu.py", "tests/engine/test_gpu.py", "tests/engine/test_devices.py")
 
 # Each stage has the seconds that it may take, its arguments, and those of a dry run.
@@ -59,8 +60,9 @@ def pip(*arguments: str) -> None:
 
 def run_stages(site: str, is_dry: bool) -> bool:
     """Whether all went well. A stage that fails or overruns does not cost the others."""
-    if wheels := [str(wheel) for wheel in WHEELS.glob("*.whl")]:
-        pip("install", "--no-index", "--no-compile", "--target", site, *wheels)
+    for name, module in PACKED.items():
+        if not find_spec(module):
+            pip("install", "--no-index", "--find-links", str(WHEELS), "--no-compile", "--target", site, name)
     paths = os.pathsep.join([str(ROOT / "src"), site])
     environment = os.environ | {"PYTHONPATH": paths, "HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"}
     went_well = True
