@@ -10,7 +10,7 @@ from teamdetr.engine.callbacks import Callback, as_callbacks
 from teamdetr.engine.folder import read_history
 from teamdetr.engine.interrupts import Interrupted
 from teamdetr.engine.launch import run
-from teamdetr.engine.loggers import TensorBoard
+from teamdetr.engine.loggers import TensorBoard, _shareable
 from teamdetr.errors import InputError
 from tests.engine import toy
 
@@ -93,6 +93,11 @@ def test_mlflow_keeps_one_record_of_a_run_that_was_resumed(tmp_path, monkeypatch
     assert [(m.step, m.value) for m in logged] == [
         (x["step"], x["error"]) for x in read_history(tmp_path / "run")
     ]
+
+
+def test_a_service_is_told_no_path_of_this_computer(tmp_path):
+    settings = {"data": str(tmp_path / "new"), "earlier_data": [str(tmp_path / "old")], "size": [96, 128]}
+    assert _shareable(settings) == {"data": "new", "earlier_data": ["old"], "size": [96, 128]}
 
 
 @pytest.mark.slow

@@ -128,10 +128,13 @@ def chosen_loggers(config: TrainConfig) -> list[Logger]:
 
 def _shareable(settings: dict[str, Any]) -> dict[str, Any]:
     """With dotted keys, and with a path's last part in place of the whole."""
-    return {
-        key: Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
-        for key, value in flatten(settings).items()
-    }
+    return {key: _without_folders(value) for key, value in flatten(settings).items()}
+
+
+def _without_folders(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_without_folders, value))
+    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
 
 
 def _mlflow_key(name: str) -> str:
