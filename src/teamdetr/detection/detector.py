@@ -72,7 +72,7 @@ class Detector:
         resolved = resolve(model)
         if classes is not None and resolved.kind.name != "words":
             raise InputError(f"{resolved}: has classes of its own. To keep only some, use predict(classes=).")
-        detector = cls(open_predictor(resolved, device, classes), resolved.run)
+        detector = cls(open_predictor(resolved, device, classes, may_be_results=True), resolved.run)
         detector.resolved = resolved
         return detector
 

@@ -169,5 +169,4 @@ def test_a_file_that_does_not_fit_is_refused(run_cli, data, tmp_path, records, c
 
 def test_an_empty_list_found_nothing_and_only_scoring_takes_a_results_file(run_cli, data, tmp_path):
     assert evaluate_model(saved(tmp_path, []), data)["AP"] == 0
-    status, _, err = run_cli("predict", saved(tmp_path, [RESULT]), data.samples[0].path, "--json")
-    assert status == 2 and "not a model" in err
+    assert_refused(run_cli("predict", saved(tmp_path, [RESULT]), data.path, "--json"), "not a model")

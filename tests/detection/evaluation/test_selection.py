@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -67,6 +68,13 @@ def test_scores_against_unchecked_labels_are_called_agreement(undivided):
     subjects = [Subject.open(ColourFinder())]
     assert "labels of 3 of" in select_images(dataset_of({"val": samples}, CLASSES), None, subjects).note
     assert not select_images(undivided, None, subjects).note
+
+
+def test_an_end_to_end_graph_is_said_to_lose_ap_by_its_threshold(undivided, messages):
+    graph = ColourFinder()
+    graph.info = SimpleNamespace(names=CLASSES, provenance=graph.info.provenance, end_to_end=True)
+    scored(undivided, Subject(predictor=graph))
+    assert "above its threshold" in messages.text
 
 
 def test_two_models_are_compared_on_what_neither_trained_on(undivided):

@@ -31,7 +31,8 @@ class Subject:
     def open(cls, model: ModelLike, device: str = "auto") -> "Subject":
         """``model`` is anything that ``open_predictor`` takes."""
         resolved = resolve(model)
-        return cls(predictor=open_predictor(resolved, device), name=resolved.name, run=resolved.run)
+        predictor = open_predictor(resolved, device, may_be_results=True)
+        return cls(predictor=predictor, name=resolved.name, run=resolved.run)
 
 
 def open_subjects(model: ModelLike, against: ModelLike, device: str) -> list[Subject]:
@@ -76,6 +77,11 @@ def select_images(data: Dataset | PathLike, split: str | None, subjects: Sequenc
     trained: set[str] = set()
     for subject in subjects:
         _check_classes(subject, dataset)
+        if getattr(subject.predictor.info, "end_to_end", False):
+            log.warning(
+                f"{subject.name} gives only the detections above its threshold, so its AP is lower than its "
+                "model's. Compare its precision and recall, or score the run."
+            )
         trained |= trained_images(subject.predictor.info, subject.run, dataset)
     for subject in subjects:
         dataset = honour_split(dataset, subject.run) if subject.run else dataset

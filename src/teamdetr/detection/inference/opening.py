@@ -6,9 +6,13 @@ from teamdetr.detection.storage.kinds import ModelLike, resolve
 from teamdetr.errors import InputError
 
 
-def open_predictor(model: ModelLike, device: str = "auto", classes: Any = None) -> Any:
+def open_predictor(
+    model: ModelLike, device: str = "auto", classes: Any = None, *, may_be_results: bool = False
+) -> Any:
     """A ``Predictor``. ``classes`` are the words for a zero-shot model; other kinds have no use for them."""
     resolved = resolve(model)
+    if resolved.kind.name == "results" and not may_be_results:
+        raise InputError(f"{resolved}: holds detections, not a model. Only eval and report take it.")
     if resolved.kind.name == "words" and not classes:
         raise InputError(
             f"{resolved}: is a zero-shot model, which needs words. Give it to predict or label, with the "
