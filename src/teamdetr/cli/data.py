@@ -95,17 +95,18 @@ def convert(
 def split(
     data: Data,
     out: Annotated[Path, Option(metavar="DATASET", help="A new or empty folder.")],
-    val: Annotated[float, Option(help="Share of the images for validation.")] = 0.2,
-    test: Annotated[float, Option(help="Share of the images for testing.")] = 0.1,
+    val: Annotated[float | None, Option(help="Share of the images for validation. Default: 0.2.")] = None,
+    test: Annotated[float | None, Option(help="Share of the images for testing. Default: 0.1.")] = None,
     by: Annotated[
-        str,
+        str | None,
         Option(
             metavar="auto|folder|time|REGEX",
             help="What stays together: videos, bursts and near-copies; each folder; the latest photographs "
-            "by EXIF time; or the files in whose path a regular expression finds the same text.",
+            "by EXIF time; or the files in whose path a regular expression finds the same text. "
+            "Default: auto.",
         ),
-    ] = "auto",
-    seed: Annotated[int, Option(help="Another seed holds other images out.")] = 0,
+    ] = None,
+    seed: Annotated[int | None, Option(help="Another seed holds other images out. Default: 0.")] = None,
     anew: Annotated[bool, Option("--anew", help="Also move the images that were split before.")] = False,
     format: Annotated[str | None, Option(help="coco, yolo or voc. Default: the data's own.")] = None,
 ) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from teamdetr.console import count_of, log, some_of
 from teamdetr.detection.data.annotations import class_name
-from teamdetr.detection.data.dataset import IN_MEMORY, Dataset, Sample
+from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.formats import write_raw
 from teamdetr.detection.data.merging import merge, with_classes
 from teamdetr.detection.data.paths import fold
@@ -83,7 +83,7 @@ def convert_dataset(
         with _outlined(splits, device) if masks else nullcontext(splits) as final:
             stage_images(raw, final, subfolders_of(datasets))
             write_raw(raw)
-            carry_places([dataset.root for dataset in datasets if dataset.format != IN_MEMORY], staging)
+            carry_places(datasets, staging)
     images = count_of(len(samples), "image")
     log.info(f"Wrote {images} and {count_of(objects, 'object')} of {some_of(merged.classes)}.")
     return Path(out)

@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -82,6 +83,46 @@ def test_growing_moves_no_earlier_image_and_copies_follow_their_original(tmp_pat
     assert (
         not first.items() <= stored(split_dataset(tmp_path / "grown", tmp_path / "third", anew=True)).items()
     )
+
+
+def by_camera(folder, cameras):
+    samples = [one for name, seeds in cameras.items() for one in stills(seeds, folder=name)]
+    subfolders = {one.path: [one.path.parent.name] for one in samples}
+    return write_dataset(folder, {"train": samples}, CLASSES, subfolders=subfolders)
+
+
+@pytest.mark.parametrize("options", [{}, {"val": 0.4}])
+def test_a_grown_dataset_is_split_by_the_earlier_options_unless_others_are_given(tmp_path, options):
+    by_camera(tmp_path / "set", {f"cam{n}": range(3 * n, 3 * n + 3) for n in range(6)})
+    first = read_dataset(split_dataset(tmp_path / "set", tmp_path / "first", by="folder"))
+    batch = by_camera(tmp_path / "batch", {first.splits["test"][0].path.parent.name: range(30, 36)})
+    convert_dataset([first.path, batch], tmp_path / "grown")
+    second = stored(split_dataset(tmp_path / "grown", tmp_path / "second", **options))
+    assert second == stored(first.path) | dict.fromkeys(stored(batch), "test")
+
+
+def test_a_batch_moves_no_image_of_data_that_came_with_its_splits(tmp_path):
+    old = write_dataset(tmp_path / "set", {"train": stills(range(18)), "val": stills(range(18, 20))}, CLASSES)
+    batch = write_dataset(tmp_path / "batch", {"train": stills(range(30, 40))}, CLASSES)
+    places = stored(split_dataset(convert_dataset([old, batch], tmp_path / "grown"), tmp_path / "second"))
+    assert stored(old).items() <= places.items()
+    assert Counter(places[digest] for digest in stored(batch)) == {"train": 7, "val": 2, "test": 1}
+
+
+def test_images_that_are_saved_again_keep_their_places(tmp_path):
+    phone = [replace(one, path=one.path.with_suffix(".heic")) for one in stills(range(10))]
+    first = split_dataset(dataset_of({"train": phone}, CLASSES), tmp_path / "first")
+    batch = write_dataset(tmp_path / "batch", {"train": stills(range(30, 50))}, CLASSES)
+    second = split_dataset(convert_dataset([first, batch], tmp_path / "grown"), tmp_path / "second")
+    assert stored(first).items() <= stored(second).items()
+
+
+def test_unchecked_labels_stay_out_of_splits_that_have_checked_ones():
+    old = stills(range(3))
+    new = [replace(one, is_model_labelled=True) for one in stills(range(10, 30))]
+    earlier = {one.digest: split for one, split in zip(old, ("train", "val", "test"), strict=True)}
+    places = choose_places(dataset_of({"train": old + new}, CLASSES), SplitRule(), earlier)
+    assert {places[one] for one in places if one.is_model_labelled} == {"train"}
 
 
 def test_version_1_of_the_record_is_read(tmp_path):

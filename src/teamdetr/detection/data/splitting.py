@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +18,13 @@ from teamdetr.detection.data.holding_out import HeldOut, hold_out
 from teamdetr.detection.data.paths import SPLITS, relative_name
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.summary import short_summary, short_warnings
-from teamdetr.detection.data.writers import WRITABLE, check_destination, own_folders, save_dataset
+from teamdetr.detection.data.writers import (
+    WRITABLE,
+    check_destination,
+    is_saved_again,
+    own_folders,
+    save_dataset,
+)
 from teamdetr.errors import InputError, TeamDetrError
 from teamdetr.files import PathLike, read_json, write_json
 from teamdetr.stored import Format
@@ -26,6 +32,7 @@ from teamdetr.stored import Format
 PLACES_FILE = Path(".teamdetr", "splits.json")
 _FORMAT = Format("the splits that `data split` made", {})
 _GAP = "gap"  # the place of an image that is in no split
+_ELSEWHERE = ""  # a record's "by", if the splits came with the data
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,22 +60,24 @@ def split_dataset(
     data: PathLike | Dataset,
     out: PathLike,
     *,
-    val: float = 0.2,
-    test: float = 0.1,
-    by: str = "auto",
-    seed: int = 0,
+    val: float | None = None,
+    test: float | None = None,
+    by: str | None = None,
+    seed: int | None = None,
     anew: bool = False,
     format: str | None = None,
 ) -> Path:
     """Write a copy of a dataset with train, val and test splits that are balanced by class.
 
+    On a dataset that has grown since it was split, options that are not given are those of that split.
+
     Args:
         data: A dataset in any format that is read, or a ``Dataset``.
         out: A new or empty folder, which is returned.
-        val, test: The shares of the images to hold out.
-        by: What stays together. "auto": videos, bursts and near-copies. "folder": each folder's images.
-            "time": the latest images by EXIF time are held out. Or a regular expression, whose first group
-            in a file's path names the image's group.
+        val, test: The shares of the images to hold out; by default 0.2 and 0.1.
+        by: What stays together. "auto", the default: videos, bursts and near-copies. "folder": each folder's
+            images. "time": the latest images by EXIF time are held out. Or a regular expression, whose first
+            group in a file's path names the image's group.
         anew: Ignore the splits that the data has. By default, images that were split before stay in place.
         format: "coco", "yolo" or "voc". By default the data's own, or else "coco".
 
@@ -76,7 +85,9 @@ def split_dataset(
     >>> list(teamdetr.Dataset.load(folder).splits)
     ['train', 'val']
     """
-    rule = SplitRule(val=val, test=test, by=by, seed=seed)
+    options = {"val": val, "test": test, "by": by, "seed": seed}
+    asked: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
+    rule = SplitRule(**asked)
     check_destination(Path(out), format or "coco")
     dataset = data if isinstance(data, Dataset) else read_dataset(data)
     for warning in short_warnings(replace(dataset, warnings=_about_files(dataset.warnings))):
@@ -86,24 +97,39 @@ def split_dataset(
         raise InputError(
             f"{out}: lies inside the dataset, which could then not be read. Choose a folder beside it."
         )
-    earlier = _read_places(dataset.root, rule) if is_stored and not anew else {}
-    places = choose_places(dataset, rule, earlier, anew=anew)
+    record = _read_record(dataset.root) if is_stored and not anew else None
+    earlier: dict[str, str] = {}
+    given: Collection[str] = ()
+    if record and record["by"] == _ELSEWHERE:
+        given = record["images"]
+    elif record:
+        rule, earlier = _continued(dataset, record, asked)
+    places = choose_places(dataset, rule, earlier, anew=anew, given=given)
+    format = format or (dataset.format if dataset.format in WRITABLE else "coco")
     divided = placed(dataset, places)
-    save_dataset(divided, out, format or (dataset.format if dataset.format in WRITABLE else "coco"))
-    record = {**earlier, **{sample.identity: place for sample, place in places.items()}}
-    _save_places(Path(out), rule, record)
+    save_dataset(divided, out, format)
+    earlier = earlier | {sample.identity: place for sample, place in places.items()}
+    if any(map(is_saved_again, divided.samples)):
+        earlier |= _own_places(read_dataset(out))
+    _save_places(Path(out), rule, earlier)
     if is_stored:
         with suppress(TeamDetrError):  # a dataset that cannot be written to does not grow either
-            _save_places(dataset.root, rule, record)
-    log.info(short_summary(replace(divided, path=Path(out))))
+            _save_places(dataset.root, rule, earlier)
+    log.info(short_summary(replace(divided, path=Path(out), format=format, corrected_images=0)))
     return Path(out)
 
 
-def carry_places(roots: Iterable[Path], out: Path) -> None:
-    """Pass what ``data split`` recorded on to a dataset that is made from these, for when it is split."""
-    if records := [record for root in roots if (record := _read_record(root))]:
+def carry_places(datasets: Sequence[Dataset], out: Path) -> None:
+    """Tell a dataset that is made from these which of its images have a split already, for ``data split``."""
+    stored = (dataset.root for dataset in datasets if dataset.format != IN_MEMORY)
+    records = [record for root in stored if (record := _read_record(root))]
+    divided = [dataset for dataset in datasets if {"train", "val"} <= dataset.splits.keys()]
+    if len(divided) < len(datasets) and all(record["by"] == _ELSEWHERE for record in records):
+        records += ({"by": _ELSEWHERE, "images": _own_places(dataset)} for dataset in divided)
+    if records:
+        first = next((record for record in records if record["by"] != _ELSEWHERE), records[0])
         places = {image: place for record in records for image, place in record["images"].items()}
-        write_json(out / PLACES_FILE, _FORMAT.stamp({**records[0], "images": places}), indent=None)
+        write_json(out / PLACES_FILE, _FORMAT.stamp({**first, "images": places}), indent=None)
 
 
 def placed(dataset: Dataset, places: Mapping[Sample, str]) -> Dataset:
@@ -113,9 +139,17 @@ def placed(dataset: Dataset, places: Mapping[Sample, str]) -> Dataset:
 
 
 def choose_places(
-    dataset: Dataset, rule: SplitRule, earlier: Mapping[str, str], *, anew: bool = False
+    dataset: Dataset,
+    rule: SplitRule,
+    earlier: Mapping[str, str],
+    *,
+    anew: bool = False,
+    given: Collection[str] = (),
 ) -> dict[Sample, str]:
-    """Each image's split. ``earlier`` has that of the images which must not move, by their identity."""
+    """Each image's split. ``earlier`` has that of the images which must not move, by their identity.
+
+    The ``given`` images came with the splits that they are in, and move only to join their group.
+    """
     samples = dataset.samples
     ties = _ties(dataset, rule.by)
     places = {sample: earlier[sample.identity] for sample in samples if sample.identity in earlier}
@@ -126,15 +160,18 @@ def choose_places(
         )
     elif not anew and "train" in dataset.splits and rule.by != "time":
         places = _held_out_already(dataset, ties)
+        places = {sample: "train" for sample in samples if sample.identity in given} | places
+        counted = [sample for sample in samples if sample.identity not in given]
     _join_relatives(samples, ties, places)
     for split, share in (("test", rule.test), ("val", rule.val)):
         has_none = share > 0 and split not in places.values()
         wanted = max(round(share * len(counted)), has_none) - sum(places.get(s) == split for s in counted)
         if wanted > 0:
             pool = [sample for sample in samples if places.get(sample, "train") == "train"]
-            chosen = _held_out(
-                pool, ties, rule, wanted, barred={sample for sample in pool if sample in places}
-            )
+            # A split of checked labels is worth more than a larger one that a model has labelled.
+            is_checked = any(place == split and not s.is_model_labelled for s, place in places.items())
+            barred = {s for s in pool if s in places or (is_checked and s.is_model_labelled)}
+            chosen = _held_out(pool, ties, rule, wanted, barred)
             places |= dict.fromkeys(chosen.gap, _GAP) | dict.fromkeys(chosen.samples, split)
             if rule.by == "time":
                 _join_relatives([s for s in samples if s.time is None or s in places], ties, places)
@@ -142,7 +179,8 @@ def choose_places(
             groups = count_of(len(ties.groups(samples, by_scene=False)), "group")
             raise InputError(
                 f"{dataset.path}: no {split} split can be made from its {count_of(len(samples), 'image')} in "
-                f"{groups}, since every class must keep some for training. Try --{split} 0, or another --by."
+                f"{groups}, since every class must keep some for training. Try --{split} 0, "
+                f"{'--anew, ' if earlier or given else ''}or another --by."
             )
     places = {sample: places.get(sample, "train") for sample in samples}
     _remark(dataset, places)
@@ -252,23 +290,40 @@ def _read_record(root: Path) -> dict[str, Any] | None:
     if not file.is_file():
         return None
     match record := _FORMAT.read(read_json(file), file):
-        case {"by": str(), "images": dict(places)} if all(
-            place in (*SPLITS, _GAP) for place in places.values()
-        ):
+        case {"by": "", "images": dict(places)} | {
+            "by": str(),
+            "val": int() | float(),
+            "test": int() | float(),
+            "seed": int(),
+            "images": dict(places),
+        } if all(place in (*SPLITS, _GAP) for place in places.values()):
             return record
     raise InputError(f"{file}: does not list the split of each image. Restore it, or split with --anew.")
 
 
-def _read_places(root: Path, rule: SplitRule) -> dict[str, str]:
-    """Those of an earlier split by the same rule."""
-    record = _read_record(root)
-    if record and {key: record.get(key) for key in vars(rule)} != vars(rule):
-        used = " ".join(f"--{key} {record.get(key)}" for key in vars(rule))
-        log.warning(
-            f"This data was split before with other options. To keep its images in place, use: {used}"
-        )
-        return {}
-    return record["images"] if record else {}
+def _continued(
+    dataset: Dataset, record: Mapping[str, Any], asked: Mapping[str, Any]
+) -> tuple[SplitRule, dict[str, str]]:
+    """The rule to split by, and the places that stand.
+
+    Other options are a wish for another split, unless the data has grown and is still grouped the same way.
+    """
+    rule = SplitRule(**asked)
+    used = {key: record[key] for key in vars(rule)}
+    flags = " ".join(f"--{key} {value}" for key, value in used.items())
+    has_grown = any(sample.identity not in record["images"] for sample in dataset.samples)
+    if has_grown and asked.get("by", used["by"]) == used["by"]:
+        if SplitRule(**used | dict(asked)) != rule:
+            log.info(f"Options that are not given are those of the earlier split: {flags}")
+        return SplitRule(**used | dict(asked)), record["images"]
+    if vars(rule) == used:
+        return rule, record["images"]
+    log.warning(f"This data was split before with other options. To keep its images in place, use: {flags}")
+    return rule, {}
+
+
+def _own_places(dataset: Dataset) -> dict[str, str]:
+    return {sample.identity: split for split, samples in dataset.splits.items() for sample in samples}
 
 
 def _save_places(root: Path, rule: SplitRule, places: Mapping[str, str]) -> None:
