@@ -59,6 +59,13 @@ def test_an_object_that_two_people_drew_comes_once_and_a_person_overrules_a_mode
     assert sample.is_accepted and not sample.is_model_labelled
 
 
+def test_a_model_that_finds_none_of_its_other_classes_leaves_an_image_accepted():
+    checked = dataset_of({"train": [image("a", [LEFT], [0], is_accepted=True)]}, ["cat"])
+    model = dataset_of({"train": [image("a", [RIGHT], [0], is_model_labelled=True)]}, ["cat", "dog"])
+    assert contents(merge([model, checked])) == {("train", "a"): ([("cat", LEFT)], {"dog"})}
+    assert merge([model, checked]).samples[0].is_accepted
+
+
 def test_a_picture_that_a_tool_saved_again_is_the_same_but_the_next_frame_is_not(tmp_path):
     pixels = np.random.default_rng(0).integers(0, 255, (6, 8, 3), np.uint8)
     picture = Image.fromarray(pixels).resize((64, 48), Image.Resampling.BICUBIC)

@@ -143,10 +143,10 @@ def _joined(copies: list[Sample], classes: list[str]) -> Sample:
         is_new = ~_is_among(own, regions)
         if not sample.is_model_labelled:
             settled |= labelled
-        elif labelled <= settled:
-            continue
         else:
             is_new &= ~np.isin(own.labels, list(settled))
+            if settled and not is_new.any():  # a model that adds nothing leaves a person's labels checked
+                continue
         regions = concatenate([regions, own[is_new]])
         is_crowd = np.append(is_crowd, (np.arange(len(own)) >= len(sample.objects))[is_new])
         contributors.append(sample)
@@ -156,7 +156,7 @@ def _joined(copies: list[Sample], classes: list[str]) -> Sample:
         group=next((sample.group for sample in copies if sample.group), ""),
         is_model_labelled=is_model_labelled,
         is_accepted=any(sample.is_accepted for sample in contributors) and not is_model_labelled,
-        unlabelled_classes=frozenset.intersection(*(sample.unlabelled_classes for sample in copies)),
+        unlabelled_classes=frozenset.intersection(*(sample.unlabelled_classes for sample in contributors)),
     )
 
 
