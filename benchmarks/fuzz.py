@@ -259,6 +259,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=300)
     parser.add_argument("--out", type=Path, default=Path("runs/fuzz"))
     options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
     logging.getLogger("teamdetr").setLevel(logging.ERROR)
 
     scratch = tempfile.TemporaryDirectory()
@@ -300,7 +301,6 @@ def main() -> None:
             place = traceback.extract_tb(error.__traceback__)[-1]
             if (fault := (type(error), place.filename, place.lineno)) not in faults:
                 faults.add(fault)
-                options.out.mkdir(parents=True, exist_ok=True)
                 (options.out / f"{options.target}-{len(faults)}").write_bytes(data)
                 traceback.print_exc(file=sys.stdout)
         if time.monotonic() > end:
