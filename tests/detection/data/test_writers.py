@@ -169,6 +169,16 @@ def test_subfolders_and_their_equal_names_survive_every_format(tmp_path):
             assert sample.objects.scores.tolist() == pytest.approx([number / 10] * number)
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_classes_keep_their_order_and_one_with_no_object_stays(tmp_path, format):
+    classes = ("pear", "unseen", "apple")
+    sample = scored(tmp_path, "a.jpg", [0.5, 0.5])
+    sample = sample.with_objects(replace(sample.objects, labels=np.array([0, 2])))
+    assert (
+        read_dataset(write_dataset(tmp_path / "set", {"train": [sample]}, classes, format)).classes == classes
+    )
+
+
 def test_a_batch_from_one_camera_keeps_its_folder_among_the_others(tmp_path):
     for name, cameras in {"old": ["cam1", "cam2"], "new": ["cam1"]}.items():
         samples = [scored(tmp_path / "in" / camera, f"{name}.jpg", [0.5]) for camera in cameras]

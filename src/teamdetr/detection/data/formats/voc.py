@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -15,6 +16,7 @@ from teamdetr.detection.data.annotations import (
     around_points,
     around_rotated,
     class_name,
+    classes_in,
     from_centre,
     from_corners,
     to_flag,
@@ -27,7 +29,8 @@ from teamdetr.detection.data.paths import (
     Tree,
     opening_of,
 )
-from teamdetr.files import write_json, write_text
+from teamdetr.errors import InputError
+from teamdetr.files import read_json, write_json, write_text
 
 META_FILE = "dataset_meta.json"  # without it, CVAT's converter takes only the classes of the challenge
 
@@ -55,7 +58,18 @@ def read_file(file: Path) -> RawDataset | None:
 def _read(tree: Tree, file: Path | None = None) -> RawDataset:
     raw = LabelFiles(tree, tree.with_suffix(".xml"), _parse, "XML file").read(file)
     add_voc_masks(raw, tree)
-    return replace(raw, box_format="xyxy")
+    return replace(raw, box_format="xyxy", classes=_listed_classes(raw) or raw.classes)
+
+
+def _listed_classes(raw: RawDataset) -> dict[str, int] | None:
+    """As they were written, with those that have no object yet. The list may be out of date."""
+    with suppress(InputError):
+        match read_json(raw.root / META_FILE, MAX_LABEL_BYTES):
+            case {"labels": list(labels), **others} if not others:
+                names = [class_name(str(label)) for label in labels]
+                if raw.classes.keys() <= set(names):
+                    return classes_in((), names)
+    return None
 
 
 def _parse(file: Path) -> Labels | None:
