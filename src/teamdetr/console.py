@@ -6,7 +6,8 @@ Modules report through ``log``. It prints by default, so that a script sees what
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -59,3 +60,13 @@ log.addHandler(_ConsoleHandler())
 if log.level == logging.NOTSET:  # a script may have chosen one before this module is imported
     log.setLevel(logging.INFO)
 log.propagate = False
+
+
+@contextmanager
+def only_errors(logger: logging.Logger = log) -> Iterator[None]:
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

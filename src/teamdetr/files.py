@@ -1,11 +1,13 @@
 """Reading text as editors save it, and writing so that a crash never leaves half a file."""
 
 import codecs
+import hashlib
+import io
 import json
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -36,26 +38,51 @@ def decode_text(data: bytes) -> str:
     return data.decode("utf-16" if is_utf16 else "utf-8-sig")
 
 
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """The system's refusal becomes an error for the user, which names ``path``."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
+
+
+@contextmanager
+def writing(path: Path, failure: type[TeamDetrError] = TeamDetrError) -> Iterator[None]:
+    """As ``reading``."""
+    try:
+        yield
+    except OSError as error:
+        reason = "a file has that name" if isinstance(error, FileExistsError) else error.strerror or error
+        raise failure(f"{path}: cannot be written ({reason}).") from error
+
+
 def read_text(path: Path, max_bytes: int | None = None) -> str:
     """The text of a file; an ``InputError`` that names it if it is unreadable or too large."""
     try:
-        if max_bytes is not None and (size := path.stat().st_size) > max_bytes:
-            raise InputError(f"{path}: the file has {size:,} bytes; the limit is {max_bytes:,}.")
-        return decode_text(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
+        with reading(path):
+            if max_bytes is not None and (size := path.stat().st_size) > max_bytes:
+                raise InputError(f"{path}: the file has {size:,} bytes; the limit is {max_bytes:,}.")
+            return decode_text(path.read_bytes())
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
 
 
-def read_json(
-    path: Path, max_bytes: int | None = None, object_hook: Callable[[Any], Any] | None = None
-) -> Any:
+def file_digest(source: Path | bytes) -> str:
+    """Of a file's bytes. It identifies an image or a model wherever that is moved."""
+    digest = hashlib.sha256()
+    with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()[:32]
+
+
+def read_json(path: Path, max_bytes: int | None = None) -> Any:
     text = read_text(path, max_bytes)
     if not text or text.isspace():
         raise InputError(f"{path}: is empty, where JSON was expected. Export or copy it again.")
     try:
-        return json.loads(text, object_hook=object_hook)
+        return json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: is not valid JSON ({error.msg}).") from error
     except ValueError as error:  # a number with thousands of digits
@@ -78,7 +105,7 @@ def move_over(source: Path, path: Path) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path beside ``path`` to write to. It replaces ``path`` once the block ends without error."""
     partial = path.with_name(f".{path.name}.partial")
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield partial
@@ -87,8 +114,6 @@ def replacing(path: Path) -> Iterator[Path]:
             move_over(partial, path)
         finally:
             partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise TeamDetrError(f"{path}: cannot be written ({error.strerror or error}).") from error
 
 
 def write_bytes(path: Path, data: bytes) -> None:
@@ -147,11 +172,8 @@ def new_folder(asked: Path | None, default: Path) -> Path:
 
 def list_folder(folder: Path) -> tuple[list[Path], list[Path]]:
     """The files and the subfolders of a folder, sorted. Hidden files and the system's are not data."""
-    try:
-        with os.scandir(folder) as found:
-            entries = [e for e in found if not (e.name.startswith(".") or e.name.lower() in _OF_THE_SYSTEM)]
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be read ({error.strerror}).") from error
+    with reading(folder), os.scandir(folder) as found:
+        entries = [e for e in found if not (e.name.startswith(".") or e.name.lower() in _OF_THE_SYSTEM)]
     files, folders = [], []
     for entry in sorted(entries, key=lambda entry: entry.name):
         try:

@@ -6,11 +6,12 @@ import gc
 import io
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from teamdetr.cli import (
     ablate,
@@ -23,15 +24,12 @@ from teamdetr.cli import (
     models,
     points,
     predict,
-    report,
     review,
-    runs,
     serve,
     track,
     training,
     translate,
 )
-from teamdetr.cli.help import InSections, WholeSummaries
 from teamdetr.cli.task_options import output_failure, print_line
 from teamdetr.console import printable
 from teamdetr.engine.interrupts import Terminated, handling
@@ -39,8 +37,66 @@ from teamdetr.errors import TeamDetrError
 from teamdetr.extras import is_light_install, left_out
 from teamdetr.version import __version__
 
+_WHOLE = 1000  # characters; by default a summary is cut to fit on one line
+
+
+class _Listing(TyperGroup):
+    """Lists its commands in --help under their headings, each with its whole summary."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for heading, names in ({"Commands": self.commands} if ctx.parent else SECTIONS).items():
+            rows = [(name.ljust(width), self.commands[name].get_short_help_str(_WHOLE)) for name in names]
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+
+
+def _group(summary: str, *commands: Callable[..., None]) -> typer.Typer:
+    group = typer.Typer(cls=_Listing, help=summary, no_args_is_help=True, rich_markup_mode=None)
+    for command in commands:
+        group.command("eval" if command.__name__ == "evaluate" else None)(command)
+    return group
+
+
+_DATA = data.check, data.audit, data.convert, data.split, data.select
+
+
+# Every command, under its heading in --help.
+SECTIONS: dict[str, dict[str, Any]] = {
+    "Prepare data": {
+        "label": label.label,
+        "review": review.review,
+        "data": _group("Check, audit, convert, split or grow a dataset.", *_DATA),
+    },
+    "Train a detector": {
+        "demo": training.demo,
+        "train": training.train,
+        "models": models.models,
+        "import": models.import_,
+    },
+    "Measure it": {
+        "eval": detection.evaluate,
+        "report": detection.report,
+        "runs": detection.runs,
+        "ablate": ablate.ablate,
+    },
+    "Use it": {
+        "predict": predict.predict,
+        "track": track.track,
+        "serve": serve.serve,
+        "export": export.export,
+        "publish": export.publish,
+    },
+    "Check this computer": {"doctor": doctor.doctor},
+    "The attention models that DETR descends from": {
+        "translate": _group("Translate sentences.", translate.train, translate.run, translate.evaluate),
+        "caption": _group("Describe images.", caption.train, caption.run, caption.evaluate),
+        "points": _group("Classify point clouds.", points.train, points.run, points.evaluate),
+    },
+}
+
 app = typer.Typer(
-    cls=InSections,
+    cls=_Listing,
     help="Label images, train an object detector on them, measure it and put it to work.",
     epilog="New here? 'teamdetr demo' trains a detector on drawn scenes. COMMAND --help lists its options.",
     no_args_is_help=True,
@@ -48,12 +104,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-_TRAINING = (label, review, data, training, models)
-_USING = (detection, report, runs, ablate, predict, track, serve, export, doctor)
-for _module in (*_TRAINING, *_USING, translate, caption, points):
-    _module.register(app)
-for _group in app.registered_groups:
-    _group.cls = WholeSummaries
+for _name, _command in (entry for section in SECTIONS.values() for entry in section.items()):
+    if isinstance(_command, typer.Typer):
+        app.add_typer(_command, name=_name)
+    else:
+        app.command(_name)(_command)
 
 
 def _print_version(asked: bool) -> None:

@@ -3,16 +3,11 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from teamdetr.cli.detection import Data
 from teamdetr.cli.task_options import print_line
 from teamdetr.cli.training import BatchSize, ImageSize, ModelName, Recipe
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(ablate)
 
 
 def ablate(

@@ -65,7 +65,3 @@ def evaluate(
     scores = Captioner.load(model, device).evaluate(data, split, beam)
     line = "BLEU-4 {bleu4:.1f} on {images:,} images of {split}".format(**scores)
     shared.print_result(scores, as_json, [line])
-
-
-def register(app: typer.Typer) -> None:
-    shared.add_group(app, "caption", "Describe images.", train=train, run=run, eval=evaluate)

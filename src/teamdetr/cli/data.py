@@ -4,20 +4,14 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
-from teamdetr.cli.task_options import AsJson, Device, add_group, print_line
+from teamdetr.cli.task_options import AsJson, Device, print_line
 from teamdetr.console import log, one_line
 from teamdetr.errors import InputError
 
 _DATA_HELP = "A dataset's folder or zip file, or its annotation or YAML file."
 Data = Annotated[Path, Argument(help=_DATA_HELP)]
-
-
-def register(app: typer.Typer) -> None:
-    summary = "Check, audit, convert, split or grow a dataset."
-    add_group(app, "data", summary, check=check, audit=audit, convert=convert, split=split, select=select)
 
 
 def check(
@@ -76,20 +70,10 @@ def convert(
     from teamdetr.detection.converting import convert_dataset
 
     renames = _renames(rename or [])
-    print_line(
-        str(
-            convert_dataset(
-                data,
-                out,
-                format,
-                keep=keep or (),
-                drop=drop or (),
-                rename=renames,
-                masks=masks,
-                device=device,
-            )
-        )
+    folder = convert_dataset(
+        data, out, format, keep=keep or (), drop=drop or (), rename=renames, masks=masks, device=device
     )
+    print_line(str(folder))
 
 
 def split(

@@ -1,10 +1,9 @@
-"""``teamdetr eval``, and the arguments that the commands of detection share."""
+"""``teamdetr eval``, ``report`` and ``runs``, and the arguments that the commands of detection share."""
 
 import json
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from teamdetr.cli.task_options import AsJson, Device, print_line
@@ -49,10 +48,6 @@ Iou = Annotated[
 ]
 
 
-def register(app: typer.Typer) -> None:
-    app.command("eval")(evaluate)
-
-
 def evaluate(
     model: ModelOrResults,
     data: Data,
@@ -93,3 +88,38 @@ def evaluate(
         detector.save_threshold(scores["best_threshold"] if threshold is None else threshold, iou=iou)
         log.info(f"Stored the threshold {detector.threshold:.3g} in {config_file}")
     print_line(json.dumps(scores) if as_json else score_table(scores))
+
+
+def report(
+    model: ModelOrResults,
+    data: Data,
+    out: Annotated[Path, Option(metavar="DIR", help="For the page. An earlier report there is replaced.")],
+    against: Against = None,
+    split: Split = None,
+    threshold: Threshold = None,
+    iou: Iou = None,
+    device: Device = "auto",
+) -> None:
+    """Write a page on a detector's scores, mistakes and queries."""
+    from teamdetr.detection.report import write_report
+
+    page = write_report(
+        model, data, out, split=split, against=against, threshold=threshold, iou=iou, device=device
+    )
+    print_line(str(page))
+
+
+def runs(
+    folders: Annotated[
+        list[Path] | None, Argument(metavar="[FOLDER]...", help="Runs, or folders of them. Default: runs.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List training runs, with their data, mAP and the settings that differ."""
+    from teamdetr.detection.evaluation.runs import list_runs, runs_table
+
+    rows = list_runs(*folders or ())
+    if not rows:
+        log.info("No run has validated there yet. Start one with: teamdetr train DATA")
+    if rows or as_json:
+        print_line(json.dumps(rows) if as_json else runs_table(rows))

@@ -7,10 +7,6 @@ import typer
 from teamdetr.cli.task_options import AsJson, Device, print_result
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(doctor)
-
-
 def doctor(
     model: Annotated[
         str | None, typer.Argument(metavar="[MODEL]", help="A model of your own to try as well.")

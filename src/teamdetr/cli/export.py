@@ -5,7 +5,6 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument, Option
 
 from teamdetr.cli.detection import Iou
@@ -15,11 +14,6 @@ if TYPE_CHECKING:
     from teamdetr.detection.export.exporting import Export
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A run folder, model folder, checkpoint or hub name.")]
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(export)
-    app.command()(publish)
 
 
 def export(

@@ -3,15 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from teamdetr.cli.detection import Tile
 from teamdetr.cli.task_options import Device, print_line
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(label)
 
 
 def label(

@@ -10,11 +10,6 @@ import typer
 from teamdetr.cli.task_options import print_line
 
 
-def register(app: typer.Typer) -> None:
-    app.command("models")(models)
-    app.command("import")(import_)
-
-
 def models(as_json: Annotated[bool, typer.Option("--json", help="Print the list as JSON.")] = False) -> None:
     """List the detectors that can be trained, with their sizes and costs."""
     from teamdetr.detection.models.catalogue import catalogue

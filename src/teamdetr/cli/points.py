@@ -57,7 +57,3 @@ def evaluate(
     lines = [f"Accuracy {scores['accuracy']:.1f}% on {scores['clouds']:,} clouds of {scores['split']}"]
     lines += [f"  {accuracy:5.1f}%  {name}" for name, accuracy in scores["per_class"].items()]
     shared.print_result(scores, as_json, lines)
-
-
-def register(app: typer.Typer) -> None:
-    shared.add_group(app, "points", "Classify point clouds.", train=train, run=run, eval=evaluate)

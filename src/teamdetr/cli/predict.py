@@ -5,7 +5,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
 from teamdetr.cli.detection import Iou, Model, Threshold, Tile
@@ -22,10 +21,6 @@ Reconnect = Annotated[
         metavar="SECONDS", help="How long to wait for a lost camera or stream; 0 ends with it. Default: 60."
     ),
 ]
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(predict)
 
 
 def reconnecting(seconds: float | None, has_stream: bool) -> dict[str, Any]:

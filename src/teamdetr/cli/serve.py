@@ -2,15 +2,10 @@
 
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from teamdetr.cli.detection import Iou, Model, Threshold, Tile
 from teamdetr.cli.task_options import Device
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(serve)
 
 
 def serve(

@@ -52,13 +52,6 @@ def with_train_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def add_group(app: typer.Typer, name: str, summary: str, **commands: Callable[..., None]) -> None:
-    group = typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
-    for command_name, command in commands.items():
-        group.command(command_name)(command)
-    app.add_typer(group, name=name)
-
-
 def print_line(text: str) -> None:
     """In UTF-8 whatever the locale, as the files that these commands read are."""
     try:

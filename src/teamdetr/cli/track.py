@@ -6,7 +6,6 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument, Option
 
 from teamdetr.cli.detection import Iou, Model, Tile
@@ -17,10 +16,6 @@ from teamdetr.files import check_writable, unused
 
 if TYPE_CHECKING:
     from teamdetr.detection.tracking.job import Tracking
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(track)
 
 
 def track(

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
 from teamdetr.cli.detection import DATA_HELP
@@ -14,11 +13,6 @@ ModelName = Annotated[str | None, Option(metavar="NAME", help="See `teamdetr mod
 ImageSize = Annotated[int | None, Option(metavar="PX", help="The long side. Default: from the data.")]
 BatchSize = Annotated[int | None, Option(help="Images in a step, over all processes.")]
 Recipe = Annotated[str | None, Option(help="default, or paper for the published recipe.")]
-
-
-def register(app: typer.Typer) -> None:
-    for command in (demo, train):
-        app.command()(command)
 
 
 def demo(

@@ -81,7 +81,3 @@ def evaluate(
         "  {bleu:5.1f}  {words:>5} words, {sentences:,} sentences".format(**x) for x in scores["by_length"]
     ]
     shared.print_result(scores, as_json, lines)
-
-
-def register(app: typer.Typer) -> None:
-    shared.add_group(app, "translate", "Translate sentences.", train=train, run=run, eval=evaluate)

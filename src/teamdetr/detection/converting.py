@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -134,8 +133,7 @@ def _writable(sample: Sample, keeps_masks: bool) -> Sample:
     regions = sample.regions if keeps_masks else sample.regions.with_columns(masks=None)
     is_kept = (regions.box_sizes > 0).all(axis=1)
     is_crowd = np.arange(len(regions)) >= len(sample.objects)
-    new = sample.with_objects(regions[is_kept], is_crowd[is_kept])
-    return replace(new, truth=replace(new.truth, category_ids=sample.truth.category_ids))
+    return sample.with_objects(regions[is_kept], is_crowd[is_kept])
 
 
 def _tell_of_merging(datasets: list[Dataset], merged: Dataset) -> None:

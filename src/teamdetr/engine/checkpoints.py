@@ -13,7 +13,7 @@ from torch import Tensor
 
 from teamdetr.console import log
 from teamdetr.errors import InputError
-from teamdetr.files import write_bytes
+from teamdetr.files import reading, write_bytes
 from teamdetr.stored import Fields, Format
 
 _NAME = re.compile(r"([0-9]+)-([0-9a-f]{8})\.pt")  # serial number, CRC-32
@@ -55,10 +55,8 @@ def load_checkpoint(folder: Path) -> dict[str, Any] | None:
     """The latest state that is intact, or None if the run has saved none yet."""
     damaged = []
     for _, checksum, path in _files(folder):
-        try:
+        with reading(path):
             data = path.read_bytes()
-        except OSError as error:
-            raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
         if zlib.crc32(data) != checksum:
             damaged.append(path)
             continue

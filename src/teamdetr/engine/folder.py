@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from teamdetr.console import log
 from teamdetr.errors import FileInUseError, InputError, TeamDetrError
-from teamdetr.files import move_over, read_text, write_text
+from teamdetr.files import move_over, read_text, write_text, writing
 from teamdetr.stored import WEIGHTS_FILE
 from teamdetr.yaml_files import format_yaml
 
@@ -47,7 +47,7 @@ class RunFolder:
     def new(cls, parent: Path = Path("runs")) -> "RunFolder":
         """An empty folder named by the time, which no other run has."""
         name = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
-        with _writing(parent, InputError):
+        with writing(parent, InputError):
             parent.mkdir(exist_ok=True)
             for number in itertools.count(1):
                 path = parent / (name if number == 1 else f"{name}_{number}")
@@ -71,7 +71,7 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         """The operating system releases the lock when its process ends, however that happens."""
         lock = FileLock(self._lock, blocking=False)
-        with _writing(self.path, InputError):
+        with writing(self.path, InputError):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire()
@@ -126,7 +126,7 @@ class RunFolder:
     def stage_model(self, step: int, write: Callable[[Path], None]) -> None:
         """Write a model beside its place. ``publish`` moves it in, once a checkpoint vouches for it."""
         staged = self._staged(step)
-        with _writing(self.model, TeamDetrError):
+        with writing(self.model):
             staged.mkdir(exist_ok=True)
             try:
                 write(staged)
@@ -142,7 +142,7 @@ class RunFolder:
         with self._unless_in_use():
             if history or self.metrics.exists():
                 write_text(self.metrics, "".join(json.dumps(line) + "\n" for line in history))
-        with _writing(self.path, TeamDetrError), self._unless_in_use(may_skip=not is_final):
+        with writing(self.path), self._unless_in_use(may_skip=not is_final):
             if best_step is not None and (staged := self._staged(best_step)).exists():
                 # File by file: between two renames of whole folders there would be no model at all.
                 if not self.model.exists():
@@ -179,12 +179,3 @@ def plain_json(value: Any) -> Any:
     if hasattr(value, "tolist"):  # NumPy's and PyTorch's numbers and arrays
         return plain_json(value.tolist())
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-@contextmanager
-def _writing(path: Path, failure: type[TeamDetrError]) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        reason = "a file has that name" if isinstance(error, FileExistsError) else error.strerror or error
-        raise failure(f"{path}: cannot be written ({reason}).") from error

@@ -1,6 +1,5 @@
 """One process's part in a run, from taking the folder until the loop ends or is stopped."""
 
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from teamdetr.console import count_of, log
+from teamdetr.console import count_of, log, only_errors
 from teamdetr.engine import processes
 from teamdetr.engine.checkpoints import load_checkpoint
 from teamdetr.engine.config import TrainConfig
@@ -55,7 +54,9 @@ class TrainingSession:
     def run(self, rendezvous: str = "env://", stop: StopRequest | None = None) -> Finished:
         """``stop`` is given by a caller that listens for signals itself."""
         try:
-            with processes.joined(rendezvous), _logging_on_the_first_only(), ExitStack() as held:
+            with processes.joined(rendezvous), ExitStack() as held:
+                if not processes.is_first():
+                    held.enter_context(only_errors())
                 opened: Any = processes.broadcast(self._open(held) if processes.is_first() else None)
                 self._path = path = opened.folder.path
                 opened.overrides.update(self._movable(self._given))  # each machine's own paths
@@ -242,14 +243,3 @@ def _describe(device: torch.device) -> str:
         detail = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
     count = processes.world_size()
     return detail if count == 1 else f"{detail} in each of {count} processes"
-
-
-@contextmanager
-def _logging_on_the_first_only() -> Iterator[None]:
-    level = log.level
-    if not processes.is_first():
-        log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        log.setLevel(level)

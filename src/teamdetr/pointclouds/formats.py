@@ -10,7 +10,7 @@ import numpy as np
 
 from teamdetr.errors import InputError
 from teamdetr.extras import require
-from teamdetr.files import PathLike, decode_text
+from teamdetr.files import PathLike, decode_text, reading
 
 _MESH_SAMPLES = 4096
 
@@ -27,10 +27,8 @@ def read_cloud(path: PathLike) -> np.ndarray:
     suffix = path.suffix.lower()
     if suffix not in READERS:
         raise InputError(f"{path}: is not a point cloud. Give a file that ends in {', '.join(READERS)}.")
-    try:
+    with reading(path):
         data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of empty or non-finite data, which is refused below

@@ -172,4 +172,4 @@ def test_an_object_with_only_a_box_is_ignored_and_no_masks_at_all_is_said(outlin
 
     labels.write_text(json.dumps(document).replace("segmentation", "other"))
     assert "masks" not in outliner.evaluate(labels)
-    assert "no true masks" in messages.text
+    assert "no ground-truth masks" in messages.text

@@ -99,9 +99,8 @@ def claim(out: Path, common: Overrides, variants: Sequence[Variant]) -> None:
         _compare(out, "an ablation", stored.get("settings", {}), common)
     recorded = {name: own for name, own in stored["variants"].items() if name in begun}
     for variant in variants:
-        own = changes_of(variant) | {
-            f"own {part}": True for part in ("model", "loss") if getattr(variant, part)
-        }
+        code = {f"own {part}": True for part in ("model", "loss") if getattr(variant, part)}
+        own = changes_of(variant) | code
         _compare(out, f"a variant {variant.name}", recorded.setdefault(variant.name.casefold(), own), own)
     files.write_json(file, _FORMAT.stamp({"settings": common, "variants": recorded}))
 

@@ -53,24 +53,19 @@ class Mask:
     def moved(self, scale: Sequence[float], offset: Sequence[float]) -> "Mask":
         (a, b), (x, y), window = scale, offset, self.window
         if window:
-            (x1, x2), (y1, y2) = (
-                sorted((window[0] * a + x, window[2] * a + x)),
-                sorted((window[1] * b + y, window[3] * b + y)),
-            )
+            x1, x2 = sorted((window[0] * a + x, window[2] * a + x))
+            y1, y2 = sorted((window[1] * b + y, window[3] * b + y))
             window = x1, y1, x2, y2
-        own_scale, own_offset = (
-            (self.scale[0] * a, self.scale[1] * b),
-            (self.offset[0] * a + x, self.offset[1] * b + y),
-        )
+        own_scale = self.scale[0] * a, self.scale[1] * b
+        own_offset = self.offset[0] * a + x, self.offset[1] * b + y
         return Mask(self.source, own_scale, own_offset, window)
 
     def clipped(self, window: Sequence[float] | NDArray[Any]) -> "Mask":
         left, top, right, bottom = window
         x1, y1, x2, y2 = window if self.window is None else self.window
         x1, y1 = min(max(x1, left), right), min(max(y1, top), bottom)
-        return Mask(
-            self.source, self.scale, self.offset, (x1, y1, max(min(x2, right), x1), max(min(y2, bottom), y1))
-        )
+        x2, y2 = max(min(x2, right), x1), max(min(y2, bottom), y1)
+        return Mask(self.source, self.scale, self.offset, (x1, y1, x2, y2))
 
     @property
     def polygons(self) -> list[NDArray[np.float64]] | None:
@@ -169,9 +164,8 @@ class Mask:
             return _stretch(rows, height, y_scale, y) @ levels @ _stretch(columns, width, x_scale, x).T >= 128
         backwards = (1 / x_scale, 0, -x / x_scale, 0, 1 / y_scale, -y / y_scale)
         picture = Image.fromarray(np.ascontiguousarray(levels, np.uint8))
-        drawn = picture.transform(
-            (width, height), Image.Transform.AFFINE, backwards, Image.Resampling.BILINEAR
-        )
+        size = width, height
+        drawn = picture.transform(size, Image.Transform.AFFINE, backwards, Image.Resampling.BILINEAR)
         return np.asarray(drawn) > 127
 
 
@@ -226,9 +220,8 @@ class Masks:
 
     def moved(self, size: Sequence[int], scale: ArrayLike, offset: ArrayLike) -> "Masks":
         factor, shift = np.broadcast_to(scale, 2).tolist(), np.broadcast_to(offset, 2).tolist()
-        return Masks(
-            tuple(mask and mask.moved(factor, shift) for mask in self.items), int(size[0]), int(size[1])
-        )
+        items = tuple(mask and mask.moved(factor, shift) for mask in self.items)
+        return Masks(items, int(size[0]), int(size[1]))
 
     def clipped(self, window: ArrayLike) -> "Masks":
         box = np.ravel(window).tolist()

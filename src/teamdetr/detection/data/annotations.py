@@ -169,17 +169,13 @@ def annotations_of(objects: Instances, classes: Sequence[str], crowds: int = 0) 
     """For a writer. The last ``crowds`` of the objects are regions to ignore."""
     columns = {name: _each_value(name, values) for name, values in objects.columns.items()}
     return [
-        Annotation(
-            label=classes[objects.labels[row]],
-            x=x1,
-            y=y1,
-            width=x2 - x1,
-            height=y2 - y1,
+        replace(
+            from_corners(classes[objects.labels[row]], *corners),
             is_crowd=row >= len(objects) - crowds,
             score=math.nan if objects.scores is None else round(float(objects.scores[row]), 6),
             columns={name: values[row] for name, values in columns.items() if values[row] is not None},
         )
-        for row, (x1, y1, x2, y2) in enumerate(objects.boxes_xyxy.tolist())
+        for row, corners in enumerate(objects.boxes_xyxy.tolist())
     ]
 
 
@@ -198,13 +194,8 @@ def _shortest(value: float) -> float:
 
 def annotation_of_record(record: Mapping[str, Any]) -> Annotation:
     """From an object of the review's journal: a "label", a "box" by its corners, and COCO's other keys."""
-    x1, y1, x2, y2 = map(to_number, record["box"])
-    return Annotation(
-        label=record["label"],
-        x=x1,
-        y=y1,
-        width=x2 - x1,
-        height=y2 - y1,
+    return replace(
+        from_corners(record["label"], *map(to_number, record["box"])),
         is_crowd=to_flag(record.get("iscrowd")),
         score=to_number(record.get("score")),
         columns=columns_of_record(record, column_keys() | {"ids": "id"}),

@@ -119,9 +119,8 @@ def clean_split(raw: RawDataset, split: str, checked: Mapping[Path, ImageFacts |
             sound, faults = _clean_boxes(written, size, no_masks)
             if faults:
                 is_own_file = entry.source.stem == image.path.stem
-                raw.warnings.append(
-                    f"{entry.source if is_own_file else image.path}: {in_words(faults, 'box')}."
-                )
+                place = entry.source if is_own_file else image.path
+                raw.warnings.append(f"{place}: {in_words(faults, 'box')}.")
             scored = [box for box in written if box.is_numbers] if raw.is_scored_as_given else sound
             objects = [box for box in sound if not box.is_crowd]
             truth = Truth(

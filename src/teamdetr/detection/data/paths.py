@@ -110,12 +110,8 @@ def unlabelled_split_folder(
     depths = set(map(len, used_folders))
     for parts in dict.fromkeys(image.parts[:-1] for image in images):
         split = split_of_folders(parts[len(root.parts) :])
-        if (
-            split in ("train", "val")
-            and split not in splits
-            and len(parts) in depths
-            and parts not in used_folders
-        ):
+        is_level = len(parts) in depths and parts not in used_folders
+        if split in ("train", "val") and split not in splits and is_level:
             return Path(*parts)
     return None
 

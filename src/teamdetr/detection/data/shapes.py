@@ -16,9 +16,8 @@ _CLUTTER_PIXELS = 256 * 256 / 28  # of backdrop for each piece of clutter
 def paint_object(name: str, width: int, height: int, rng: np.random.Generator) -> Image.Image:
     """An RGBA sprite of this size, to a pixel or two, that touches all four sides of its frame."""
     alpha = _silhouette(name, width, height, rng)
-    inner = np.asarray(alpha.crop((-3, -3, width + 3, height + 3)).filter(ImageFilter.BoxBlur(1.3)))[
-        3:-3, 3:-3
-    ]
+    blurred = alpha.crop((-3, -3, width + 3, height + 3)).filter(ImageFilter.BoxBlur(1.3))
+    inner = np.asarray(blurred)[3:-3, 3:-3]
     rim = 1 - 0.55 * (2.2 * (1 - inner / np.float32(255))).clip(max=1)  # keeps overlapping objects apart
 
     y, x = np.ogrid[0 : 1 : height * 1j, 0 : 1 : width * 1j]  # type: ignore[misc]
@@ -52,9 +51,8 @@ def paint_backdrop(width: int, height: int, rng: np.random.Generator) -> Image.I
             pen.line((centre + rng.normal(0, reach / 3, (3, 2)).cumsum(0)).ravel().tolist(), fill, thickness)
         elif kind == 1:
             radius, start = rng.uniform(0.2, 1) * reach, rng.uniform(0, 360)
-            pen.arc(
-                [*(centre - radius), *(centre + radius)], start, start + rng.uniform(40, 130), fill, thickness
-            )
+            end = start + rng.uniform(40, 130)
+            pen.arc([*(centre - radius), *(centre + radius)], start, end, fill, thickness)
         else:
             pen.polygon((centre + rng.normal(0, reach / 9, (5, 2))).ravel().tolist(), fill)
     return backdrop.filter(ImageFilter.BoxBlur(0.6))

@@ -248,9 +248,8 @@ def _held_out(
     pool: Sequence[Sample], ties: Ties, rule: SplitRule, wanted: int, barred: set[Sample]
 ) -> HeldOut:
     if rule.by == "time":
-        return _latest(
-            [sample for sample in pool if sample.time is not None and sample not in barred], wanted
-        )
+        timed = [sample for sample in pool if sample.time is not None and sample not in barred]
+        return _latest(timed, wanted)
     return hold_out(pool, ties, wanted, rule.seed, barred=barred, may_cut=rule.by == "auto")
 
 
@@ -266,11 +265,9 @@ def _latest(samples: Sequence[Sample], wanted: int) -> HeldOut:
             return HeldOut(set(ordered[np.where(is_long, distances, math.inf).argmin() :]), set())
     start = len(ordered) - wanted
     gap_start = start - gap_length(len(ordered))
-    return (
-        HeldOut(set(ordered[start:]), set(ordered[gap_start:start]))
-        if gap_start > 0
-        else HeldOut(set(), set())
-    )
+    if gap_start <= 0:
+        return HeldOut(set(), set())
+    return HeldOut(set(ordered[start:]), set(ordered[gap_start:start]))
 
 
 def _remark(dataset: Dataset, places: Mapping[Sample, str]) -> None:

@@ -1,11 +1,9 @@
 """Writing a dataset as COCO, YOLO or Pascal VOC files that other tools, and our readers, can load."""
 
-import hashlib
 import re
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from PIL import ExifTags, Image
@@ -18,7 +16,7 @@ from teamdetr.detection.data.formats import FORMATS, write_raw
 from teamdetr.detection.data.formats.yolo.config import NAMES_FILES
 from teamdetr.detection.data.paths import fold, shared_depth, split_of_folders
 from teamdetr.errors import InputError, suggest
-from teamdetr.files import PathLike, check_writable
+from teamdetr.files import PathLike, check_writable, file_digest
 from teamdetr.imaging.images import capture_time, is_image, load_image
 from teamdetr.progress import track
 from teamdetr.publishing import check_empty, publishing
@@ -55,18 +53,17 @@ def write_dataset(
     *,
     labelled_by: str = "",
     subfolders: Subfolders | None = None,
-    link: bool = False,
 ) -> Path:
     """Copy the images into a new or empty folder and write their labels beside them. Returns the folder.
 
     The folder becomes a dataset only when all is written. Images that share a stem get a number. Scores and
     masks are kept, but VOC has no masks and YOLO no crowd regions. ``labelled_by`` names the model that made
-    the labels which have scores. With ``link``, images are hard links where they can be.
+    the labels which have scores.
     """
     check_format(format)
     with publishing(Path(folder), order=move_order) as staging:
         raw = new_raw(staging, classes, format, labelled_by)
-        stage_images(raw, splits, subfolders or {}, link=link)
+        stage_images(raw, splits, subfolders or {})
         write_raw(raw)
     return Path(folder)
 
@@ -160,7 +157,6 @@ def stage_images(
     splits: Splits,
     subfolders: Subfolders,
     *,
-    link: bool = False,
     taken: Iterable[str] = (),
     image_folder: Callable[[str], Path] | None = None,
 ) -> None:
@@ -181,9 +177,9 @@ def stage_images(
         home = image_folder(split) if image_folder else FORMATS[raw.format].images.format(split=split)
         entry = entry_of(sample, name, classes, bool(raw.labelled_by))
         entry.source = raw.root / home / name
-        _copy_image(sample, entry.source, link)
+        _copy_image(sample, entry.source)
         if is_saved_again(sample):
-            entry.digest = hashlib.sha256(entry.source.read_bytes()).hexdigest()[:32]
+            entry.digest = file_digest(entry.source)
         entries[split].append(entry)
     raw.splits = dict(entries)
 
@@ -221,15 +217,11 @@ def _exif_with_time(sample: Sample) -> bytes:
     return exif.tobytes()
 
 
-def _copy_image(sample: Sample, target: Path, link: bool) -> None:
+def _copy_image(sample: Sample, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     if is_saved_again(sample):
         load_image(sample.source).save(target, quality=95, exif=_exif_with_time(sample))
     elif sample.content is not None:
         target.write_bytes(sample.content)
     else:
-        if link:
-            with suppress(OSError):
-                target.hardlink_to(sample.path.resolve())
-                return
         shutil.copyfile(sample.path, target)

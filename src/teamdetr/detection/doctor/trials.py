@@ -48,9 +48,8 @@ def _devices(trial: Trial) -> str:
     found = [f"cpu ({torch.backends.cpu.get_cpu_capability()})"]
     for index in range(torch.cuda.device_count()):
         card = torch.cuda.get_device_properties(index)
-        found.append(
-            f"cuda:{index} ({card.name}, {card.total_memory / 1e9:.1f} GB, {card.major}.{card.minor})"
-        )
+        gigabytes = card.total_memory / 1e9
+        found.append(f"cuda:{index} ({card.name}, {gigabytes:.1f} GB, {card.major}.{card.minor})")
     if torch.backends.mps.is_available():
         found.append("mps")
     build = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"

@@ -20,7 +20,7 @@ COCO_CAP = 100  # detections of one class that are scored in an image
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ScoredDetections:
-    """How an image's detections pair with its truth. N: detections, M: annotations."""
+    """How an image's detections pair with its ground truth. N: detections, M: annotations."""
 
     truth_index: NDArray[np.int64]  # (N,) the annotation that each detection took, or -1
     is_hit: NDArray[np.bool_]  # (N,) it found an object
@@ -40,9 +40,8 @@ def detection_cap(samples: Sequence[Sample]) -> int:
 
 def class_cap(samples: Sequence[Sample]) -> int:
     """How many of one class are scored in an image: COCO's 100, unless an image has more objects of one."""
-    return _room_for(
-        max((np.bincount(sample.objects.labels).max(initial=0) for sample in samples), default=0)
-    )
+    most = (np.bincount(sample.objects.labels).max(initial=0) for sample in samples)
+    return _room_for(max(most, default=0))
 
 
 def scored_rows(sample: Sample, found: Detections, classes: Sequence[str], cap: int) -> NDArray[np.int64]:
@@ -204,10 +203,8 @@ def _results(found: Detections, turned_by: int = 1) -> list[dict[str, Any]]:
         boxes = np.hstack([np.where(is_mirrored, mirrored, boxes[:, :2]), boxes[:, 2:]])[:, [1, 0, 3, 2]]
         turned = (np.flip(pixels.T, tuple(np.flatnonzero(is_mirrored).tolist())) for pixels in masks or ())
         rles = [Mask.from_array(pixels).rle(found.height, found.width) for pixels in turned]
-    results = [
-        {"bbox": box, "score": score}
-        for box, score in zip(boxes.tolist(), found.scores.tolist(), strict=True)
-    ]
+    pairs = zip(boxes.tolist(), found.scores.tolist(), strict=True)
+    results = [{"bbox": box, "score": score} for box, score in pairs]
     for result, rle in zip(results, rles, strict=False):
         result["segmentation"] = rle
     return results
@@ -258,9 +255,8 @@ def _truth_document(samples: Sequence[Sample], class_count: int, *, with_masks: 
             columns["segmentation"], is_ignored = _true_masks(sample)
             columns["iscrowd"] = is_ignored.astype(int).tolist()
         for row in zip(*columns.values(), strict=True):
-            annotations.append(
-                {"id": len(annotations) + 1, "image_id": number, **dict(zip(columns, row, strict=True))}
-            )
+            ids = {"id": len(annotations) + 1, "image_id": number}
+            annotations.append(ids | dict(zip(columns, row, strict=True)))
     categories = [{"id": number, "name": str(number)} for number in range(1, class_count + 1)]
     return {"images": images, "annotations": annotations, "categories": categories}
 

@@ -66,7 +66,7 @@ def evaluate_model(
         scores["against"] = comparison(selection, subjects, found)
     for name in info.columns:
         if name in COLUMN_METRICS and name not in scores:
-            log.info(f"These images have no true {name}, so only the boxes are scored.")
+            log.info(f"These images have no ground-truth {name}, so only the boxes are scored.")
     if save_predictions is not None:
         ranked = [own.ranked for own in found[0]]
         write_results(Path(save_predictions), selection.dataset, selection.samples, ranked, info)
@@ -76,15 +76,11 @@ def evaluate_model(
 
 
 def detect_samples(
-    predictor: Predictor,
-    samples: Sequence[Sample],
-    classes: Sequence[str],
-    tile: int | None = None,
-    iou: float | None = None,
+    predictor: Predictor, samples: Sequence[Sample], classes: Sequence[str]
 ) -> list[Detections]:
     """The detections that AP ranks on a dataset with these classes: no threshold applies."""
     images = (sample.source for sample in track(samples, "Detecting"))
-    every = detect(predictor, images, detection_cap(samples), tile, iou)
+    every = detect(predictor, images, detection_cap(samples))
     return [found for found, _ in scored_detections(samples, every, classes)]
 
 

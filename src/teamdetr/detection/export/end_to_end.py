@@ -177,9 +177,8 @@ def wrap(model: Any, description: Description, least_score: float) -> Any:
         outputs += ", float[N, 4] uncut_boxes"
         after += _UNCUT_BOXES
         for name in description.columns:
-            after += _COLUMN.format(
-                name=name, activation="Sigmoid" if COLUMNS[name].is_logits else "Identity"
-            )
+            activation = "Sigmoid" if COLUMNS[name].is_logits else "Identity"
+            after += _COLUMN.format(name=name, activation=activation)
     graph = onnx.parser.parse_graph(f"detector (uint8[height, width, 3] image) => ({outputs}) {{{before}}}")
 
     inner = onnx.compose.add_prefix_graph(model.graph, "model_")
@@ -230,6 +229,5 @@ def _constants(description: Description, queries: int, slots: int, least_score: 
         "class_iou": description.class_iou if description.class_iou < 1 else 2,
         "least_score": [least_score - 1e-7],  # the operator keeps what is greater
     }
-    return {name: np.array(value, np.int64) for name, value in integers.items()} | {
-        name: np.array(value, np.float32) for name, value in floats.items()
-    }
+    arrays = {name: np.array(value, np.int64) for name, value in integers.items()}
+    return arrays | {name: np.array(value, np.float32) for name, value in floats.items()}

@@ -9,7 +9,7 @@ import io
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import count, islice
 from typing import Any
 
@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from teamdetr.console import only_errors
 from teamdetr.detection.core.model_info import Preprocessing
 from teamdetr.detection.inference.exported import ExportedPredictor
 from teamdetr.detection.inference.runtimes.base import GraphError, load
@@ -80,7 +81,7 @@ def by_recording(network: LastLayer, example: Tensor, free: dict[int, str]) -> A
         network, (example,), file, dynamic_axes={INPUT: free}, dynamo=False, **network.signature
     )
     model = load("onnx").load_from_string(file.getvalue())
-    _narrow_doubles(model.graph)
+    _narrow_float64(model.graph)
     return model
 
 
@@ -95,7 +96,7 @@ def by_symbols(network: LastLayer, example: Tensor, free: dict[int, str]) -> Any
     return program.model_proto
 
 
-def _narrow_doubles(graph: Any) -> None:
+def _narrow_float64(graph: Any) -> None:
     """The tracer takes a ratio of sizes for a double, and widens all that follows. PyTorch does not."""
     onnx = load("onnx")
     attributes = [(node.op_type, attribute) for node in graph.node for attribute in node.attribute]
@@ -118,17 +119,11 @@ def _drop_debugging_notes(graph: Any) -> None:
 @contextmanager
 def _quietly() -> Iterator[None]:
     """The exporter's remarks concern its own internals; the check against PyTorch is what counts."""
-    loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
-    levels = [logger.level for logger in loggers]
-    try:
-        for logger in loggers:
-            logger.setLevel(logging.ERROR)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+    with warnings.catch_warnings(), ExitStack() as stack:
+        warnings.simplefilter("ignore")
+        for name in ("torch.onnx", "onnxscript", "onnx_ir"):
+            stack.enter_context(only_errors(logging.getLogger(name)))
+        yield
 
 
 def check(exported: ExportedPredictor, network: LastLayer) -> float:
@@ -146,9 +141,8 @@ def check(exported: ExportedPredictor, network: LastLayer) -> float:
             if not wanted.isfinite().all():
                 raise TeamDetrError("The model's outputs are not finite, so it was not exported. Retrain it.")
             found = exported.run(pixels.numpy())
-            gap = difference(
-                _rows(softmax, *(torch.from_numpy(found[name]) for name in network.outputs)), wanted
-            )
+            outputs = (torch.from_numpy(found[name]) for name in network.outputs)
+            gap = difference(_rows(softmax, *outputs), wanted)
             if gap <= TOLERANCE:
                 break
         else:

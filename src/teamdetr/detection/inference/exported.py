@@ -50,11 +50,8 @@ class ExportedPredictor:
                 f"{self._file}: cannot be run on pixels of shape {list(pixels.shape)} ({last_line(error)})."
             ) from error
         info, named = self.info, len(self.info.classes)
-        wanted = {
-            "boxes",
-            *(("scores", "class_ids") if info.end_to_end else ("logits",)),
-            *info.columns,
-        }
+        answers = ("scores", "class_ids") if info.end_to_end else ("logits",)
+        wanted = {"boxes", *answers, *info.columns}
         if lacking := wanted - outputs.keys():
             raise InputError(f"{self._file}: lacks the output '{min(lacking)}', which its metadata promises.")
         if info.end_to_end:

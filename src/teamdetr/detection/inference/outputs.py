@@ -23,7 +23,7 @@ from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.drawing import draw, hide
 from teamdetr.detection.inference.resuming import Journal
-from teamdetr.detection.inference.tables import Table, csv_text, naming_failures
+from teamdetr.detection.inference.tables import Table, csv_text
 from teamdetr.detection.inference.video.reading import FRAMES_AHEAD, Frame, FrameSource
 from teamdetr.detection.inference.video.writing import write_video
 
@@ -187,7 +187,7 @@ class ResultWriter:
             log.info(f"Writing the results to {self.folder}")
 
     def _claim(self, stem: str, suffix: str, folder: Path) -> Path:
-        with naming_failures(folder):
+        with files.writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
         file = self.new_file(stem, suffix, folder)
         if self._journal:

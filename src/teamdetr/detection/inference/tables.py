@@ -5,13 +5,12 @@ import io
 import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
 from teamdetr import files
-from teamdetr.errors import InputError, TeamDetrError
+from teamdetr.errors import InputError
 
 # Where a cell would be read as a formula. Some spreadsheets also begin a cell after a semicolon or a tab.
 _FORMULA = re.compile(r"^(?=[\t\r])|(?:^|(?<=[;\t\r\n]))(?=[\s\"]*[=+\-@＝＋－＠])")
@@ -77,7 +76,7 @@ def append(path: Path, lines: str, is_new: bool = False) -> bytes:
     """All of the lines are added or, on a full disk, none. Returns them as they were written."""
     data = lines.encode(errors="backslashreplace")
     rest = memoryview(data)
-    with naming_failures(path):
+    with files.writing(path):
         if is_new:
             path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -93,11 +92,3 @@ def append(path: Path, lines: str, is_new: bool = False) -> bytes:
                 file.truncate(length)
                 raise
     return data
-
-
-@contextmanager
-def naming_failures(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise TeamDetrError(f"{path}: cannot be written ({error.strerror}).") from error

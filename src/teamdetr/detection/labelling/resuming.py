@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from teamdetr.console import count_of, log
 from teamdetr.engine.display import duration
-from teamdetr.errors import TeamDetrError
+from teamdetr.files import writing
 
 T = TypeVar("T")
 
@@ -51,13 +51,11 @@ class Journal:
         self.update({key: value})
 
     def update(self, values: Mapping[str, Any]) -> None:
-        try:
+        with writing(self.file):
             self.file.parent.mkdir(parents=True, exist_ok=True)
             with self.file.open("a", encoding="utf-8") as file:
                 # The line feed ends what a crash left.
                 file.writelines("\n" + json.dumps(pair) for pair in values.items())
-        except OSError as error:
-            raise TeamDetrError(f"{self.file}: cannot be written ({error.strerror}).") from error
         self._values |= values
 
 

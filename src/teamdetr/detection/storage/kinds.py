@@ -7,7 +7,6 @@ each is imported only when it is needed, whichever layer it lies in.
 # os.path never raises on a name that is too long, or on an unknown ~user.
 # ruff: noqa: PTH100, PTH110, PTH111, PTH112, PTH113
 
-import hashlib
 import os
 import re
 from collections.abc import Callable
@@ -69,13 +68,7 @@ class Resolved:
     def digest(self) -> str:
         """Changes with the weights, if they are a file here; otherwise it stands for the name."""
         file = self.model_folder / WEIGHTS_FILE if self.model_folder else self.path
-        if file is None or not os.path.isfile(file):
-            return str(self.path or self)
-        digest = hashlib.sha256()
-        with file.open("rb") as opened:
-            while block := opened.read(2**20):
-                digest.update(block)
-        return digest.hexdigest()
+        return files.file_digest(file) if file and os.path.isfile(file) else str(self.path or self)
 
     def __str__(self) -> str:
         return self.given if isinstance(self.given, str) else self.given.info.name

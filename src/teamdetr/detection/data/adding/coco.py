@@ -52,9 +52,8 @@ class CocoFiles:
 
     def _file(self, split: str) -> Path:
         entries = self._earlier.splits.get(split)
-        return (
-            entries[0].source if entries else self._earlier.root / "annotations" / f"instances_{split}.json"
-        )
+        usual = self._earlier.root / "annotations" / f"instances_{split}.json"
+        return entries[0].source if entries else usual
 
 
 def _read(file: Path) -> Json:

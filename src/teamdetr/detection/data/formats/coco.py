@@ -98,9 +98,8 @@ def _seems_coco(file: Path) -> bool:
     if not (_OPENING.match(opening) or (_USUAL_NAME.fullmatch(file.stem.lower()) and not is_labelme(file))):
         return False
     others = (VIA.is_own, LABEL_STUDIO.is_own, CREATE_ML.is_own, is_supervisely)
-    return bool(re.search(rb'"(categories|category_id|images)"', opening)) or not any(
-        test(file) for test in others
-    )
+    has_own_keys = bool(re.search(rb'"(categories|category_id|images)"', opening))
+    return has_own_keys or not any(test(file) for test in others)
 
 
 def _read_folder(tree: Tree, files: Sequence[Path]) -> RawDataset:

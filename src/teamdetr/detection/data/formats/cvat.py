@@ -34,9 +34,8 @@ _HOLES = ("background", "_background_")
 
 
 def _recognises(opening: bytes) -> bool:
-    return bool(
-        re.search(rb"<annotations[\s>]", opening) and re.search(rb"<(meta|image|track)[\s>]", opening)
-    )
+    has_root = re.search(rb"<annotations[\s>]", opening)
+    return bool(has_root and re.search(rb"<(meta|image|track)[\s>]", opening))
 
 
 def _parse(file: Path, reading: Reading) -> list[Listed]:
@@ -101,9 +100,8 @@ def _to_box(label: str, shape: Element) -> Annotation:
             x, y, x_radius, y_radius = numbers(shape, "cx", "cy", "rx", "ry")
             return ellipse(label, x, y, x_radius, y_radius, degrees)
         case "polygon":
-            return polygon(
-                label, (point.split(",") for point in shape.attrib["points"].strip("; ").split(";"))
-            )
+            points = shape.attrib["points"].strip("; ").split(";")
+            return polygon(label, (point.split(",") for point in points))
     left, top, width, height = numbers(shape, "left", "top", "width", "height")
     runs = [to_number(run) for run in shape.attrib["rle"].strip(", ").split(",")]
     return from_row_runs(label, runs, (int(width), int(height)), left, top)

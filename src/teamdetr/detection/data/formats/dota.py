@@ -41,13 +41,10 @@ def _rows(text: str) -> list[list[str]]:
 
 
 def _is_object(row: list[str]) -> bool:
-    has_corners = len(row) > 8 and math.isfinite(sum(map(to_number, row[:8])))
-    return (
-        has_corners
-        and row[8][0].isalnum()
-        and row[8].lower() not in ("nan", "inf")
-        and math.isnan(to_number(row[8]))
-    )
+    if len(row) <= 8 or not math.isfinite(sum(map(to_number, row[:8]))):
+        return False
+    name = row[8]
+    return name[0].isalnum() and name.lower() not in ("nan", "inf") and math.isnan(to_number(name))
 
 
 def _parse(file: Path) -> Labels | None:

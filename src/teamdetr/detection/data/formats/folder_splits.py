@@ -37,9 +37,8 @@ def split_by_folders(entries: Sequence[Entry], root: Path, warnings: list[str]) 
     hints = {homes: _hint(homes, root, True) for homes in named}
     has_train = "train" in (*named.values(), *hints.values())
     splits = {homes: split or _hint(homes, root, has_train) for homes, split in named.items()}
-    if not any(named.values()) and (
-        len(set(splits.values())) == 1 or set(splits.values()) <= {"train", None}
-    ):
+    found = set(splits.values())
+    if not any(named.values()) and (len(found) == 1 or found <= {"train", None}):
         return {"train": list(entries)} if entries else {}
     unnamed = [homes[-1] for homes, split in splits.items() if not split and examples[homes].image.path]
     if unnamed and "train" in splits.values():

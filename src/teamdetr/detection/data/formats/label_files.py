@@ -211,9 +211,8 @@ class LabelFiles:
             labels = self.parse(file)
         except InputError as error:
             self.unreadable.add(file)
-            self.warnings.append(
-                f"{error}{' Its image is left out.' * bool(self._image_named_like(file).path)}"
-            )
+            loss = " Its image is left out." if self._image_named_like(file).path else ""
+            self.warnings.append(f"{error}{loss}")
             return None
         return labels and self._to_entry(file, labels)
 
@@ -222,9 +221,8 @@ class LabelFiles:
         image = self._image_named_like(file)
         # Files are renamed in pairs, which leaves the name inside stale; it helps only if the stem fails.
         if image.path is None and labels.image_name:
-            named = self.image_by_name.find(
-                labels.image_name, self._homes(file), split_of(file, self.tree.root)
-            )
+            split = split_of(file, self.tree.root)
+            named = self.image_by_name.find(labels.image_name, self._homes(file), split)
             if named.path and self.labels_by_stem.find(named.path.stem, [file.parent]).path in (None, file):
                 image = Match(image.written, named.path, closeness=0)
         return Entry(
@@ -246,9 +244,7 @@ class LabelFiles:
         if match.rivals and is_image(Path(file.stem)):  # a.jpg.xml beside a.jpg and a.png
             return self.image_by_name.find(written, homes, split)
         if match.path and _below(file, self.label_homes) == _below(match.path, self.image_homes) is not None:
-            return match._replace(
-                closeness=match.closeness + 0.25
-            )  # Annotations/cam1 mirrors JPEGImages/cam1
+            return match._replace(closeness=match.closeness + 0.25)  # Annotations/a mirrors JPEGImages/a
         return match
 
 

@@ -33,9 +33,8 @@ _SIZE_KEYS = ("original_width", "original_height")
 
 
 def _recognises(opening: bytes) -> bool:
-    is_task = re.search(rb'"data"\s*:\s*\{', opening) and re.search(
-        rb'"was_cancelled"|"predictions"\s*:', opening
-    )
+    has_data = re.search(rb'"data"\s*:\s*\{', opening)
+    is_task = has_data and re.search(rb'"was_cancelled"|"predictions"\s*:', opening)
     has_regions = re.search(rb'"(from_name|(rectangle|polygon|ellipse|brush)labels)"{1,2}\s*:', opening)
     return bool(is_task or has_regions)
 
@@ -99,11 +98,8 @@ def _by_image(
 
 def _regions(task: dict[str, Any]) -> list[Region] | None:
     """Of the annotation that is marked as ground truth, or else of the last. None if nobody made one."""
-    done = [
-        each
-        for each in task.get("annotations") or task.get("completions") or ()
-        if not each.get("was_cancelled")
-    ]
+    annotations = task.get("annotations") or task.get("completions") or ()
+    done = [each for each in annotations if not each.get("was_cancelled")]
     if not done:
         return None
     chosen = max(

@@ -65,9 +65,8 @@ class ListingFormat:
     recognises: Callable[[bytes], object]  # a file's opening
     parse: Callable[[Path, Reading], list[Listed]]
     box_format: str = ""
-    holds_results: Callable[[bytes], bool] = lambda _: (
-        False
-    )  # such a file is labels only if it is passed itself
+    # Such a file is labels only if it is passed itself.
+    holds_results: Callable[[bytes], bool] = lambda _: False
 
     def is_own(self, file: Path) -> bool:
         return file.suffix.lower() in self.suffixes and bool(self.recognises(opening_of(file)))
@@ -143,9 +142,8 @@ class ListingFormat:
                 )
                 placed.append((split, entry))
         placed = _without_copies(placed)
-        result = split_by_folders(
-            [entry for split, entry in placed if not split], tree.root, reading.warnings
-        )
+        unplaced = [entry for split, entry in placed if not split]
+        result = split_by_folders(unplaced, tree.root, reading.warnings)
         for split, entry in placed:
             if split:
                 result.setdefault(split, []).append(entry)
@@ -190,9 +188,8 @@ def name_classes(
     if not (names := listed.by_number if listed else names):
         return
     labels = {box.label for box in boxes}
-    if all(re.fullmatch(r"[0-9]{1,9}(\.0+)?", label) for label in labels) and not labels <= set(
-        names.values()
-    ):
+    are_numbers = all(re.fullmatch(r"[0-9]{1,9}(\.0+)?", label) for label in labels)
+    if are_numbers and not labels <= set(names.values()):
         numbers = {label: int(float(label)) for label in labels}
         used = set(numbers.values())
         starts_at_one = not (listed and listed.is_numbered) and 0 not in used and len(names) in used

@@ -42,20 +42,16 @@ def meaning_of_values(pictures: Mapping[Path, Regions], names: ClassList | None,
     pictures = {path: found for path, found in pictures.items() if OBJECT_FOLDER not in path.parts}
     regions = [region for found in pictures.values() for region in _without_void(found)]
     values = {region.value for region in regions}
-    is_binary = all(len(found.regions) <= 1 for found in pictures.values()) and (
-        len(values) <= 1 or values == {1, 255}
-    )
+    has_one_value = len(values) <= 1 or values == {1, 255}
+    is_binary = has_one_value and all(len(found.regions) <= 1 for found in pictures.values())
     if is_binary and (lone_class(names) or values == {255}):
         return "binary"
     if not lone_class(names):
         return "class"
     scattered = sum(sum(coco_mask.area(piece) > 16 for piece in region.pieces) > 1 for region in regions)
     lack_ground = 2 * sum(not found.has_zero for found in pictures.values()) > len(pictures)
-    if (
-        2 * scattered <= len(regions)
-        and not lack_ground
-        and not any(CLASS_FOLDER in path.parts for path in pictures)
-    ):
+    has_classes = any(CLASS_FOLDER in path.parts for path in pictures)
+    if 2 * scattered <= len(regions) and not lack_ground and not has_classes:
         return "object"
     if names:
         return "class"
@@ -67,9 +63,8 @@ def meaning_of_values(pictures: Mapping[Path, Regions], names: ClassList | None,
 
 def _without_void(found: Regions) -> list[Region]:
     """Beside values that count from 1, 255 marks what is not labelled."""
-    are_counted = len(found.regions) > 1 and all(
-        r.value < 32 or r.value <= len(found.regions) for r in found.regions[:-1]
-    )
+    count = len(found.regions)
+    are_counted = count > 1 and all(r.value < 32 or r.value <= count for r in found.regions[:-1])
     return [r for r in found.regions if r.colour != _VOID and not (are_counted and r.value == 255)]
 
 

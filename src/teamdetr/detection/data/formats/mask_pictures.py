@@ -110,12 +110,10 @@ def regions_of(paths: Sequence[Path], root: Path) -> dict[Path, Regions | InputE
     sound = {path: remembered[stamp] for path, stamp in stamps.items() if stamp in remembered}
     if len(new) > len(results):
         with suppress(TeamDetrError, OSError):
-            write_json(
-                file, {"files": {stamps[path]: regions for path, regions in sound.items()}}, indent=None
-            )
-            for old in sorted(file.parent.glob("*.json"), key=lambda old: old.stat().st_mtime)[
-                :-_DATASETS_REMEMBERED
-            ]:
+            files = {stamps[path]: regions for path, regions in sound.items()}
+            write_json(file, {"files": files}, indent=None)
+            oldest_first = sorted(file.parent.glob("*.json"), key=lambda old: old.stat().st_mtime)
+            for old in oldest_first[:-_DATASETS_REMEMBERED]:
                 old.unlink()
     return results | sound
 
@@ -138,9 +136,8 @@ def _regions(path: Path) -> Regions:
         raise too_many
     regions = []
     count = 0
-    for value, window in zip(
-        distinct.tolist(), ndimage.find_objects(np.searchsorted(distinct, values) + 1), strict=True
-    ):
+    windows = ndimage.find_objects(np.searchsorted(distinct, values) + 1)
+    for value, window in zip(distinct.tolist(), windows, strict=True):
         if value == 0:
             continue
         numbered, found = ndimage.label(values[window] == value, np.ones((3, 3)))

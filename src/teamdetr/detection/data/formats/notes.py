@@ -1,6 +1,5 @@
 """The notes file: what a dataset that we write says of its images, where its format has no place for that."""
 
-import hashlib
 import math
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
@@ -21,7 +20,7 @@ from teamdetr.detection.data.annotations import (
     to_number,
 )
 from teamdetr.errors import InputError
-from teamdetr.files import read_json, write_json
+from teamdetr.files import file_digest, read_json, write_json
 
 NOTES = stored.Format("a dataset that teamdetr wrote", {"format": "teamdetr-dataset"})
 
@@ -78,7 +77,7 @@ def _by_picture(paths: Sequence[Path], by_name: Mapping[str, Notes]) -> dict[Pat
             if str(own.get("bytes")) == size and sizes[size] == 1:  # most files need not be read
                 names[path] = own_names[path]
             elif sizes[size] or sizes["None"]:
-                digest = hashlib.sha256(path.read_bytes()).hexdigest()[:32]
+                digest = file_digest(path)
                 if digest in by_digest:
                     names[path] = own_names[path] if own.get("digest") == digest else by_digest[digest]
     unclaimed = by_name.keys() - names.values()

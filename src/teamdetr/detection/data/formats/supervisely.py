@@ -76,9 +76,8 @@ def _to_box(label: str, figure: dict[str, Any]) -> Annotation:
         box = around_points(label, [to_number(value) for point in outline for value in point])
         return replace(box, width=box.width + 1, height=box.height + 1)
     box = polygon(label, outline)
-    return (
-        box.with_mask((Layer(box.mask), *(Layer([hole], is_hole=True) for hole in holes))) if holes else box
-    )
+    cuts = [Layer([hole], is_hole=True) for hole in holes or ()]
+    return box.with_mask((Layer(box.mask), *cuts)) if cuts else box
 
 
 def _picture(data: str) -> bytes:

@@ -102,9 +102,8 @@ def _from_export(images: Any) -> Regions:
 def _from_table(file: Path) -> Regions:
     regions: Regions = defaultdict(list)
     for row in records_of(file, "region_shape_attributes"):
-        shape, attributes = (
-            json.loads(row[key] or "{}") for key in ("region_shape_attributes", "region_attributes")
-        )
+        shape = json.loads(row["region_shape_attributes"] or "{}")
+        attributes = json.loads(row["region_attributes"] or "{}")
         regions[row["filename"]] += [(shape, attributes)] if shape else []
     return regions
 
@@ -125,9 +124,8 @@ def _from_version_3(project: Fields) -> Regions:
 
 def _values(written: Any) -> list[str]:
     """A text, or the check boxes that are ticked."""
-    values = (
-        [key for key, is_on in written.items() if to_flag(is_on)] if isinstance(written, dict) else [written]
-    )
+    is_boxes = isinstance(written, dict)
+    values = [key for key, is_on in written.items() if to_flag(is_on)] if is_boxes else [written]
     return list(filter(None, map(label_of, values)))
 
 

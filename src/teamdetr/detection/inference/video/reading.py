@@ -19,6 +19,7 @@ from teamdetr.console import count_of
 from teamdetr.detection.inference.video.display import Display
 from teamdetr.errors import InputError
 from teamdetr.extras import require
+from teamdetr.files import reading
 from teamdetr.imaging.images import MAX_IMAGE_PIXELS
 
 _SUFFIXES_BY_FORMAT = {
@@ -102,10 +103,8 @@ def open_container(path: Path, name: object = None) -> Iterator[Any]:
     av = require("av", "video")
     options = {"format_whitelist": FILE_FORMATS, "protocol_whitelist": "none"}
     with ExitStack() as stack:
-        try:
+        with reading(path):
             file = stack.enter_context(path.open("rb"))
-        except OSError as error:
-            raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
         # FFmpeg would have to encode the file's name, and might read it as an address.
         nameless = SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)
         try:

@@ -92,11 +92,8 @@ def _declares_names(file: Path) -> bool:
 
 
 def read_config(file: Path, warnings: list[str]) -> YoloConfig:
-    config = (
-        _read_yaml(file, warnings)
-        if file.suffix.lower() in (".yaml", ".yml")
-        else _read_names_file(file, warnings)
-    )
+    read = _read_yaml if file.suffix.lower() in (".yaml", ".yml") else _read_names_file
+    config = read(file, warnings)
     if repeated := [name for name, count in Counter(config.names.values()).items() if count > 1]:
         warnings.append(f"{file}: indices that share a name are read as one class: {some_of(repeated)}.")
     return config
@@ -151,9 +148,8 @@ def darknet_lists(tree: Tree) -> dict[str, list[Path]]:
 
 
 def _read_yaml(file: Path, warnings: list[str]) -> YoloConfig:
-    text = _PATH_LINES.sub(
-        lambda lines: _BACK_SLASH.sub("/", lines[0]), read_text(file, MAX_BYTES).expandtabs(2)
-    )
+    text = read_text(file, MAX_BYTES).expandtabs(2)
+    text = _PATH_LINES.sub(lambda lines: _BACK_SLASH.sub("/", lines[0]), text)
     document = parse_yaml(text, str(file), typed=False)  # `no` is a name
     if not isinstance(document, dict):
         raise InputError(

@@ -45,9 +45,8 @@ def read_rows(file: Path) -> Rows:
 
 def settled(config: YoloConfig, rows: list[Sequence[float]], warnings: list[str]) -> YoloConfig:
     """The config with what only its rows can tell: whether blank lines count, and if there are keypoints."""
-    if (by_line := config.names_by_line) and (used := {row[0] for row in rows if len(row) > 4}) <= set(
-        by_line
-    ):
+    by_line = config.names_by_line
+    if by_line and (used := {row[0] for row in rows if len(row) > 4}) <= set(by_line):
         if any(config.names.get(index) != name for index, name in by_line.items() if index in used):
             warnings.append(
                 f"{config.file}: has a blank line among the names. It is counted as a class index, as the "
@@ -167,11 +166,8 @@ class Pairs:
                     for name in names & whole_names or names:
                         loose[name].append(file)
             for image in images:
-                if (
-                    files := loose.get(fold(image.name))
-                    or exact.get(image.stem)
-                    or loose.get(fold(image.stem))
-                ):
+                files = loose.get(fold(image.name)) or exact.get(image.stem) or loose.get(fold(image.stem))
+                if files:
                     pairs.setdefault(image.name, files)
         return pairs
 
@@ -183,14 +179,13 @@ class Pairs:
         marks = [index for index, part in enumerate(parts) if part.lower() in ("images", "jpegimages")]
         is_marked = bool(marks) and marks[-1] >= len(self._root.parts)
         # The labels beside a folder called images are that folder's alone.
-        has_marked_neighbour = (
-            folder != self._root and not is_marked and self._descend(folder.parent, "images")
-        )
+        is_plain = folder != self._root and not is_marked
+        has_marked_neighbour = is_plain and self._descend(folder.parent, "images")
         for word in ("labels", "annotations"):
             if marks:
                 yield self._descend(Path(*parts[: marks[-1]]), word, *parts[marks[-1] + 1 :])
             yield self._descend(folder, word)
-            if folder != self._root and not is_marked:
+            if is_plain:
                 yield self._descend(folder.parent, word, folder.name)
                 yield None if has_marked_neighbour else self._descend(folder.parent, word)
         # labelImg saves to a folder of any name, and leaves classes.txt there.

@@ -109,11 +109,8 @@ class _Reader:
     def read_whole_folder(self) -> dict[str, list[Entry]]:
         """With no paths to go by, lists such as train.txt give the splits, or else the folders' names."""
         root, named = self.tree.root, darknet_lists(self.tree)
-        found = {
-            w: files
-            for w, files in find_lists(self.tree, self.warnings).items()
-            if files not in named.values()
-        }
+        nearby = find_lists(self.tree, self.warnings)
+        found = {word: files for word, files in nearby.items() if files not in named.values()}
         if named.get("val") == named.get("train"):
             named.pop("val", None)
         listed = read_lists(found | named)
@@ -129,9 +126,8 @@ class _Reader:
             images[held_out.get(image) or split_of(image, root) or "train"].append(image)
         splits = {split: self._read_labelled_folders(split, paths) for split, paths in images.items()}
         if not held_out:
-            splits = split_by_folders(
-                [e for entries in splits.values() for e in entries], root, self.warnings
-            )
+            every = [entry for entries in splits.values() for entry in entries]
+            splits = split_by_folders(every, root, self.warnings)
         for entry in (entry for entries in splits.values() for entry in entries):
             entry.lacks_label_file = not entry.is_normalised
         lists = {file for files in (found | named).values() for file in files}
@@ -177,9 +173,8 @@ class _Reader:
         for folder in folders:
             if folder not in labelled:
                 self.warnings.append(f"{folder}: none of its images has a label file, so it is left out.")
-        return self._with_label_files(
-            split, [unlabelled(image) for image in images if image.parent in labelled]
-        )
+        entries = [unlabelled(image) for image in images if image.parent in labelled]
+        return self._with_label_files(split, entries)
 
     def _find_places(self) -> dict[str, list[Match]]:
         """Where the folders and lists of each split are."""
