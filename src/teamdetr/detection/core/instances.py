@@ -12,7 +12,7 @@ from teamdetr.detection.core.columns import COLUMNS
 T = TypeVar("T", bound="Instances")
 
 
-@dataclass(frozen=True, init=False, eq=False)
+@dataclass(frozen=True, kw_only=True, init=False, eq=False)
 class Instances:
     """N objects in an image of ``width`` × ``height`` pixels. Their columns are selected and moved together.
 
@@ -23,7 +23,7 @@ class Instances:
     labels: NDArray[Any]  # (N,) positions in a dataset's classes or, in ``Detections``, names
     width: int
     height: int
-    scores: NDArray[np.float32] | None  # (N,) of what a model found
+    scores: NDArray[np.float32] | None = None  # (N,) of what a model found
     columns: Mapping[str, Any]  # the values of those of ``COLUMNS`` that these objects have
 
     def __init__(

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ _NOTEBOOK_SIDE = 1280  # pixels; a notebook stores its pictures
 _MOST_DENSE_PIXELS = 2**28  # of all masks together, as one array
 
 
-@dataclass(frozen=True, init=False, eq=False, repr=False)
+@dataclass(frozen=True, kw_only=True, init=False, eq=False, repr=False)
 class Detections(Instances):
     """The objects found in one image, the most confident first. A notebook shows them as a picture.
 
@@ -43,22 +44,42 @@ class Detections(Instances):
     boxes_xyxy: NDArray[np.float32]
     scores: NDArray[np.float32]
     labels: NDArray[np.str_]
-    classes: tuple[str, ...]  # all that the model knows
-    source: ImageSource | None  # what ``predict`` was given; a file stays on disk
-    page: int  # of that file, from 0
-    intensity_range: tuple[float, float] | None  # the model's, so that a deep image is drawn as it saw it
+    classes: tuple[str, ...] = ()  # all that the model knows
+    source: ImageSource | None = None  # what ``predict`` was given; a file stays on disk
+    page: int = 0  # of that file
+    intensity_range: tuple[float, float] | None = None  # the model's, to draw a deep image as it saw it
 
     def __init__(
         self,
         *,
+        boxes_xyxy: NDArray[np.float32],
+        scores: NDArray[np.float32],
+        labels: NDArray[np.str_],
+        width: int,
+        height: int,
+        masks: Masks | EllipsisType | None = ...,  # by default, those in ``columns``
+        ids: NDArray[np.int64] | EllipsisType | None = ...,
         classes: tuple[str, ...] = (),
         source: ImageSource | None = None,
         page: int = 0,
         intensity_range: tuple[float, float] | None = None,
-        **objects: Any,
+        **columns: Any,
     ) -> None:
-        super().__init__(**objects)
+        columns |= {name: given for name, given in (("masks", masks), ("ids", ids)) if given is not ...}
+        super().__init__(
+            boxes_xyxy=boxes_xyxy, scores=scores, labels=labels, width=width, height=height, **columns
+        )
         vars(self).update(classes=classes, source=source, page=page, intensity_range=intensity_range)
+
+    @property
+    def masks(self) -> Masks | None:
+        """Of a mask model, each object's outline."""
+        return self.columns.get("masks")
+
+    @property
+    def ids(self) -> NDArray[np.int64] | None:
+        """(N,) from a tracker, each object's id."""
+        return self.columns.get("ids")
 
     @classmethod
     def from_dict(cls, record: Mapping[str, Any]) -> "Detections":
