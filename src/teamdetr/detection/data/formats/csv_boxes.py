@@ -127,8 +127,8 @@ def _with_class(file: Path, layout: _Layout, start: int, reading: Reading) -> _L
     rows = [cells for _, cells in islice(rows_of(file), start, None) if len(cells) == len(layout.header)]
     rows = [cells for cells in rows if re.search(r"(?<![A-Za-z])\d", cells[layout.box[0]])]
     images = {cells[layout.columns["image"]] for cells in rows}
-    of_objects = []
-    of_images = []
+    of_objects: list[int] = []
+    of_images: list[int] = []
     for place in unused:
         words = {cells[place] for cells in rows}
         are_ids = len(words) == len(rows) and all(re.search(r"\d", word) for word in words)
