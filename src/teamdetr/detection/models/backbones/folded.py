@@ -51,8 +51,8 @@ class _Pair:
         """Not if either has been replaced, or if a hook or an exporter looks at what lies between them."""
         conv = self.conv
         norm = self.norm
-        children: dict[str, Any] = self.parent._modules
-        if children.get(self.conv_name) is not conv or children.get(self.norm_name) is not norm:
+        children = self.parent._modules
+        if (children.get(self.conv_name), children.get(self.norm_name)) != (conv, norm):
             return False
         if norm.training or conv.bias is not None or conv.padding_mode != "zeros":
             return False
