@@ -10,8 +10,17 @@ import pytest
 import teamdetr
 from teamdetr.detection.data.synthetic import generate_dataset
 from tests.detection import quick
+from tests.detection.labelling.reviewing import box, opened, save
 
 PAGE = (Path(__file__).parents[1] / "docs" / "improving.md").read_text(encoding="utf-8")
+
+
+def accept_all(data):
+    review, images = opened(data)
+    for image in images:
+        suggested = review.view(image)["suggestions"]
+        objects = {key: box(row["label"], row["box"]) for key, row in suggested.items()}
+        save(review, image, objects=objects, accepted=True)
 
 
 @pytest.mark.slow
@@ -25,8 +34,11 @@ def test_the_loop_ends_by_comparing_both_models_on_old_and_new_images(run_cli, t
     extras = {"train": ["--epochs", 1, *tiny], "audit": ["--minutes", 1, *tiny, "--set", "train.epochs=1"]}
     extras["label"] = ["--threshold", 0.05]
     printed = {}
-    for line in re.findall(r"^teamdetr (?!review)(.+)", PAGE, re.MULTILINE):
+    for line in re.findall(r"^teamdetr (.+)", PAGE, re.MULTILINE):
         words = shlex.split(line.replace("--minutes 5", ""))
+        if words[0] == "review":
+            accept_all(words[1])
+            continue
         command = words[words[0] == "data"]
         status, printed[command], errors = run_cli(*words, *extras.get(command, ()))
         assert status == 0, f"{line}\n{errors}"
