@@ -24,7 +24,6 @@ from teamdetr.cli import (
     models,
     points,
     predict,
-    review,
     serve,
     track,
     training,
@@ -65,7 +64,7 @@ _DATA = data.check, data.audit, data.convert, data.split, data.select
 SECTIONS: dict[str, dict[str, Any]] = {
     "Prepare data": {
         "label": label.label,
-        "review": review.review,
+        "review": label.review,
         "data": _group("Check, audit, convert, split or grow a dataset.", *_DATA),
     },
     "Train a detector": {

@@ -16,7 +16,7 @@ from teamdetr.detection.data.merging import merge, with_classes
 from teamdetr.detection.data.paths import fold
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splitting import carry_places
-from teamdetr.detection.data.summary import short_summary, short_warnings
+from teamdetr.detection.data.summary import log_warnings, short_summary
 from teamdetr.detection.data.writers import (
     Splits,
     check_format,
@@ -91,8 +91,7 @@ def convert_dataset(
 def _read(source: Source) -> Dataset:
     dataset = source if isinstance(source, Dataset) else read_dataset(source)
     log.info(short_summary(dataset))
-    for warning in short_warnings(dataset):
-        log.warning(warning)
+    log_warnings(dataset)
     return dataset
 
 

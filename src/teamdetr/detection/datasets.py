@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageOps
 
-from teamdetr.console import log
 from teamdetr.detection.data import dataset as base
 from teamdetr.detection.data.arrays import dataset_from_arrays
 from teamdetr.detection.data.dataset import Sample
@@ -19,7 +18,7 @@ from teamdetr.detection.data.merging import merge, with_classes
 from teamdetr.detection.data.paths import SPLIT_WORDS
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splitting import SplitRule, choose_places, placed
-from teamdetr.detection.data.summary import describe, short_summary, short_warnings
+from teamdetr.detection.data.summary import describe, log_warnings, short_summary
 from teamdetr.detection.data.writers import save_dataset
 from teamdetr.detection.inference.drawing import draw
 from teamdetr.errors import InputError, suggest
@@ -49,8 +48,7 @@ class Dataset(base.Dataset):
     def load(cls, path: PathLike) -> "Dataset":
         """Read a dataset in any format that ``teamdetr data check`` reads. Its images stay on disk."""
         dataset = read_dataset(path)
-        for warning in short_warnings(dataset):
-            log.warning(warning)
+        log_warnings(dataset)
         return cls._of(dataset)
 
     @classmethod

@@ -12,15 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from teamdetr.console import log
 from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.core.masks import Mask, Masks
-from teamdetr.detection.data.annotations import Annotation, Entry, RawDataset, class_name
+from teamdetr.detection.data.annotations import Annotation, Entry, RawDataset, class_name, from_corners
 from teamdetr.detection.data.cleaning import clean_split
 from teamdetr.detection.data.dataset import Dataset, dataset_of
 from teamdetr.detection.data.image_checks import ImageFacts, check_image
 from teamdetr.detection.data.paths import SPLIT_WORDS, SPLITS, Match, absolute
-from teamdetr.detection.data.summary import short_warnings
+from teamdetr.detection.data.summary import log_warnings
 from teamdetr.errors import InputError, suggest
 from teamdetr.imaging.images import ImageSource, load_image
 
@@ -85,8 +84,7 @@ def dataset_from_arrays(
     dataset = replace(dataset_of(splits, names), warnings=tuple(raw.warnings))
     if raw.warnings and not any(len(sample.objects) for sample in dataset.samples):
         raise InputError(f"No box is usable. {raw.warnings[0]} Boxes are x1, y1, x2, y2 in pixels.")
-    for warning in short_warnings(dataset):
-        log.warning(warning)
+    log_warnings(dataset)
     return dataset
 
 
@@ -114,10 +112,8 @@ def _annotations(boxes: ArrayLike, labels: Iterable[Any], classes: Sequence[str]
     names = [_class_of(label, classes) for label in labels]
     if (corners.size or names) and corners.shape != (len(names), 4):
         raise ValueError(f"its labels need boxes of the shape ({len(names)}, 4); got {corners.shape}.")
-    return [
-        Annotation(label=name, x=x1, y=y1, width=x2 - x1, height=y2 - y1)
-        for name, (x1, y1, x2, y2) in zip(names, corners.reshape(-1, 4).tolist(), strict=True)
-    ]
+    rows = corners.reshape(-1, 4).tolist()
+    return [from_corners(name, *box) for name, box in zip(names, rows, strict=True)]
 
 
 def _class_of(label: Any, classes: Sequence[str] | None) -> str:

@@ -131,7 +131,6 @@ def _is_in_both(unmatched: Unmatched, own: Image.Image, other: Image.Image) -> b
 def _patch(image: Image.Image, window: NDArray[np.floating]) -> NDArray[np.float32]:
     """Less its mean."""
     left, top, right, bottom = (window.clip(0, 1) * np.tile(image.size, 2)).tolist()
-    patch = np.asarray(
-        image.resize(_PATCH, Image.Resampling.BILINEAR, (left, top, right, bottom)), np.float32
-    )
+    part = image.resize(_PATCH, Image.Resampling.BILINEAR, (left, top, right, bottom))
+    patch = np.asarray(part, np.float32)
     return patch - patch.mean()

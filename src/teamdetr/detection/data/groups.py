@@ -50,14 +50,12 @@ def find_ties(
     """``sources`` takes the place of the videos and bursts that names and times would show."""
     if sources is None:
         sources = [*_bursts(samples), *_sequences(samples)]
-    ties = Ties(
-        [], [*sources, *sharing(samples, lambda sample: sample.group), *sharing(samples, _original)], []
-    )
+    sources = [*sources, *sharing(samples, lambda sample: sample.group), *sharing(samples, _original)]
+    ties = Ties([], sources, [])
     for pair in candidate_pairs(samples):
         first, second = samples[pair.first], samples[pair.second]
-        is_copy = first.identity == second.identity or not unmatched_objects(
-            first, second, pair.warp, classes
-        )
+        is_equal = first.identity == second.identity
+        is_copy = is_equal or not unmatched_objects(first, second, pair.warp, classes)
         (ties.copies if is_copy else ties.scenes).append((first, second))
     return ties
 

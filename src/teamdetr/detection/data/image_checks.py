@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import io
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 
 from teamdetr.detection.data.cache import cache_folder
 from teamdetr.errors import InputError, TeamDetrError
-from teamdetr.files import read_json, write_json
+from teamdetr.files import file_digest, read_json, write_json
 from teamdetr.imaging.images import capture_time, measure_image
 from teamdetr.progress import track
 from teamdetr.runtime.cores import thread_count
@@ -82,21 +81,18 @@ def _check_in_parallel(paths: list[Path], results: dict[Path, ImageFacts | Input
 
 def check_image(source: Path | bytes) -> ImageFacts | InputError:
     """Of a file, or of its bytes."""
-    digest = hashlib.sha256()
     try:
         if isinstance(source, Path) and not source.is_file():
             return InputError(f"{source}: is not a file.")
         width, height, orientation, thumbnail = measure_image(source)
-        with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
-            while block := file.read(2**20):
-                digest.update(block)
+        digest = file_digest(source)
     except InputError as error:
         return InputError(str(error))  # a new one, since the traceback holds on to the decoded pixels
     except OSError as error:
         return InputError(f"{source!s}: cannot be read ({error.strerror}).")
     taken = capture_time(source)
     time = None if taken is None else (taken - _EPOCH).total_seconds()
-    return ImageFacts(width, height, orientation, digest.hexdigest()[:32], thumbnail, time)
+    return ImageFacts(width, height, orientation, digest, thumbnail, time)
 
 
 def _load(cache_file: Path) -> dict[str, Any]:

@@ -169,9 +169,8 @@ class _Tree:
     """Each level halves the images at their median along a random direction."""
 
     def __init__(self, descriptions: _Floats, rows: _Rows, depth: int, seed: int) -> None:
-        self.directions = (
-            np.random.default_rng(seed).normal(size=(depth, descriptions.shape[1])).astype(np.float32)
-        )
+        random = np.random.default_rng(seed)
+        self.directions = random.normal(size=(depth, descriptions.shape[1])).astype(np.float32)
         self.medians = []
         self.leaves = [rows]
         for direction in self.directions:
@@ -257,14 +256,8 @@ def _align(first: NDArray[np.uint8], second: NDArray[np.uint8], warps: _Floats) 
 def _improved(warps: _Floats, moved: _Floats, target: _Floats, shared: _Floats) -> _Floats:
     """One Gauss-Newton step, which fits the brightness and the contrast too."""
     slope_y, slope_x = np.gradient(moved, np.float32(1 / SIDE), axis=(1, 2))
-    terms: list[Any] = [
-        slope_x * _PLACES,
-        slope_y * _PLACES[:, None],
-        slope_x,
-        slope_y,
-        moved,
-        np.ones_like(moved),
-    ]
+    of_warp = [slope_x * _PLACES, slope_y * _PLACES[:, None], slope_x, slope_y]
+    terms: list[Any] = [*of_warp, moved, np.ones_like(moved)]
     solution = _least_squares(terms, target, shared)
     gain = np.maximum(solution[:, 4], 0.1)
     change = (solution[:, :4] / gain[:, None]).clip(-0.06, 0.06).reshape(-1, 2, 2)
@@ -273,8 +266,7 @@ def _improved(warps: _Floats, moved: _Floats, target: _Floats, shared: _Floats) 
 
 def _least_squares(terms: Sequence[_Floats], target: _Floats, shared: _Floats) -> _Floats:
     """(N, terms) the weights with which the terms, each (N, SIDE, SIDE), give the target where shared."""
-    design = (
-        (np.stack(terms, axis=1) * shared[:, None]).reshape(len(target), len(terms), -1).astype(np.float64)
-    )
+    design = np.stack(terms, axis=1) * shared[:, None]
+    design = design.reshape(len(target), len(terms), -1).astype(np.float64)
     normal = design @ design.swapaxes(1, 2) + 1e-6 * np.eye(len(terms))
     return np.linalg.solve(normal, design @ target.reshape(len(target), -1, 1))[..., 0].astype(np.float32)

@@ -51,8 +51,8 @@ def checked_dataset(raw: RawDataset, given: Path, corrected_images: int = 0) -> 
     leave_out_unlabelled(raw)
     splits = _usable_splits(raw, given)
     classes = tuple(raw.classes)
-    shared, doubts = check_splits(splits, classes, raw.root)
-    warnings = raw.warnings + doubts
+    shared, of_splits = check_splits(splits, classes, raw.root)
+    warnings = raw.warnings + of_splits
     inside = str(raw.root).rstrip(os.sep) + os.sep
     return Dataset(
         path=given,

@@ -18,7 +18,7 @@ def check_splits(
 ) -> tuple[tuple[tuple[tuple[str, Path], ...], ...], list[str]]:
     """The groups of equal files that splits share, and the warnings."""
     shared = _shared_images(splits)
-    return shared, _doubts(splits, classes, root, shared) + _near_copies(splits, classes, root)
+    return shared, _warnings(splits, classes, root, shared) + _near_copies(splits, classes, root)
 
 
 def _near_copies(splits: Mapping[str, Sequence[Sample]], classes: Sequence[str], root: Path) -> list[str]:
@@ -33,9 +33,8 @@ def _near_copies(splits: Mapping[str, Sequence[Sample]], classes: Sequence[str],
         f"{relative_name(copy.second.path, root)} and {relative_name(copy.first.path, root)}"
         for copy in confirmed(samples, classes, pairs[:_MOST_CONFIRMED])
     ]
-    count = ("at least " if len(pairs) > _MOST_CONFIRMED else "") + count_of(
-        len(names), "nearly identical image"
-    )
+    at_least = "at least " if len(pairs) > _MOST_CONFIRMED else ""
+    count = at_least + count_of(len(names), "nearly identical image")
     warning = (
         f"Splits share {count}, which makes scores look better than they are: {some_of(names, 3)}. "
         "`teamdetr data split` keeps such images together."
@@ -51,29 +50,28 @@ def _shared_images(splits: Mapping[str, Sequence[Sample]]) -> tuple[tuple[tuple[
     return tuple(tuple(group) for group in copies.values() if group[0][0] != group[-1][0])
 
 
-def _doubts(
+def _warnings(
     splits: Mapping[str, Sequence[Sample]],
     classes: Sequence[str],
     root: Path,
     shared: Sequence[Sequence[tuple[str, Path]]],
 ) -> list[str]:
     """Warnings about the dataset as a whole."""
-    doubts = []
     labels = {
         name: {k for sample in split for k in sample.objects.labels.tolist()}
         for name, split in splits.items()
     }
-    doubts += [f"The {name} split has no objects." for name, present in labels.items() if not present]
+    warnings = [f"The {name} split has no objects." for name, present in labels.items() if not present]
     if "train" in labels and (unseen := set().union(*labels.values()) - labels["train"]):
         names = some_of([classes[index] for index in sorted(unseen)], 20)
-        doubts.append(f"Classes with no object in the train split cannot be learnt: {names}.")
+        warnings.append(f"Classes with no object in the train split cannot be learnt: {names}.")
     spellings = Counter(map(fold, classes))
     if alike := [name for name in classes if spellings[fold(name)] > 1]:
-        doubts.append(f"These differ only in letter case, and are separate classes: {some_of(alike, 20)}.")
+        warnings.append(f"These differ only in letter case, and are separate classes: {some_of(alike, 20)}.")
     if shared:
         names = some_of([relative_name(group[-1][1], root) for group in shared])
-        doubts.append(
+        warnings.append(
             f"Splits share {count_of(len(shared), 'identical image')}, which makes scores look better than "
             f"they are: {names}."
         )
-    return doubts
+    return warnings

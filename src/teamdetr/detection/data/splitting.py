@@ -17,7 +17,7 @@ from teamdetr.detection.data.groups import BURST_SECONDS, Ties, find_ties, gap_l
 from teamdetr.detection.data.holding_out import HeldOut, hold_out
 from teamdetr.detection.data.paths import SPLITS, relative_name
 from teamdetr.detection.data.reading import read_dataset
-from teamdetr.detection.data.summary import short_summary, short_warnings
+from teamdetr.detection.data.summary import log_warnings, short_summary
 from teamdetr.detection.data.writers import (
     WRITABLE,
     check_destination,
@@ -90,8 +90,7 @@ def split_dataset(
     rule = SplitRule(**asked)
     check_destination(Path(out), format or "coco")
     dataset = data if isinstance(data, Dataset) else read_dataset(data)
-    for warning in short_warnings(replace(dataset, warnings=_about_files(dataset.warnings))):
-        log.warning(warning)
+    log_warnings(replace(dataset, warnings=_about_files(dataset.warnings)))
     is_stored = dataset.format != IN_MEMORY
     if is_stored and Path(out).resolve().is_relative_to(dataset.root.resolve()):
         raise InputError(

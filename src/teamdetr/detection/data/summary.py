@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from rich.cells import cell_len, set_cell_size
 
-from teamdetr.console import count_of, some_of
+from teamdetr.console import count_of, log, some_of
 from teamdetr.detection.core.instances import Instances
 from teamdetr.detection.data.cleaning import in_words
 from teamdetr.detection.data.copies import Copy, find_copies, sets_of
@@ -34,9 +34,8 @@ def short_summary(dataset: Dataset) -> str:
         for name, samples in dataset.splits.items()
     )
     classes = f"{count_of(len(dataset.classes), 'class')} ({some_of(dataset.classes)})"
-    return " ".join(
-        [f"{dataset.path}: {_title(dataset)}, {classes}; {sizes or 'no images'}.", *_state_of_labels(dataset)]
-    )
+    facts = f"{dataset.path}: {_title(dataset)}, {classes}; {sizes or 'no images'}."
+    return " ".join([facts, *_state_of_labels(dataset)])
 
 
 def _title(dataset: Dataset) -> str:
@@ -65,9 +64,8 @@ def check_masks(dataset: Dataset) -> tuple[dict[str, int], list[str]]:
             faults = list(mask_faults(sample.objects))
             sound[split] += faults.count(None)
             if any(faults):
-                warnings.append(
-                    f"{relative_name(sample.path, dataset.root)}: {in_words(filter(None, faults), 'mask')}."
-                )
+                name = relative_name(sample.path, dataset.root)
+                warnings.append(f"{name}: {in_words(filter(None, faults), 'mask')}.")
             if len(faults) < len(sample.objects):
                 bare[sample.path] = len(sample.objects) - len(faults)
     if bare and any(sound.values()):
@@ -83,10 +81,13 @@ def short_warnings(dataset: Dataset, most: int = 5) -> list[str]:
     warnings = list(dataset.warnings)
     if len(warnings) <= most + 1:
         return warnings
-    return [
-        *warnings[:most],
-        f"{len(warnings) - most:,} more; `teamdetr data check {dataset.path}` lists them.",
-    ]
+    rest = f"{len(warnings) - most:,} more; `teamdetr data check {dataset.path}` lists them."
+    return [*warnings[:most], rest]
+
+
+def log_warnings(dataset: Dataset) -> None:
+    for warning in short_warnings(dataset):
+        log.warning(warning)
 
 
 def describe(dataset: Dataset, *, with_boxes: bool = False) -> dict[str, Any]:
@@ -162,9 +163,8 @@ def _describe_split(dataset: Dataset, samples: Sequence[Sample], with_boxes: boo
     counts = [len(sample.objects) for sample in samples]
     scales = np.sqrt(np.concatenate([s.objects.box_areas / np.float64(s.width * s.height) for s in samples]))
     per_team = np.bincount(np.searchsorted(TEAM_CUTS, scales), minlength=len(SCALES))
-    per_class = np.bincount(
-        np.concatenate([s.objects.labels for s in samples]), minlength=len(dataset.classes)
-    )
+    labels = np.concatenate([sample.objects.labels for sample in samples])
+    per_class = np.bincount(labels, minlength=len(dataset.classes))
     facts = {
         "images": len(samples),
         "objects": sum(counts),

@@ -164,7 +164,6 @@ class _Layout:
     def _is_recognisable(self, index: int) -> bool:
         x1, y1, x2, y2 = self.boxes[index]
         visible = self.owners[y1:y2, x1:x2] == index
-        reaches_its_frame = all(
-            edge.any() for edge in (visible[0], visible[-1], visible[:, 0], visible[:, -1])
-        )
+        edges = visible[0], visible[-1], visible[:, 0], visible[:, -1]
+        reaches_its_frame = all(edge.any() for edge in edges)
         return reaches_its_frame and int(visible.sum()) >= self._pixels_needed[index]

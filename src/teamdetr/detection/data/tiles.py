@@ -1,6 +1,5 @@
 """Samples cut into the windows that tiled prediction will show the model, so that it can learn from them."""
 
-import hashlib
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -77,7 +76,7 @@ def _plan(source: Sample, tile: int, folder: Path, intensity_range: IntensityRan
     every = windows((source.width, source.height), tile)
     if len(every) == 1:
         return [_Crop(source, every[0], source)]
-    digest = source.digest or hashlib.sha256(source.content or source.path.read_bytes()).hexdigest()[:32]
+    digest = source.digest or files.file_digest(source.source)
     longer_sides = source.objects.box_sizes.max(axis=1)
     home = folder / f"{digest}-{'-'.join(map(str, intensity_range)) if intensity_range else 'auto'}"
     regions, crops = source.regions, []

@@ -9,7 +9,7 @@ from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.paths import SPLIT_WORDS
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import honour_split, select_split
-from teamdetr.detection.data.summary import short_warnings
+from teamdetr.detection.data.summary import log_warnings
 from teamdetr.detection.evaluation.held_out import short_digest, trained_images
 from teamdetr.detection.evaluation.results import ResultsFile
 from teamdetr.detection.inference.opening import open_predictor
@@ -73,7 +73,10 @@ class Selection:
 
 def select_images(data: Dataset | PathLike, split: str | None, subjects: Sequence[Subject]) -> Selection:
     """The images of a split that none of the models trained on. Asking for "train" gives those too."""
-    given = dataset = _open(data)
+    if not isinstance(data, Dataset):
+        data = read_dataset(data)
+        log_warnings(data)
+    given = dataset = data
     trained: set[str] = set()
     for subject in subjects:
         _check_classes(subject, dataset)
@@ -116,15 +119,6 @@ def select_images(data: Dataset | PathLike, split: str | None, subjects: Sequenc
     what = "what the saved results are of" if covered else f"the {name} split"
     log.info(f"Scoring {what}: {count_of(len(fair), 'image')}. {selection.note}".strip())
     return selection
-
-
-def _open(data: Dataset | PathLike) -> Dataset:
-    if isinstance(data, Dataset):
-        return data
-    dataset = read_dataset(data)
-    for warning in short_warnings(dataset):
-        log.warning(warning)
-    return dataset
 
 
 def _check_classes(subject: Subject, dataset: Dataset) -> None:

@@ -16,13 +16,13 @@ from teamdetr.detection.data.dataset import Dataset, Sample, dataset_of
 from teamdetr.detection.data.groups import find_ties
 from teamdetr.detection.data.paths import relative_name
 from teamdetr.detection.data.reading import read_dataset
-from teamdetr.detection.data.summary import short_warnings
+from teamdetr.detection.data.summary import log_warnings
 from teamdetr.detection.evaluation.metrics import box_scores, match_detections
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.opening import open_predictor
 from teamdetr.detection.inference.predictor import predict
 from teamdetr.detection.labelling.findings import Finding, save_findings
-from teamdetr.detection.labelling.label_issues import find_doubts
+from teamdetr.detection.labelling.label_issues import find_label_issues
 from teamdetr.detection.labelling.quiet_training import Settings, train_quietly
 from teamdetr.detection.labelling.records import numbered
 from teamdetr.engine.display import duration
@@ -62,8 +62,7 @@ def audit_dataset(
     if not 0 < minutes < math.inf:
         raise InputError(f"minutes must be a finite number above 0; got {minutes}.")
     dataset = data if isinstance(data, Dataset) else read_dataset(data)
-    for warning in short_warnings(dataset):
-        log.warning(warning)
+    log_warnings(dataset)
     samples = list({sample.path: sample for sample in dataset.samples}.values())
     if (count := len({sample.digest for sample in samples if len(sample.objects)})) < _LEAST_IMAGES:
         raise InputError(
@@ -110,9 +109,8 @@ def predict_out_of_fold(
         val = [sample for sample in held_out if len(sample.objects)][:_VALIDATION_IMAGES]
         data = dataset_of({"train": train, "val": val}, classes)
         with tempfile.TemporaryDirectory(prefix="teamdetr-audit-") as folder:
-            predictor = open_predictor(
-                train_quietly(data, share, device, settings, Path(folder, "run")), device
-            )
+            model = train_quietly(data, share, device, settings, Path(folder, "run"))
+            predictor = open_predictor(model, device)
             started = clock.seconds()
             images = (sample.source for sample in track(held_out, "Judging"))
             for sample, seen in zip(held_out, predict(predictor, images, threshold=0), strict=True):
@@ -134,9 +132,8 @@ def _deal(samples: Sequence[Sample], classes: Sequence[str], count: int) -> list
         key_of |= {sample: (group[0] if is_small else sample).identity for sample in group}
 
     def rarest(sample: Sample) -> tuple[float, int]:
-        return min(
-            ((totals[label], label) for label in sample.objects.labels.tolist()), default=(math.inf, 0)
-        )
+        counts = ((totals[label], label) for label in sample.objects.labels.tolist())
+        return min(counts, default=(math.inf, 0))
 
     keys = dict.fromkeys(key_of[sample] for sample in sorted(samples, key=lambda s: (rarest(s), s.identity)))
     count = min(count, len({key_of[sample] for sample in samples if len(sample.objects)}))
@@ -157,9 +154,8 @@ def to_findings(dataset: Dataset, samples: Sequence[Sample], found: Sequence[Det
         return {"box": box, "label": classes[objects.labels[row]]}
 
     findings = []
-    for score, kind, image, row, fix_row in find_doubts(
-        [replace(s.objects, columns={}) for s in samples], counted
-    ):
+    labelled = [replace(sample.objects, columns={}) for sample in samples]
+    for score, kind, image, row, fix_row in find_label_issues(labelled, counted):
         fix = None if fix_row is None else described(counted[image], fix_row)
         own = fix if row is None else described(samples[image].objects, row)
         assert own is not None

@@ -1,4 +1,4 @@
-"""Which labels to doubt, given what a model that never saw their images has found in them.
+"""Label issues, from what a model that never saw the images has found in them.
 
 How much a disagreement means depends on the model and on the data, so it is learnt each time: mistakes of
 each kind are planted in copies of the labels, and a small classifier learns to tell those from the originals.
@@ -18,7 +18,7 @@ from teamdetr.detection.core.nms import pairwise_iou, to_xywh
 
 _LABEL_KINDS = ("wrong_class", "misplaced", "spurious")
 _PRIOR = 0.025  # the share of labels that is taken to be wrong in each way
-_LEAST_SCORE = 0.02  # of a doubt that is reported
+_LEAST_SCORE = 0.02  # of an issue that is reported
 _PLANTED = 2000  # mistakes of each kind, if so many rounds through the labels give as many
 _MOST_ROUNDS = 8
 _FAINT = 0.01  # a detection's score, below which differences mean little
@@ -28,7 +28,7 @@ _APART = 0.3  # IoU
 _Floats = NDArray[np.float64]
 
 
-class Doubt(NamedTuple):
+class LabelIssue(NamedTuple):
     score: float  # roughly the chance that it is a mistake
     kind: str
     image: int
@@ -36,16 +36,16 @@ class Doubt(NamedTuple):
     fix: int | None  # the row of the detection that should stand there; None if nothing should
 
 
-def find_doubts(labelled: Sequence[Instances], found: Sequence[Instances]) -> list[Doubt]:
+def find_label_issues(labelled: Sequence[Instances], found: Sequence[Instances]) -> list[LabelIssue]:
     """From each image's labels and detections, whose classes are numbered alike. The surest come first."""
-    doubts = list(_of_labels(labelled, found))
-    claimed = {(doubt.image, doubt.fix): doubt.score for doubt in doubts}
-    for doubt in _of_gaps(labelled, found):  # an object whose label has slipped off is not missing as well
-        doubts.append(doubt._replace(score=doubt.score * (1 - claimed.get((doubt.image, doubt.fix), 0))))
-    return sorted((doubt for doubt in doubts if doubt.score >= _LEAST_SCORE), key=lambda doubt: -doubt.score)
+    issues = list(_of_labels(labelled, found))
+    claimed = {(issue.image, issue.fix): issue.score for issue in issues}
+    for issue in _of_gaps(labelled, found):  # an object whose label has slipped off is not missing as well
+        issues.append(issue._replace(score=issue.score * (1 - claimed.get((issue.image, issue.fix), 0))))
+    return sorted((issue for issue in issues if issue.score >= _LEAST_SCORE), key=lambda issue: -issue.score)
 
 
-def _of_labels(labelled: Sequence[Instances], found: Sequence[Instances]) -> Iterator[Doubt]:
+def _of_labels(labelled: Sequence[Instances], found: Sequence[Instances]) -> Iterator[LabelIssue]:
     labels = np.concatenate([objects.labels for objects in labelled])
     pairs = list(zip(labelled, found, strict=True))
     given, fixes = map(np.concatenate, zip(*(_evidence(o, o, seen) for o, seen in pairs), strict=True))
@@ -67,7 +67,7 @@ def _of_labels(labelled: Sequence[Instances], found: Sequence[Instances]) -> Ite
     for (image, row), chance, (other, near) in zip(places, chances, fixes.tolist(), strict=True):
         fix_of = {"wrong_class": other, "misplaced": near, "spurious": None}
         kind = next(kinds[k] for k in np.argsort(-chance) if fix_of[kinds[k]] != -1)
-        yield Doubt(float(chance.sum()), kind, image, row, fix_of[kind])
+        yield LabelIssue(float(chance.sum()), kind, image, row, fix_of[kind])
 
 
 def _evidence(tried: Instances, labelled: Instances, found: Instances) -> tuple[_Floats, NDArray[np.int64]]:
@@ -100,14 +100,12 @@ def _plant(
     count, sizes = len(objects), objects.box_sizes
     if kind == "wrong_class":
         steps = random.integers(1, len(classes), count)
-        return replace(
-            objects, labels=classes[(np.searchsorted(classes, objects.labels) + steps) % len(classes)]
-        )
+        places = np.searchsorted(classes, objects.labels) + steps
+        return replace(objects, labels=classes[places % len(classes)])
     if kind == "misplaced":
         angles, lengths = random.uniform(0, 2 * np.pi, count), random.uniform(0.3, 0.7, (count, 1))
-        corners = objects.boxes_xyxy[:, :2] + sizes * lengths * np.column_stack(
-            [np.cos(angles), np.sin(angles)]
-        )
+        directions = np.column_stack([np.cos(angles), np.sin(angles)])
+        corners = objects.boxes_xyxy[:, :2] + sizes * lengths * directions
         sizes = sizes * random.uniform(0.8, 1.25, (count, 2))
     else:
         sizes = np.minimum(sizes, np.divide((objects.width, objects.height), 2))
@@ -115,8 +113,8 @@ def _plant(
     return replace(objects, boxes_xyxy=np.hstack([corners, corners + sizes])).clipped()
 
 
-def _of_gaps(labelled: Sequence[Instances], found: Sequence[Instances]) -> Iterator[Doubt]:
-    """A detection with no label under it is doubted as much as it is like those that have one."""
+def _of_gaps(labelled: Sequence[Instances], found: Sequence[Instances]) -> Iterator[LabelIssue]:
+    """A detection with no label under it is as likely an issue as it is like those that have one."""
     places, gaps, hits = [], [], []
     for image, (objects, seen) in enumerate(zip(labelled, found, strict=True)):
         assert seen.scores is not None
@@ -134,7 +132,7 @@ def _of_gaps(labelled: Sequence[Instances], found: Sequence[Instances]) -> Itera
     if all(map(len, groups)):
         chances = _chances(groups, [len(groups[0]), _PRIOR * len(groups[1])])[:, 1]
         for (image, row), chance in zip(places, chances.tolist(), strict=True):
-            yield Doubt(chance, "missing", image, None, row)
+            yield LabelIssue(chance, "missing", image, None, row)
 
 
 def _chances(groups: Sequence[_Floats], priors: Sequence[float]) -> _Floats:
@@ -152,9 +150,8 @@ def _chances(groups: Sequence[_Floats], priors: Sequence[float]) -> _Floats:
         errors = np.exp(logs) * targets.sum(axis=1, keepdims=True) - targets
         return penalty * flat @ flat - (targets * logs).sum(), (rows.T @ errors).ravel() + 2 * penalty * flat
 
-    weights = minimize(
-        loss_and_gradient, np.zeros(rows.shape[1] * len(groups)), jac=True, method="L-BFGS-B"
-    ).x
+    start = np.zeros(rows.shape[1] * len(groups))
+    weights = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B").x
     return softmax(rows[: counts[0]] @ weights.reshape(-1, len(groups)) + np.log(priors), axis=1)
 
 

@@ -1,11 +1,10 @@
 """A short training run that is a step of another command."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from teamdetr.console import log
+from teamdetr.console import only_errors
 from teamdetr.detection.data.dataset import Dataset
 from teamdetr.detection.training.launch import start
 from teamdetr.engine.interrupts import Interrupted
@@ -19,11 +18,8 @@ def train_quietly(data: Dataset, seconds: float, device: str, settings: Settings
     It validates once, at its end, so the validation images have no say in which model is kept.
     """
     config = {"report": False, "train": {"minutes": seconds / 60, "validations": 1, "device": device}}
-    level = log.level
-    log.setLevel(logging.ERROR)
     try:
-        return start({"data": data}, config=config, assignments=settings, out=out).model
+        with only_errors():
+            return start({"data": data}, config=config, assignments=settings, out=out).model
     except Interrupted as error:
         raise Interrupted("Stopped before the end.", error.exit_status - 128) from error
-    finally:
-        log.setLevel(level)

@@ -81,9 +81,8 @@ def select_images(
     confidences, counts, vectors = _look_at(predictor, new, None if takes_words else classes)
     if can_embed(predictor):
         some = old[:: 1 + len(old) // _MOST_KNOWN]
-        old_vectors = list(
-            embed(predictor, (sample.source for sample in track(some, "Reading known images")))
-        )
+        sources = (sample.source for sample in track(some, "Reading known images"))
+        old_vectors = list(embed(predictor, sources))
     else:
         old_vectors = list(patterns([sample.thumbnail for sample in old]))
     sets = copy_sets([facts.thumbnail for facts in new.values()] + [sample.thumbnail for sample in old])
@@ -109,9 +108,8 @@ def select_images(
 
 def worth_of(confidences: _Floats, counts: NDArray[np.intp]) -> _Floats:
     """Of labelling each image, from its best score and its number of objects. Only the ratios matter."""
-    return (confidences.clip(min=_FAINTEST) ** 2 * np.sqrt(np.log2(1 + counts.clip(min=1)))).astype(
-        np.float32
-    )
+    worth = confidences.clip(min=_FAINTEST) ** 2 * np.sqrt(np.log2(1 + counts.clip(min=1)))
+    return worth.astype(np.float32)
 
 
 def choose(vectors: _Floats, sets: NDArray[np.intp], worth: _Floats, count: int) -> list[tuple[int, float]]:

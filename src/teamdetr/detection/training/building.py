@@ -13,7 +13,7 @@ from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.core.nms import fit_class_iou
 from teamdetr.detection.core.windows import windows
 from teamdetr.detection.data.dataset import Dataset, Sample
-from teamdetr.detection.data.summary import check_masks, short_warnings
+from teamdetr.detection.data.summary import check_masks, log_warnings
 from teamdetr.detection.data.tiles import cut_samples
 from teamdetr.detection.evaluation.scoring import note_cap
 from teamdetr.detection.models.base import DataFacts, DetectionModel
@@ -182,8 +182,7 @@ def _at_most(samples: Sequence[Sample], count: int | None, seed: int) -> Sequenc
 
 def _require_masks(dataset: Dataset) -> None:
     sound, warnings = check_masks(dataset)
-    for warning in short_warnings(replace(dataset, warnings=tuple(warnings))):
-        log.warning(warning)
+    log_warnings(replace(dataset, warnings=tuple(warnings)))
     if not sound["train"]:
         raise InputError(
             f"{dataset.path}: the training images have boxes but no masks. To outline each box, run: "

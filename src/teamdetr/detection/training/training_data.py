@@ -13,7 +13,7 @@ from teamdetr.detection.data.dataset import Dataset, Division, dataset_of
 from teamdetr.detection.data.merging import merge
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import honour_split, with_validation
-from teamdetr.detection.data.summary import short_summary, short_warnings
+from teamdetr.detection.data.summary import log_warnings, short_summary
 from teamdetr.detection.evaluation.held_out import fingerprint, trained_images
 from teamdetr.detection.storage.runs import run_folder_of
 from teamdetr.detection.training.planning import Parent
@@ -52,8 +52,7 @@ def training_data(
     ]
     for part in parts:
         log.info(short_summary(part))
-        for warning in short_warnings(part):
-            log.warning(warning)
+        log_warnings(part)
     parent_run = run_folder_of(Path(asked.weights)) if asked.weights else None
     seen = _seen_by(parent, parent_run, parts[0]) if parent else frozenset()
     whole = merge(parts)

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from teamdetr.errors import InputError, TeamDetrError
-from teamdetr.files import read_text, write_text
+from teamdetr.errors import InputError
+from teamdetr.files import read_text, write_text, writing
 from teamdetr.stored import Format
 
 CORRECTIONS_FILE = "review.jsonl"
@@ -113,15 +113,13 @@ class Journal:
         header = [] if self._version == _FORMAT.version else [_HEADER]
         texts = [*header, *map(json.dumps, lines)]
         data = (self._unended + "".join(text + "\n" for text in texts)).encode()
-        try:
+        with writing(self.file):
             if self._is_utf16:
                 write_text(self.file, read_text(self.file))
             with self.file.open("ab") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-        except OSError as error:
-            raise TeamDetrError(f"{self.file}: cannot be written ({error.strerror}).") from error
         status = self._status()
         if self._unended or not (status and self._seen) or status[0] != self._seen[0] + len(data):
             self._read()
@@ -200,9 +198,8 @@ class Journal:
         earlier = self.pictures.pop(fields["picture"], None)
         if earlier and earlier.line > self._last_change:
             earlier = earlier.earlier
-        self.pictures[fields["picture"]] = Correction(
-            journal=self, line=self.lines, earlier=earlier, **fields
-        )
+        correction = Correction(journal=self, line=self.lines, earlier=earlier, **fields)
+        self.pictures[correction.picture] = correction
 
     def _add_change(self, fields: Json) -> None:
         key = str(fields.get("key", f"line {self.lines}"))

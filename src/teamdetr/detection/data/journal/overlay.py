@@ -2,6 +2,7 @@
 
 import hashlib
 import heapq
+import os
 import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -72,7 +73,7 @@ class Overlay:
         self._original = lru_cache(256)(self._read_original)
         folders = {raw.root} | {entry.image.path.parent for entry in raw.entries if entry.image.path}
         folders |= {parent for folder in folders for parent in folder.parents}
-        found = [Journal(folder) for folder in sorted(folders) if _has_journal(folder)]
+        found = [Journal(folder) for folder in sorted(folders) if os.path.isfile(folder / CORRECTIONS_FILE)]  # noqa: PTH113
         self.entries = {entry.image.path: entry for entry in reversed(raw.entries) if entry.image.path}
         self.journals = [journal for journal in found if self._is_relevant(journal)]
         above = [journal for journal in self.journals if raw.root.is_relative_to(journal.file.parent)]
@@ -98,13 +99,8 @@ class Overlay:
         Changes whose keys begin with ``author`` are passed over: a page knows those that it made itself.
         """
         changes = self._changes_from(since)
-        return _renamed(
-            name, (change for change in changes if not (author and change.key.startswith(author)))
-        )
-
-    def name_in_files(self, path: Path, name: str) -> str | None:
-        """Today's name of a class as this picture's label file has it."""
-        return _renamed(name, self._changes_of_files(path))
+        others = (change for change in changes if not (author and change.key.startswith(author)))
+        return _renamed(name, others)
 
     def is_accepted(self, path: Path) -> bool:
         return self.placed[path].accepted if path in self.placed else self.entries[path].is_accepted
@@ -278,9 +274,8 @@ class Overlay:
             entry.boxes = [
                 box if name == box.label else replace(box, label=name) for box, name in renamed if name
             ]
-            own_ids = {
-                self.name_of(name): own for name, own in reversed(list((entry.category_ids or {}).items()))
-            }
+            ids = entry.category_ids or {}
+            own_ids = {self.name_of(name): own for name, own in reversed(list(ids.items()))}
             entry.category_ids = {name: own for name, own in own_ids.items() if name}
             entry.unlabelled_classes = frozenset(filter(None, map(self.name_of, entry.unlabelled_classes)))
         if correction:
@@ -323,11 +318,8 @@ class Overlay:
             names = [change.now if name == change.was else name for name in names if name is not None]
             if change.was is None:
                 names.append(change.now)
-        names += (
-            row["label"]
-            for path in (self.entries if self.changes else self.placed)
-            for row in self.sketch(path)
-        )
+        paths = self.entries if self.changes else self.placed
+        names += (row["label"] for path in paths for row in self.sketch(path))
         return [name for name in dict.fromkeys(names) if name is not None]
 
     def _was_here(self, correction: Correction) -> bool:
@@ -338,9 +330,8 @@ class Overlay:
         """A COCO or VOC file goes on naming an image that was renamed."""
         absent = {Path(entry.image.written).stem: entry for entry in self.raw.entries if not entry.image.path}
         stems = {found: Path(found.listed_as or found.file).stem for found in corrections}
-        if not (
-            named := {found for found in corrections if stems[found] in absent} - {*self.placed.values()}
-        ):
+        named = {found for found in corrections if stems[found] in absent} - {*self.placed.values()}
+        if not named:
             return
         unlisted = set(Tree(self.raw.root).images) - self.entries.keys()
         for path, correction in place(list(named), unlisted)[0].items():
@@ -453,12 +444,6 @@ class Overlay:
             if entry.is_model_labelled:
                 row["score"] = score
         return _Original((sample.width, sample.height), rows)
-
-
-def _has_journal(folder: Path) -> bool:
-    with suppress(OSError):
-        return (folder / CORRECTIONS_FILE).is_file()
-    return False
 
 
 def _precedes(correction: Correction, change: ClassChange) -> bool:

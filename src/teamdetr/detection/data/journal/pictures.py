@@ -1,7 +1,6 @@
 """Which file holds the picture that a correction was made on: the one with its digest, then its path."""
 
 import base64
-import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ from PIL import Image
 
 from teamdetr.detection.data.journal.corrections import Correction
 from teamdetr.errors import InputError
+from teamdetr.files import file_digest
 from teamdetr.imaging.images import load_image
 
 _THUMBNAIL = (16, 16)
@@ -35,13 +35,9 @@ def digest_of(path: Path) -> str:
 
 @lru_cache(2**18)
 def _digest(path: Path, stamp: str) -> str:
-    digest = hashlib.sha256()
     with suppress(OSError):
         if path.is_file():
-            with path.open("rb") as file:
-                while block := file.read(2**20):
-                    digest.update(block)
-            return digest.hexdigest()[:32]
+            return file_digest(path)
     return ""
 
 
@@ -55,9 +51,8 @@ def is_in_place(correction: Correction) -> bool:
     """Whether the picture is still where it was corrected. Version 1 can only ask whether any file is."""
     if not (stamp := stamp_of(correction.path)):
         return False
-    return (
-        not correction.digest or stamp == correction.stamp or digest_of(correction.path) == correction.digest
-    )
+    is_untouched = not correction.digest or stamp == correction.stamp
+    return is_untouched or digest_of(correction.path) == correction.digest
 
 
 def place(

@@ -84,11 +84,8 @@ def _with_images(review: Review, findings: list[Json]) -> list[tuple[Item, Json]
 def _settled_as(finding: Json, keys: list[str]) -> str | None:
     for key in map(str, keys):
         kind, *corners = key.split(" ")
-        if (
-            kind != finding["kind"]
-            or len(corners) != 4
-            or not all(part.lstrip("-").isdecimal() for part in corners)
-        ):
+        is_box = len(corners) == 4 and all(part.lstrip("-").isdecimal() for part in corners)
+        if kind != finding["kind"] or not is_box:
             continue
         box = list(map(int, corners))
         is_near = all(abs(a - b) <= 2 for a, b in zip(box, finding["box"], strict=True))

@@ -78,12 +78,8 @@ def checked_mask(mask: Any, size: Size) -> Mask:
 
 def check_box(box: Any, size: Size) -> None:
     width, height = np.add(size, 0.01)  # boxes are rounded
-    if not (
-        _is_numbers(box)
-        and len(box) == 4
-        and 0 <= box[0] < box[2] <= width
-        and 0 <= box[1] < box[3] <= height
-    ):
+    is_box = _is_numbers(box) and len(box) == 4
+    if not (is_box and 0 <= box[0] < box[2] <= width and 0 <= box[1] < box[3] <= height):
         raise InputError(
             f"A box is x1, y1, x2, y2 inside the image of {size[0]} x {size[1]} pixels; got {box}."
         )
