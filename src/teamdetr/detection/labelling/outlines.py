@@ -30,7 +30,7 @@ _Window = tuple[int, int, int, int]
 Click = tuple[float, float, bool]  # x and y in pixels, and whether it is inside the object
 
 _SIDE = 672  # pixels: three of the encoder's attention windows, so that no work is spent on padding
-SIDE_FOR_CLICKS = 896  # a click says less than a box, so it gains more from detail
+SIDE_FOR_CLICKS = 1024  # a click says less than a box, so it gains more from detail
 _LEAST_OBJECT = 24  # pixels a side in the input; in a large image, a smaller object is looked at more closely
 _ZOOM = 3
 _EDGE_LOGIT = -1.0  # people outline objects a little more generously than SAM does
@@ -49,7 +49,7 @@ class Embedding:
 
 
 class Outliner:
-    """SAM 2, on images stretched to ``side`` pixels in place of its own 1024."""
+    """SAM 2, on images stretched to ``side`` pixels. It was trained at 1024."""
 
     def __init__(self, device: str = "auto", side: int = _SIDE) -> None:
         self._device = choose_device(device)
@@ -132,7 +132,7 @@ def _likeliest_first(logits: Tensor, predicted_iou: Tensor) -> Tensor:
     """SAM's own confidence favours parts, such as a sleeve. Labels are of whole objects, with firm edges."""
     areas = (logits > _EDGE_LOGIT).sum(dim=(1, 2)).clamp(min=1)
     stability = (logits > -_EDGE_LOGIT).sum(dim=(1, 2)) / areas
-    return logits[(predicted_iou + 0.5 * stability + 0.2 * areas.log()).argsort(descending=True)]
+    return logits[(predicted_iou + stability + 0.25 * areas.log()).argsort(descending=True)]
 
 
 def _shares(embedding: Embedding, points: Sequence[Sequence[float]]) -> NDArray[np.float64]:

@@ -1,7 +1,9 @@
 """Outlines for the page: from clicks or a box by SAM, and as polygons whose vertices can be moved."""
 
-import threading
+import os
+import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -22,7 +24,7 @@ from teamdetr.imaging.images import load_image
 
 Window = tuple[int, int, int, int]
 
-_EMBEDDINGS_KEPT = 6  # each takes 13 MB
+_EMBEDDINGS_KEPT = 6  # each takes 17 MB
 _MOST_CLICKS = 100
 _TOLERANCE = 0.005  # of a mask's size, by which its polygon may stray from it; at least 0.8 pixels
 
@@ -41,13 +43,19 @@ def _open_sam(device: str) -> Any:
     return Outliner(device, SIDE_FOR_CLICKS)
 
 
+def _give_way() -> None:
+    """So that a click is answered quickly while the next image is looked at."""
+    if sys.platform == "linux":  # elsewhere it would slow the whole process, and not this thread
+        os.nice(5)
+
+
 class Outlining:
     """SAM is loaded at the first request. A click on one image does not wait for another's embedding."""
 
     def __init__(self, device: str = "auto", open_outliner: Callable[[str], Any] = _open_sam) -> None:
         self._outliner = cache(lambda: open_outliner(device))
         self._embeddings: dict[tuple[Path, str, Window | None], Any] = {}
-        self._encoding = threading.Lock()
+        self._encoder = ThreadPoolExecutor(1, "encoder", _give_way)
 
     def embedding(self, path: Path, size: Size, window: Window | None = None) -> Any:
         """The slow part, which the page asks for ahead of the first click."""
@@ -56,7 +64,8 @@ class Outlining:
         key = path, stamp_of(path), window
         if (embedding := self._embeddings.get(key)) is not None:
             return embedding
-        with self._encoding:
+
+        def encoded() -> Any:
             if key not in self._embeddings:
                 outliner = self._outliner()
                 image = in_bounded_memory(path, lambda: load_image(path))
@@ -64,6 +73,8 @@ class Outlining:
                 for old in list(self._embeddings)[:-_EMBEDDINGS_KEPT]:
                     del self._embeddings[old]
             return self._embeddings[key]
+
+        return self._encoder.submit(encoded).result()
 
     def outline(self, path: Path, size: Size, prompt: Prompt) -> Json | None:
         """A mask as the page has it, in the prompt's box or else the one round it. None if SAM sees none."""
