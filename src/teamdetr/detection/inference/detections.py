@@ -52,8 +52,8 @@ class Detections(Instances):
     def __init__(
         self,
         *,
-        boxes_xyxy: NDArray[np.float32],
-        scores: NDArray[np.float32],
+        boxes_xyxy: NDArray[np.floating],
+        scores: NDArray[Any],
         labels: NDArray[np.str_],
         width: int,
         height: int,

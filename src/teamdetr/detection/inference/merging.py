@@ -141,7 +141,8 @@ def _best_on_each_box(views: Detections, scores: NDArray[np.float32]) -> NDArray
 
     A piece whose box is part of a better, whole object is that object under another name.
     """
-    _, box_of = np.unique(np.column_stack([views.ids, views.boxes_xyxy]), axis=0, return_inverse=True)
+    window_and_box = np.column_stack([views.columns["ids"], views.boxes_xyxy])
+    _, box_of = np.unique(window_and_box, axis=0, return_inverse=True)
     box_of = box_of.ravel()
     best = np.zeros(len(views), np.float32)
     np.maximum.at(best, box_of, scores)

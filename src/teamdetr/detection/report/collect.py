@@ -164,7 +164,7 @@ class _Recorder:
         hits = np.flatnonzero(matches.is_hit)[:_TRACES_PER_IMAGE].tolist()
         starts = outputs.starts[row] if hasattr(outputs, "starts") else outputs.anchors
         for index in hits or range(min(1, len(found))):
-            query = int(found.ids[index])
+            query = int(found.columns["ids"][index])
             label = str(found.labels[index])
             boxes = outputs.layer_boxes[:, row, query].float().cpu()
             annotation = int(matches.truth_index[index]) if hits else -1

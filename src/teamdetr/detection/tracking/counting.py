@@ -95,7 +95,7 @@ class Counts:
 
         ``origins`` tells when and in which box a new id's object was seen before it had that id.
         """
-        ids = tracked.ids.tolist()
+        ids = tracked.columns["ids"].tolist()
         labels = tracked.labels.tolist()
         boxes = tracked.boxes_xyxy.astype(np.float64)
         new = [row for row, id in enumerate(ids) if id not in self._tracks]
