@@ -1,9 +1,7 @@
 """How many cores this process may use. Nothing here imports torch."""
 
-import ctypes
 import math
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -48,14 +46,3 @@ def _quotas() -> Iterator[int]:
                 quota, period = map(int, " ".join((mount / level / x).read_text() for x in names).split())
                 if quota > 0:
                     yield math.ceil(quota / period)
-
-
-def release_threads() -> None:
-    """End the calling thread's OpenMP helpers, before another thread takes over PyTorch's work.
-
-    Each thread that computes gets helpers of its own. Once they outnumber the cores, GNU OpenMP puts them
-    to sleep between operations, which slows a small model by a third.
-    """
-    torch = sys.modules.get("torch") if sys.platform == "linux" else None
-    if torch and (pause := getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", None)):
-        pause(1)  # omp_pause_soft

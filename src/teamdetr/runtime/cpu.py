@@ -3,7 +3,7 @@
 import ctypes
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -33,22 +33,23 @@ def has_fast_bfloat16() -> bool:
 
 @contextmanager
 def fast_cpu() -> Iterator[None]:
-    """Reuse freed memory, and count denormal numbers as zero. Entering takes microseconds, and may nest.
+    """Reuse freed memory and, on one thread, count denormal numbers as zero. It is cheap, and may nest.
 
     glibc gives a large block back to the system when it is freed, so each step pays for a page fault on
     every 4 kB of its activations. The memory stays with the process after the block, for the next
     prediction, until ``release_memory``. Denormals, which can cost a hundred cycles each, are restored.
     """
     _set_thresholds(own_mapping=256 * _MEGABYTE, kept=1024 * _MEGABYTE)
-    if _flushes_denormals():
+    # The mode belongs to a thread, and those that PyTorch started meanwhile would inherit it for good.
+    if _flushes_denormals() or torch.get_num_threads() > 1:
         yield
         return
     np.finfo(np.float32), np.finfo(np.float64)  # NumPy warns if it first works these out without denormals
-    _on_every_thread(lambda: torch.set_flush_denormal(True))
+    torch.set_flush_denormal(True)
     try:
         yield
     finally:
-        _on_every_thread(lambda: torch.set_flush_denormal(False))
+        torch.set_flush_denormal(False)
 
 
 def release_memory() -> None:
@@ -81,17 +82,3 @@ def _glibc() -> Any:
 
 def _flushes_denormals() -> bool:
     return sys.float_info.min / 2 == 0
-
-
-def _on_every_thread(action: Callable[[], bool]) -> None:
-    """Each thread has its own floating-point mode, and PyTorch sets only the caller's."""
-    if parallel := _openmp_parallel():
-        parallel(ctypes.CFUNCTYPE(ctypes.c_bool)(action), None, torch.get_num_threads(), 0)
-    elif torch.get_num_threads() == 1:  # or threads started meanwhile would inherit the mode for good
-        action()
-
-
-@cache
-def _openmp_parallel() -> Any:
-    """What ``#pragma omp parallel`` compiles to, from the OpenMP library that PyTorch has loaded."""
-    return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None) if sys.platform == "linux" else None

@@ -13,7 +13,7 @@ from PIL import Image
 
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.predictor import Predictor, predict, tile_of
-from teamdetr.runtime.cores import release_threads, thread_count
+from teamdetr.runtime.cores import thread_count
 from teamdetr.web.serve.config import ServerConfig
 
 _ACCELERATOR_BATCH = 16
@@ -40,7 +40,6 @@ class Pipeline:
         decoders = min(thread_count(), _MOST_DECODERS)
         self._decoders, self._model_thread = ThreadPoolExecutor(decoders), ThreadPoolExecutor(1)
         self._decoded = asyncio.Semaphore(2 * self._batch + decoders)  # pixels take far more room than files
-        release_threads()  # those that loading the model left to this thread
         # A wrong setting or a broken model fails now, and the first request does not pay for warming up.
         self._submit(Image.new("RGB", (64, 64)), self.threshold).result()
 
