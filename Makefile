@@ -2,18 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-default test-slow lint
+.PHONY: demo docs test test-default test-slow lint
 
 demo: .venv/.installed
 	$(BIN)/teamdetr demo
 
-test: lint test-default
+test: lint docs test-default
 
 test-default: .venv/.installed-dev
 	$(PYTEST)
 
 test-slow: .venv/.installed-dev
 	$(PYTEST) -m slow
+
+docs: .venv/.installed-dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

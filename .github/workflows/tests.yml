@@ -33,4 +33,6 @@ jobs:
       - run: lint-imports
       - run: mypy
         if: runner.os == 'Linux'
+      - run: mkdocs build --strict
+        if: runner.os == 'Linux'
       - run: pytest -n auto --dist loadfile
