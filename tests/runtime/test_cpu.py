@@ -1,5 +1,4 @@
 import platform
-import sys
 
 import pytest
 import torch
@@ -12,7 +11,6 @@ def denormals_left():
     return (torch.full((400_000,), 1e-30) * 1e-10).view(torch.int32).count_nonzero().item()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only GNU OpenMP's threads can be reached")
 @pytest.mark.parametrize(("threads", "left_inside"), [(1, 0), (2, 400_000)])
 def test_denormals_are_zero_on_one_thread_and_inside_the_block_only(threads, left_inside):
     before = torch.get_num_threads()
