@@ -28,6 +28,7 @@ def test_every_check_passes_here_and_nothing_is_left(run_cli, tmp_path, monkeypa
 
 
 def test_without_torch_there_is_still_a_report(run_cli, fake_package, monkeypatch):
+    pytest.importorskip("av")
     fake_package("sitecustomize", "import sys; sys.modules['torch'] = sys.modules['onnxruntime'] = None")
     monkeypatch.setattr(metadata, "requires", lambda _: ["numpy>=1", "no-such-thing>=2; extra == 'web'"])
     status, out, _ = run_cli("doctor")
