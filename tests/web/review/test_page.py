@@ -124,7 +124,7 @@ def test_thumbnails_page_and_the_class_grid_corrects_many_at_once(tmp_path, serv
     expect(crops).to_have_count(40)
     user.counts("#tiles img", 40)
     crops.nth(0).click()
-    user.press("ArrowRight Space 2 ArrowRight Space Delete")
+    user.press("ArrowRight Space 1 ArrowRight Space Delete")
     expect(page.locator("#tiles .changed")).to_have_text(["now red", "now red", "deleted"])
     labels = user.saved(data)
     assert labels["0"] == labels["1"] == [["red", *RED], ["red", *GREEN]]
