@@ -22,7 +22,7 @@ LOWEST = [
     ),
     (
         ".[all]",
-        "httpx hypothesis motmetrics playwright pycocotools pytest",
+        "httpx hypothesis motmetrics playwright pycocotools pytest supervision trackers",
         "text/test_parts.py pointclouds/test_formats.py engine/test_runs.py web/**/test_[ar]*.py "
         "detection/predicting/test_video.py detection/predicting/test_track.py detection/export "
         "detection/labelling/test_zero_shot.py detection/labelling/test_outlines.py",

@@ -124,17 +124,17 @@ def test_thumbnails_page_and_the_class_grid_corrects_many_at_once(tmp_path, serv
     expect(crops).to_have_count(40)
     user.counts("#tiles img", 40)
     crops.nth(0).click()
-    user.press("ArrowRight Space 1 ArrowRight Space Delete")
-    expect(page.locator("#tiles .changed")).to_have_text(["now red", "now red", "deleted"])
+    user.press("ArrowRight Space 2 ArrowRight Space Delete")
+    expect(page.locator("#tiles .changed")).to_have_text(["now green", "now green", "deleted"])
     labels = user.saved(data)
-    assert labels["0"] == labels["1"] == [["red", *RED], ["red", *GREEN]]
-    assert (labels["10"], labels["11"]) == (BOTH[1:], BOTH)
+    assert labels["0"] == labels["1"] == [["green", *RED], ["green", *GREEN]]
+    assert (labels["10"], labels["11"]) == (BOTH[:1], BOTH)
 
     user.press("d")
     user.counts("#tiles img", 5)
     crops.last.dblclick()
     user.sees("#file", "9.png")
-    user.sees(".box.selected", "green")
+    user.sees(".box.selected", "red")
 
 
 def test_one_key_accepts_each_kind_of_fix_that_the_audit_proposes(tmp_path, server, page):
