@@ -68,6 +68,16 @@ def test_a_model_that_keeps_its_classes_keeps_its_image_size_and_tiles(folder, c
     assert (settings.image_size, settings.tile) == (((96, 96), 320) if is_kept else (None, None))
 
 
+def test_the_kept_threshold_survives_resuming(folder, tmp_path):
+    alone = shutil.copytree(folder / "run" / "model", tmp_path / "alone")
+    teamdetr.Detector.load(alone).save_threshold(0.123, iou=0.456)
+    options = {"weights": alone, "keep_classes": True, "epochs": 2, "set": QUIET, "out": tmp_path / "run"}
+    with pytest.raises(KeyboardInterrupt):
+        teamdetr.train(folder / NEW, callbacks=[stop], **options)
+    both = teamdetr.train(resume=tmp_path / "run")
+    assert (both.threshold, both.iou) == (0.123, 0.456)
+
+
 def test_dropping_a_class_is_a_warning_that_names_the_flag(folder, tmp_path, messages):
     teamdetr.train(folder / NEW, weights=folder / "run", epochs=0.25, set=QUIET, out=tmp_path)
     (warning,) = [record.message for record in messages.records if "--keep-classes" in record.message]

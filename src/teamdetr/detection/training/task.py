@@ -158,12 +158,17 @@ class DetectionTask(Task[Loaded]):
 
     def state_dict(self) -> dict[str, Any]:
         known = self._info.provenance  # the parent may be gone when the run resumes
-        return {"passes": self._passes, "parent": known.parent, "images": list(known.images)}
+        state: dict[str, Any] = {"passes": self._passes, "parent": known.parent, "images": list(known.images)}
+        if self._settings.classifiers_only:  # these are the parent's, and no validation chooses them again
+            state["thresholds"] = {"threshold": self._info.threshold, "iou": self._info.iou}
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._passes = state["passes"]
         images = short_digests(self._info.provenance.images, state["images"])
         self._record(parent=state["parent"], images=images)
+        if self._settings.classifiers_only:
+            self._info = replace(self._info, **state["thresholds"])
 
     def _record(self, **facts: Any) -> None:
         self._info = replace(self._info, provenance=replace(self._info.provenance, **facts))
