@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from teamdetr.detection.data.dataset import dataset_of, new_sample
-from teamdetr.detection.evaluation.held_out import fingerprint, short_digest, trained_images
+from teamdetr.detection.evaluation.held_out import fingerprint, trained_images
 from teamdetr.detection.evaluation.scoring import evaluate_model
 from teamdetr.detection.evaluation.selection import Subject, select_images
 from teamdetr.detection.evaluation.tables import score_table
@@ -98,7 +98,7 @@ def test_a_released_run_knows_its_training_split_by_the_data_that_it_names(tmp_p
     run = released_run(tmp_path / "run", original.path)
 
     assert scored(original, run) == [0, 1, 2]
-    assert trained_images(run.predictor.info, run.run) == set(map(short_digest, original.splits["train"]))
+    assert trained_images(run.predictor.info, run.run) == {s.short_digest for s in original.splits["train"]}
     assert scored(written(tmp_path / "anew", train=photos[:2], val=photos[2:]), run) == [2, 8, 9]
 
 

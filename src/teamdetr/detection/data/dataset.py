@@ -12,6 +12,7 @@ from PIL import Image
 
 from teamdetr.detection.core.instances import Instances, concatenate
 from teamdetr.detection.core.masks import Masks
+from teamdetr.detection.core.provenance import DIGEST_LENGTH
 from teamdetr.imaging.images import load_image
 
 IN_MEMORY = "memory"
@@ -61,6 +62,11 @@ class Sample:
     def identity(self) -> str:
         """Its digest or, for a sample that was made without one, its path."""
         return self.digest or str(self.path)
+
+    @property
+    def short_digest(self) -> str:
+        """As a model's provenance has it."""
+        return self.digest[:DIGEST_LENGTH]
 
     @property
     def width(self) -> int:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from teamdetr.console import count_of, log, some_of
-from teamdetr.detection.core.provenance import DIGEST_LENGTH
 from teamdetr.detection.data.dataset import Dataset, Division, Sample
 from teamdetr.detection.data.groups import find_ties
 from teamdetr.detection.data.holding_out import HeldOut, hold_out
@@ -126,7 +125,7 @@ def select_split(dataset: Dataset, name: str | None = None) -> tuple[str, Sequen
 def _division(dataset: Dataset, seed: int, digests: Collection[str], earlier: Division | None) -> Division:
     pool, given = _pool(dataset), _given(dataset)
     earlier_choice = earlier.validation if earlier else frozenset()
-    seen = {sample for sample in (*pool, *given) if sample.digest[:DIGEST_LENGTH] in digests}
+    seen = {sample for sample in (*pool, *given) if sample.short_digest in digests}
     kept = {sample for sample in pool if sample.identity in earlier_choice and sample not in seen}
     gap = {sample for sample in pool if earlier and sample.identity in earlier.gap}
     skipped = _identities(given) & (_identities(seen) | _identities(pool) - _identities(kept))

@@ -13,11 +13,6 @@ from teamdetr.detection.storage.runs import run_settings
 from teamdetr.errors import InputError
 
 
-def short_digest(sample: Sample) -> str:
-    """As a model's provenance has it."""
-    return sample.digest[:DIGEST_LENGTH]
-
-
 def trained_images(info: ModelInfo, run: Path | None, dataset: Dataset | None = None) -> frozenset[str]:
     """The short digests of the images that a model trained on, as far as they can be known.
 
@@ -28,13 +23,14 @@ def trained_images(info: ModelInfo, run: Path | None, dataset: Dataset | None = 
         return frozenset(info.provenance.images)
     original = _read_again(run_settings(run).get("data"), dataset)
     if not (run / SPLIT_FILE).is_file():
-        return frozenset(map(short_digest, () if original is None else _training_pool(original)))
+        pool = [] if original is None else _training_pool(original)
+        return frozenset(sample.short_digest for sample in pool)
     for candidate in (some for some in (original, dataset) if some is not None):
         was_split_since = {"train", "val"} <= candidate.splits.keys()
         pool = candidate.samples if was_split_since else _training_pool(candidate)
         divided = honour_split(dataset_of({"train": pool}, candidate.classes, str(candidate.path)), run)
         if divided.is_validation_chosen:
-            return frozenset(map(short_digest, divided.splits["train"]))
+            return frozenset(sample.short_digest for sample in divided.splits["train"])
     return frozenset()
 
 

@@ -16,7 +16,6 @@ from teamdetr.detection.core.masks import Mask, Masks
 from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.core.nms import pairwise_iou
 from teamdetr.detection.data.dataset import Dataset, Sample
-from teamdetr.detection.evaluation.held_out import short_digest
 from teamdetr.detection.evaluation.metrics import category_ids, coco_results
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.errors import InputError
@@ -50,7 +49,7 @@ def write_results(
     info: ModelInfo,
 ) -> None:
     results = coco_results(dataset, samples, detections)
-    images = {short_digest(sample): sample.image_id for sample in samples if sample.digest}
+    images = {sample.short_digest: sample.image_id for sample in samples if sample.digest}
     note = Note(threshold=info.threshold, iou=info.iou, class_iou=info.class_iou, images=images)
     if results:
         results[0][_NOTE_KEY] = _NOTE_FORMAT.stamp(to_dict(note))
@@ -124,7 +123,7 @@ class ResultsFile:
 
     def scored_images(self, dataset: Dataset) -> set[Sample]:
         """Those of the dataset that ``eval`` scored when it wrote the file. Empty for another tool's."""
-        return {sample for sample in dataset.samples if short_digest(sample) in self.note.images}
+        return {sample for sample in dataset.samples if sample.short_digest in self.note.images}
 
     def detections(
         self, dataset: Dataset, split: Sequence[Sample], samples: Sequence[Sample]
@@ -132,7 +131,7 @@ class ResultsFile:
         """Of each of ``samples``. They are among ``split``, the images that the file may speak of."""
         if self.scored_images(dataset):
             by_id = _grouped(self._records, [str(record["image_id"]) for record in self._records])
-            records = {sample: by_id[str(self.note.images[short_digest(sample)])] for sample in samples}
+            records = {sample: by_id[str(self.note.images[sample.short_digest])] for sample in samples}
         else:
             records = self._by_image(dataset, split)
             self._warn_of_misfits(records, samples)

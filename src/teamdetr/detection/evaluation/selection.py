@@ -10,7 +10,7 @@ from teamdetr.detection.data.paths import SPLIT_WORDS
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.splits import honour_split, select_split
 from teamdetr.detection.data.summary import log_warnings
-from teamdetr.detection.evaluation.held_out import short_digest, trained_images
+from teamdetr.detection.evaluation.held_out import trained_images
 from teamdetr.detection.evaluation.results import ResultsFile
 from teamdetr.detection.inference.opening import open_predictor
 from teamdetr.detection.inference.predictor import Predictor
@@ -100,7 +100,7 @@ def select_images(data: Dataset | PathLike, split: str | None, subjects: Sequenc
     if covered and not (samples := [sample for sample in samples if sample in covered]):
         raise InputError(f"The saved results are of other images than the {name} split of {dataset.path}.")
 
-    fair = [sample for sample in samples if is_train_wanted or short_digest(sample) not in trained]
+    fair = [sample for sample in samples if is_train_wanted or sample.short_digest not in trained]
     if not fair:
         who = subjects[0].name if len(subjects) == 1 else "one model or the other"
         raise InputError(
@@ -113,7 +113,7 @@ def select_images(data: Dataset | PathLike, split: str | None, subjects: Sequenc
         split=name,
         samples=fair,
         left_out=len(samples) - len(fair),
-        trained_on=sum(short_digest(sample) in trained for sample in fair),
+        trained_on=sum(sample.short_digest in trained for sample in fair),
         source=source,
     )
     what = "what the saved results are of" if covered else f"the {name} split"
@@ -142,10 +142,10 @@ def _check_classes(subject: Subject, dataset: Dataset) -> None:
 def _with_rest_as_validation(dataset: Dataset, trained: set[str]) -> Dataset:
     """Away from its run, a model still knows which images of undivided data were set aside: the others."""
     pool = dataset.splits.get("train", ())
-    seen = [sample for sample in pool if short_digest(sample) in trained]
+    seen = [sample for sample in pool if sample.short_digest in trained]
     if "val" in dataset.splits or len(seen) in (0, len(pool)):
         return dataset
-    rest = [sample for sample in pool if short_digest(sample) not in trained]
+    rest = [sample for sample in pool if sample.short_digest not in trained]
     log.info(f"Training has seen {len(seen):,} of the {len(pool):,} images, so the others are the val split.")
     return replace(dataset, splits={**dataset.splits, "train": seen, "val": rest})
 
