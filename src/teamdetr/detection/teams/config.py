@@ -29,6 +29,8 @@ class TeamConfig:
     cuts: tuple[float, ...] | None = None  # scales between teams; by default 0.2, 0.4 or 128, 256 pixels
     shares: tuple[float, ...] = (0.65, 0.20, 0.15)  # of the queries, per team, from small scales to large
     sides: tuple[float, ...] | None = None  # of each team's first anchors; by default from the cuts
+    # Of matching an object to a query of the next team. In the paper, None, that is forbidden.
+    overflow_cost: float | None = None
 
     position_radius: float = 0.25  # η: how far a predicted centre may lie from its anchor's at no cost
     position_weight: float = 5.0  # λ_pos
@@ -55,8 +57,8 @@ class TeamConfig:
             len(self.sides) == len(self.shares) and all(0 < side <= 1 for side in self.sides)
         ):
             raise InputError(f"sides needs one number in (0, 1] per team; got {list(self.sides)}.")
-        if not (self.position_radius >= 0 and self.position_weight >= 0):
-            raise InputError("position_radius and position_weight cannot be negative.")
+        if not (self.position_radius >= 0 and self.position_weight >= 0 and (self.overflow_cost or 0) >= 0):
+            raise InputError("position_radius, position_weight and overflow_cost cannot be negative.")
         if min(self.tau, self.late_tau) < 1:
             raise InputError(f"tau and late_tau must be at least 1; got {self.tau} and {self.late_tau}.")
 

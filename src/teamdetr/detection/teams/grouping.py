@@ -65,14 +65,23 @@ class Teams(nn.Module):
             )
         return self.of_query.to(boxes.device)[:, None] == self.of_objects(boxes, image_size)
 
+    def apart(self, teams: Tensor) -> Tensor:
+        """(N, Q): how many steps lie between each of these teams (N,) and each query's."""
+        return (teams[:, None] - self.of_query.to(teams.device)).abs()
+
     def match(
         self, cost: Tensor, boxes: Tensor, image_size: tuple[int, int] | None = None
     ) -> tuple[Tensor, Tensor]:
         """The queries and the objects of the cheapest pairs within teams, from one image's ``cost`` (Q, N).
 
-        If a team has more objects (N, 4) than queries, the dearest stay unmatched.
+        If a team has more objects (N, 4) than queries, the dearest stay unmatched, unless the config has an
+        ``overflow_cost``.
         """
-        allowed = self.allowed(boxes, image_size).to(cost.device)
+        allowed: Tensor | None = self.allowed(boxes, image_size).to(cost.device)
+        if self.config.overflow_cost is not None:
+            teams_apart = self.apart(self.of_objects(boxes, image_size)).T.to(cost.device)
+            cost = cost + self.config.overflow_cost * teams_apart
+            allowed = None
         queries, objects = assign(forbid(cost.detach(), allowed).cpu().numpy())
         return torch.as_tensor(queries, device=cost.device), torch.as_tensor(objects, device=cost.device)
 

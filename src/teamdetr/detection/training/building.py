@@ -202,10 +202,12 @@ def _advise(model: DetectionModel, info: ModelInfo, train: Sequence[Sample]) -> 
             f"{crowded} training images have more objects (up to {most}) than the model has queries, "
             "and a query finds one object. Raise --set architecture.num_queries, or use --tile."
         )
-    elif not model.has_proposals and (overfull := sum(_fills_a_team(model, info, s) for s in train)):
+    elif model.has_proposals or config.team.overflow_cost is not None:
+        return
+    elif overfull := sum(_fills_a_team(model, info, s) for s in train):
         log.warning(
             f"{overfull} training images have more objects of one scale than its team has queries; the rest "
-            "go unmatched ('surplus' in metrics.jsonl). Raise architecture.num_queries or change team.shares."
+            "go unmatched ('surplus' in metrics.jsonl). Raise architecture.num_queries, or set team.overflow_cost."
         )
 
 

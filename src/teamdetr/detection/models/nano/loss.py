@@ -99,7 +99,8 @@ def _assign_queries(outputs: Outputs, targets: Sequence[Targets], teams: Teams) 
     cost = matching_cost(logits, boxes, targets, _COST_WEIGHTS, giou_eps=_EPS)
     if teams.cuts:
         own_team = torch.cat([teams.of_objects(t.boxes, t.size) for t in targets])
-        cost += _OTHER_TEAM_COST * (own_team[:, None] - teams.of_query).abs()
+        overflow_cost = teams.config.overflow_cost
+        cost += (_OTHER_TEAM_COST if overflow_cost is None else overflow_cost) * teams.apart(own_team)
     return match(cost, targets)
 
 

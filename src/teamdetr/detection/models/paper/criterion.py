@@ -25,6 +25,9 @@ def match_layers(
     )
     if not teams.cuts:
         return match(cost, targets)
+    if config.team.overflow_cost is not None:
+        own_teams = torch.cat([teams.of_objects(t.boxes, t.size) for t in targets])
+        return match(cost + config.team.overflow_cost * teams.apart(own_teams), targets)
     # Teams.allowed, without its check of the boxes, which would make a GPU wait.
     allowed = [teams.of_query[:, None] == teams.of_objects(t.boxes, t.size) for t in targets]
     return match(cost, targets, allowed)

@@ -32,7 +32,8 @@ class RefiningDecoder(nn.Module):
         self.box_head = box_head(width)
         self.anchors = nn.Parameter(torch.randn(config.num_queries, 4))
         if config.anchor_storage == "box" or config.team.grouping:
-            self.set_anchors(teams.initial_anchors())
+            with torch.random.fork_rng(devices=[]):  # so that a baseline with this seed gets the same weights
+                self.set_anchors(teams.initial_anchors())
 
     def anchor_boxes(self) -> Tensor:
         """A, (Q, 4). Stored as boxes, anchors are used as they are, even outside (0, 1)."""
