@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from teamdetr.detection.core.columns import COLUMNS
+from teamdetr.detection.core import quads
+from teamdetr.detection.core.columns import COLUMNS, Json
 
 T = TypeVar("T", bound="Instances")
 
@@ -74,6 +75,30 @@ class Instances:
             return self.columns[name]
         return COLUMNS[name].collect([None] * len(self), (self.width, self.height))
 
+    def laid_out(self: T, layouts: Mapping[str, Json]) -> T:
+        """With each column as a dataset or a model has it."""
+        own = layouts.keys() & self.columns.keys()
+        return self.with_columns(**{n: COLUMNS[n].laid_out(self.columns[n], layouts[n]) for n in own})
+
+    @property
+    def quads(self) -> NDArray[np.floating] | None:
+        """(N, 4, 2) the corners of each object, if a column such as "rotated" takes the box's place."""
+        for name, values in self.columns.items():
+            if (given := COLUMNS[name].quads(values)) is not None:
+                return quads.or_boxes(given, self.boxes_xyxy)
+        return None
+
+    @property
+    def areas(self) -> NDArray[np.floating]:
+        """(N,) of the ``quads``, or else of the boxes."""
+        corners = self.quads
+        return self.box_areas if corners is None else quads.areas(corners)
+
+    @property
+    def can_mirror(self) -> bool:
+        """Whether their labels would be right in the mirrored image."""
+        return all(COLUMNS[name].can_mirror(values) for name, values in self.columns.items())
+
     @property
     def box_sizes(self) -> NDArray[np.floating]:
         """(N, 2) each box's width and height."""
@@ -98,6 +123,23 @@ class Instances:
         }
         return replace(self, boxes_xyxy=boxes, columns=columns, width=int(size[0]), height=int(size[1]))
 
+    def mapped(self: T, size: Sequence[int], matrix: NDArray[np.float64]) -> T:
+        """As ``moved``, with each point at matrix (2, 3) · (x, y, 1), so the image can turn too.
+
+        The box round a slanted box would be too large. So an object is taken for the ellipse in its box,
+        unless a column outlines it.
+        """
+        columns = {name: COLUMNS[name].mapped(values, size, matrix) for name, values in self.columns.items()}
+        linear = matrix[:, :2]
+        centres = self.boxes_xyxy.reshape(-1, 2, 2).mean(axis=1) @ linear.T + matrix[:, 2]
+        reach = np.sqrt(np.square(self.box_sizes / 2) @ np.square(linear).T)
+        boxes = np.hstack([centres - reach, centres + reach])
+        for name, values in columns.items():
+            if (tight := COLUMNS[name].bounds(values)) is not None:
+                boxes = np.where(np.isnan(tight), boxes, tight)
+        boxes = boxes.astype(self.boxes_xyxy.dtype)
+        return replace(self, boxes_xyxy=boxes, columns=columns, width=int(size[0]), height=int(size[1]))
+
     def resized(self: T, size: Sequence[int]) -> T:
         """In the same image, stretched to this (width, height)."""
         return self.moved(size, np.divide(size, (self.width, self.height)))
@@ -110,14 +152,27 @@ class Instances:
     def clipped(self: T, window: ArrayLike | None = None) -> T:
         """Cut at the image's border, or at a window (x1, y1, x2, y2). No object is dropped."""
         low, high = np.reshape((0, 0, self.width, self.height) if window is None else window, (2, 2))
-        boxes = self.boxes_xyxy.clip(np.tile(low, 2), np.tile(high, 2)).astype(self.boxes_xyxy.dtype)
         columns = {name: COLUMNS[name].clipped(values, (low, high)) for name, values in self.columns.items()}
-        return replace(self, boxes_xyxy=boxes, columns=columns)
+        cut = replace(self, columns=columns)
+        boxes = self.boxes_xyxy if (corners := cut.quads) is None else quads.bounds(corners)
+        boxes = boxes.clip(np.tile(low, 2), np.tile(high, 2)).astype(self.boxes_xyxy.dtype)
+        return replace(cut, boxes_xyxy=boxes)
 
     def cropped(self: T, window: Sequence[int]) -> T:
         """As seen in the part (x1, y1, x2, y2) of the image. Objects outside it are left with no area."""
         x1, y1, x2, y2 = window
         return self.moved((x2 - x1, y2 - y1), offset=(-x1, -y1)).clipped()
+
+
+def turning_upright(orientation: int, size: Sequence[int]) -> NDArray[np.float64]:
+    """For ``mapped``: from an image that is stored sideways, by EXIF, to the upright one of this size."""
+    is_mirrored = np.array([orientation in (6, 7), orientation in (7, 8)])
+    return np.column_stack([np.diag(1.0 - 2 * is_mirrored)[:, ::-1], is_mirrored * size])
+
+
+def inverted(matrix: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The matrix (2, 3) that undoes this one."""
+    return np.linalg.inv(np.vstack([matrix, (0, 0, 1)]))[:2]
 
 
 def concatenate(parts: Sequence[T]) -> T:

@@ -1,7 +1,7 @@
 """What a trained model needs besides its weights: how images are prepared, and what its classes mean."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from PIL import Image
@@ -95,6 +95,7 @@ class ModelInfo:
     iou: float | None = None  # a detection that overlaps a better one of its class by more is suppressed
     class_iou: float = 0.8  # one that overlaps a better one of another class by more is the same object
     columns: tuple[str, ...] = ()  # those of ``COLUMNS`` that each detection comes with
+    layouts: dict[str, Any] = field(default_factory=dict)  # of those columns, such as the keypoints' names
     provenance: Provenance = Provenance()
 
     def __post_init__(self) -> None:
@@ -108,8 +109,10 @@ class ModelInfo:
             raise InputError(f"iou must be from 0 to 1; got {self.iou}.")
         if not 0 <= self.class_iou <= 1:
             raise InputError(f"class_iou must be from 0 to 1; got {self.class_iou}.")
-        if unknown := set(self.columns) - COLUMNS.keys():
+        if unknown := {*self.columns, *self.layouts} - COLUMNS.keys():
             raise InputError(f"columns has '{min(unknown)}', and this teamdetr knows {', '.join(COLUMNS)}.")
+        for name, layout in self.layouts.items():
+            COLUMNS[name].layout([], layout)  # which refuses a damaged one
 
     @property
     def masks(self) -> bool:

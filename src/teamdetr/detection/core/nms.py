@@ -1,12 +1,13 @@
 """Non-maximum suppression (NMS), and the IoU of boxes as NumPy arrays."""
 
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from hotcoco import mask as coco_mask
 from numpy.typing import NDArray
 
+from teamdetr.detection.core import quads
 from teamdetr.detection.core.instances import Instances
 
 _ROWS_AT_ONCE = 256  # tiles give too many detections to compare all pairs in one array
@@ -22,13 +23,13 @@ def nms(found: Instances, iou: float | None) -> NDArray[np.int64]:
         return np.arange(len(found))
     assert found.scores is not None
     order = np.argsort(-found.scores, kind="stable")
-    boxes = to_xywh(found.boxes_xyxy[order])
+    shapes = shapes_of(found)[order]
     _, labels = np.unique(found.labels[order], return_inverse=True)
     is_kept = np.ones(len(found), np.bool_)
     for start in range(0, len(found), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        overlaps = (pairwise_iou(boxes[rows], boxes[start:]) > iou) & (labels[rows, None] == labels[start:])
-        duplicates = np.triu(overlaps, 1)
+        are_rivals = np.triu(labels[rows, None] == labels[start:], 1)
+        duplicates = shape_iou(shapes[rows], shapes[start:], are_rivals) > iou
         for row in np.flatnonzero(duplicates.any(axis=1)):
             if is_kept[start + row]:
                 is_kept[start:] &= ~duplicates[row]
@@ -68,16 +69,30 @@ def fit_class_iou(images: Iterable[Instances]) -> float:
 
 def _overlaps_with_other_classes(objects: Instances, earlier_only: bool = False) -> NDArray[np.float64]:
     """(N,) each box's largest IoU with one of another class."""
-    boxes = to_xywh(objects.boxes_xyxy)
+    shapes = shapes_of(objects)
     _, labels = np.unique(objects.labels, return_inverse=True)
     largest = np.zeros(len(objects))
     if not labels.any():  # there is one class
         return largest
     for start in range(0, len(objects), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        ious = np.nan_to_num(pairwise_iou(boxes[rows], boxes)) * (labels[rows, None] != labels)
-        largest[rows] = (np.tril(ious, start - 1) if earlier_only else ious).max(axis=1)
+        are_rivals = labels[rows, None] != labels
+        are_rivals = np.tril(are_rivals, start - 1) if earlier_only else are_rivals
+        largest[rows] = shape_iou(shapes[rows], shapes, are_rivals).max(axis=1)
     return largest
+
+
+def shapes_of(objects: Instances) -> NDArray[np.floating]:
+    """What NMS compares: their ``quads`` (N, 4, 2), or else their boxes (N, 4) as x, y, width and height."""
+    corners = objects.quads
+    return to_xywh(objects.boxes_xyxy) if corners is None else corners
+
+
+def shape_iou(first: NDArray[Any], second: NDArray[Any], where: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """(A, B) of what ``shapes_of`` gave; 0 outside ``where``."""
+    if first.ndim == 3:
+        return quads.pairwise_iou(first, second, where=where)
+    return np.nan_to_num(pairwise_iou(first, second)) * where
 
 
 def to_xywh(boxes_xyxy: NDArray[np.floating]) -> NDArray[np.float64]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from teamdetr.detection.core.columns import COLUMNS
+from teamdetr.detection.core.columns import COLUMNS, Layouts, layouts_of
 from teamdetr.detection.core.instances import Instances
 from teamdetr.detection.data.paths import Match
 
@@ -60,7 +60,10 @@ class Annotation:
         return self.columns.get("masks")
 
     def with_mask(self, mask: Any) -> "Annotation":
-        return replace(self, columns={**self.columns, "masks": mask})
+        return self.with_columns(masks=mask)
+
+    def with_columns(self, **values: Any) -> "Annotation":
+        return replace(self, columns={**self.columns, **values})
 
 
 @dataclass(kw_only=True, slots=True)
@@ -101,6 +104,11 @@ class RawDataset:
     reread_as: str = ""  # in words, how boxes were read if that is not as the format says
     labelled_by: str = ""
     is_scored_as_given: bool = False  # evaluation uses the boxes as written, not as cleaned
+    layouts: Layouts = field(default_factory=dict)
+
+    def extend_layouts(self) -> None:
+        """So that they have room for the values of all objects."""
+        self.layouts = layouts_of((box.columns for e in self.entries for box in e.boxes), self.layouts)
 
     @property
     def entries(self) -> list[Entry]:
@@ -161,13 +169,13 @@ def columns_of_record(record: Mapping[str, Any], keys: Mapping[str, str]) -> Map
     values = {}
     for name, key in keys.items():
         if (value := record.get(key)) is not None and value not in _ABSENT:
-            values[name] = value
+            values[name] = COLUMNS[name].in_record(value, record)
     return values or _NO_COLUMNS
 
 
 def annotations_of(objects: Instances, classes: Sequence[str], crowds: int = 0) -> list[Annotation]:
     """For a writer. The last ``crowds`` of the objects are regions to ignore."""
-    columns = {name: _each_value(name, values) for name, values in objects.columns.items()}
+    columns = {name: COLUMNS[name].to_labels(values) for name, values in objects.columns.items()}
     return [
         replace(
             from_corners(classes[objects.labels[row]], *corners),
@@ -177,19 +185,6 @@ def annotations_of(objects: Instances, classes: Sequence[str], crowds: int = 0) 
         )
         for row, corners in enumerate(objects.boxes_xyxy.tolist())
     ]
-
-
-def _each_value(name: str, values: Any) -> Sequence[Any]:
-    if name == "masks":  # each format has a form of its own for them
-        return list(values.items)
-    column = COLUMNS[name]
-    each = column.to_json(values)[column.key]
-    return [_shortest(value) if isinstance(value, float) else value for value in each]
-
-
-def _shortest(value: float) -> float:
-    """Without the digits that single precision adds."""
-    return int(value) if value.is_integer() else float(f"{value:.7g}")
 
 
 def annotation_of_record(record: Mapping[str, Any]) -> Annotation:

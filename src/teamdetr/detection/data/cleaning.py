@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from teamdetr.console import count_of, some_of
-from teamdetr.detection.core.columns import COLUMNS
-from teamdetr.detection.core.instances import Instances
+from teamdetr.detection.core.columns import COLUMNS, Json, shape_columns
+from teamdetr.detection.core.instances import Instances, turning_upright
 from teamdetr.detection.core.masks import Masks
 from teamdetr.detection.data.annotations import Annotation, Entry, RawDataset, to_number
 from teamdetr.detection.data.dataset import Sample, Truth
@@ -115,9 +115,9 @@ def clean_split(raw: RawDataset, split: str, checked: Mapping[Path, ImageFacts |
                 image=image.path,
                 reported=reported,
             )
-            written = _in_upright_pixels(entry, size, turned_by)
+            written, of_shapes = _with_readable_shapes(_in_upright_pixels(entry, size, turned_by), size)
             sound, faults = _clean_boxes(written, size, no_masks)
-            if faults:
+            if faults := faults + of_shapes:
                 is_own_file = entry.source.stem == image.path.stem
                 place = entry.source if is_own_file else image.path
                 raw.warnings.append(f"{place}: {in_words(faults, 'box')}.")
@@ -130,12 +130,13 @@ def clean_split(raw: RawDataset, split: str, checked: Mapping[Path, ImageFacts |
                 is_crowd=np.array([box.is_crowd for box in scored], np.bool_),
                 category_ids=entry.category_ids or category_ids,
                 turned_by=turned_by,
-                columns=_columns(scored, entry, size, no_masks),
+                columns=_columns(scored, entry, no_masks, raw.layouts),
             )
+            columns = _columns(objects, entry, no_masks, raw.layouts)
             sample = Sample(
                 path=image.path,
                 image_id=len(samples) + 1 if entry.image_id is None else entry.image_id,
-                objects=_instances(objects, class_index, facts, _columns(objects, entry, size, no_masks)),
+                objects=_instances(objects, class_index, facts, columns),
                 truth=truth,
                 digest=facts.digest,
                 thumbnail=facts.thumbnail,
@@ -165,9 +166,35 @@ def _in_upright_pixels(entry: Entry, size: tuple[int, int], turned_by: int) -> l
     return boxes if turned_by == 1 else [_turned(box, turned_by, *size) for box in boxes]
 
 
+def _with_readable_shapes(boxes: list[Annotation], size: tuple[int, int]) -> tuple[list[Annotation], list[str]]:
+    """A bad shape never costs its box. Also gives the fault of each."""
+    faults = []
+    for name, column in shape_columns().items():
+        rows = [row for row, box in enumerate(boxes) if name in box.columns]
+        if not rows or not _why_unreadable(name, [boxes[row] for row in rows], size):
+            continue
+        boxes = list(boxes)
+        for row in rows:
+            if cause := _why_unreadable(name, [boxes[row]], size):
+                others = {other: value for other, value in boxes[row].columns.items() if other != name}
+                boxes[row] = replace(boxes[row], columns=others)
+                faults.append(f"dropped the {column.key} of {{}}: {cause}")
+    return boxes, faults
+
+
+def _why_unreadable(name: str, boxes: list[Annotation], size: tuple[int, int]) -> str:
+    try:
+        COLUMNS[name].collect([box.columns[name] for box in boxes], size)
+    except ValueError as error:
+        return str(error)
+    return ""
+
+
 def _columns(
-    boxes: list[Annotation], entry: Entry, size: tuple[int, int], no_masks: LazyMasks
+    boxes: list[Annotation], entry: Entry, no_masks: LazyMasks, layouts: Mapping[str, Json]
 ) -> dict[str, Any]:
+    drawn_on = no_masks.size
+    size = drawn_on if no_masks.turned_by == 1 else drawn_on[::-1]
     columns = {}
     for name in dict.fromkeys(name for box in boxes for name in box.columns):
         written = tuple(box.columns.get(name) for box in boxes)
@@ -183,7 +210,12 @@ def _columns(
                 f"{entry.source}: an object of {entry.image.written} has a '{COLUMNS[name].key}' that cannot "
                 f"be read ({error}). Correct or remove it."
             ) from error
-        columns[name] = COLUMNS[name].moved(values, size, size, 0.0) if entry.is_normalised else values
+        values = COLUMNS[name].laid_out(values, layouts.get(name))
+        if entry.is_normalised:
+            values = COLUMNS[name].from_shares(values, drawn_on)
+        if no_masks.turned_by != 1:
+            values = COLUMNS[name].mapped(values, size, turning_upright(no_masks.turned_by, size))
+        columns[name] = values
     return columns
 
 
@@ -249,7 +281,7 @@ def _clean_boxes(
             alike[box.label, box.xywh, box.is_crowd].append(position)
     kept = []
     for positions in alike.values():
-        distinct = positions if len(positions) == 1 else _with_distinct_masks(boxes, positions, no_masks)
+        distinct = positions if len(positions) == 1 else _with_distinct_shapes(boxes, positions, no_masks)
         faults += ["dropped {} repeated exactly"] * (len(positions) - len(distinct))
         kept += distinct
     sound = []
@@ -264,12 +296,16 @@ def _clean_boxes(
     return sound, faults
 
 
-def _with_distinct_masks(boxes: list[Annotation], positions: list[int], no_masks: LazyMasks) -> list[int]:
-    """Objects that share a box are different ones if their masks differ. A bare box repeats any of them."""
-    firsts: dict[str, int] = {}
+def _with_distinct_shapes(boxes: list[Annotation], positions: list[int], no_masks: LazyMasks) -> list[int]:
+    """Objects that share a box are different ones if their shapes differ. A bare box repeats any of them."""
+    firsts: dict[tuple[str, ...], int] = {}
     for position in positions:
-        if (written := boxes[position].mask) is not None:
+        box = boxes[position]
+        shapes = [repr(box.columns[name]) for name in shape_columns() if name in box.columns]
+        if box.mask is not None:
             with suppress(UnusableMaskError):
-                mask = parse_mask(written, *no_masks.size, no_masks.is_normalised)
-                firsts.setdefault(mask.rle(*no_masks.size)["counts"], position)
+                mask = parse_mask(box.mask, *no_masks.size, no_masks.is_normalised)
+                shapes.append(mask.rle(*no_masks.size)["counts"])
+        if shapes:
+            firsts.setdefault(tuple(shapes), position)
     return list(firsts.values()) or positions[:1]

@@ -1,15 +1,18 @@
 """From a sample to what a format's writer takes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from teamdetr.detection.core.columns import Json
 from teamdetr.detection.data.annotations import Entry, annotations_of
 from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.data.paths import Match
 
 
-def entry_of(sample: Sample, name: str, classes: Sequence[str], has_model: bool = False) -> Entry:
+def entry_of(
+    sample: Sample, name: str, classes: Sequence[str], has_model: bool, layouts: Mapping[str, Json]
+) -> Entry:
     """The image is to be written under ``name``. With ``has_model``, scores mark it as model-labelled."""
-    regions = sample.regions
+    regions = sample.regions.laid_out(layouts)
     has_scores = has_model and regions.scores is not None
     return Entry(
         image=Match(name),

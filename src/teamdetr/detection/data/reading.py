@@ -49,6 +49,7 @@ def read_dataset(path: str | PathLike[str], *, corrected: bool = True) -> Datase
 def checked_dataset(raw: RawDataset, given: Path, corrected_images: int = 0) -> Dataset:
     """Open the images and clean the labels. Errors call the data ``given``."""
     leave_out_unlabelled(raw)
+    raw.extend_layouts()  # by what `review` has added
     splits = _usable_splits(raw, given)
     classes = tuple(raw.classes)
     shared, of_splits = check_splits(splits, classes, raw.root)

@@ -11,6 +11,7 @@ import numpy as np
 from rich.cells import cell_len, set_cell_size
 
 from teamdetr.console import count_of, log, some_of
+from teamdetr.detection.core.columns import layouts_of, shape_columns
 from teamdetr.detection.core.instances import Instances
 from teamdetr.detection.data.cleaning import in_words
 from teamdetr.detection.data.copies import Copy, find_copies, sets_of
@@ -19,6 +20,7 @@ from teamdetr.detection.data.formats import FORMATS
 from teamdetr.detection.data.journal.corrections import CORRECTIONS_FILE
 from teamdetr.detection.data.outlines import mask_faults
 from teamdetr.detection.data.paths import relative_name
+from teamdetr.detection.data.shape_checks import check_shapes
 from teamdetr.detection.data.splits import unvalidated_classes
 
 TEAM_CUTS = (0.2, 0.4)  # the paper's teams, by sqrt(w * h) of the normalised box
@@ -92,7 +94,7 @@ def log_warnings(dataset: Dataset) -> None:
 
 def describe(dataset: Dataset, *, with_boxes: bool = False) -> dict[str, Any]:
     """Everything that ``data check`` reports, ready for JSON."""
-    masks, mask_warnings = check_masks(dataset)
+    checked = {"masks": check_masks(dataset)} | {name: check_shapes(dataset, name) for name in shape_columns()}
     copies = _describe_copies(dataset)
     return {
         "format": dataset.format,
@@ -100,12 +102,14 @@ def describe(dataset: Dataset, *, with_boxes: bool = False) -> dict[str, Any]:
         "warnings": [
             *dataset.warnings,
             *unvalidated_classes(dataset),
-            *mask_warnings,
+            *(warning for _, warnings in checked.values() for warning in warnings),
             *map(_disagreement_in_words, copies["label_conflicts"]),
         ],
         "labelled_by": dataset.labelled_by or None,
+        "layouts": layouts_of(sample.objects.columns for sample in dataset.samples),
         "splits": {
-            name: {**_describe_split(dataset, split, with_boxes), "masks": masks[name]}
+            name: _describe_split(dataset, split, with_boxes)
+            | {column: counts[name] for column, (counts, _) in checked.items()}
             for name, split in dataset.splits.items()
         },
         "shared_images": [
@@ -156,6 +160,11 @@ def _describe_objects(objects: Instances, classes: Sequence[str]) -> dict[str, l
     return {
         "boxes": objects.boxes_xyxy.astype(np.float64).round(3).tolist(),
         "labels": [classes[label] for label in objects.labels],
+        **{
+            column.key: column.to_json(objects.columns[name])[column.key]
+            for name, column in shape_columns().items()
+            if name in objects.columns
+        },
     }
 
 
@@ -198,6 +207,8 @@ def full_summary(dataset: Dataset, report: dict[str, Any]) -> str:
     def shares(scale: str) -> list[str]:
         return [f"{facts['per_scale'][scale] / max(facts['objects'], 1):.0%}" for facts in splits.values()]
 
+    kinds = {"masks": "a mask"} | {name: column.plural for name, column in shape_columns().items()}
+    had = [name for name in kinds if any(facts[name] for facts in splits.values())]
     edges = (0, *TEAM_CUTS, 1)
     rows = [
         ["", *splits],
@@ -205,7 +216,7 @@ def full_summary(dataset: Dataset, report: dict[str, Any]) -> str:
         row("  without objects", "images_without_objects"),
         row("Objects", "objects"),
         row("  most in one image", "most_objects_in_an_image"),
-        *([row("  with a mask", "masks")] if any(facts["masks"] for facts in splits.values()) else []),
+        *(row(f"  with {kinds[name]}", name) for name in had),
         [],
         ["Objects by class"],
         *(row(f"  {name}", "per_class", name) for name in dataset.classes),

@@ -1,4 +1,4 @@
-"""Writing a dataset as COCO, YOLO or Pascal VOC files that other tools, and our readers, can load."""
+"""Writing a dataset in a format that other tools, and our readers, can load."""
 
 import re
 import shutil
@@ -9,6 +9,9 @@ from pathlib import Path, PurePosixPath
 from PIL import ExifTags, Image
 
 from teamdetr.console import count_of, log
+from teamdetr.detection.core import quads
+from teamdetr.detection.core.columns import layouts_of, shape_columns
+from teamdetr.detection.core.instances import Instances
 from teamdetr.detection.data.annotations import NOTES_FILE, Entry, RawDataset
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.entries import entry_of
@@ -82,8 +85,7 @@ def warn_of_losses(samples: Sequence[Sample], format: str, *, will_outline: bool
     """Count what the format cannot hold."""
     title, holds = FORMATS[format].title, FORMATS[format].holds
     crowds = sum(int(sample.truth.is_crowd.sum()) for sample in samples)
-    outlined = (sample.objects.masks.items for sample in samples if sample.objects.masks is not None)
-    have_masks = [[mask is not None for mask in items] for items in outlined]
+    have_masks = [_have_own_masks(sample.objects) for sample in samples]
     masks = sum(map(sum, have_masks))
     bare = sum(image.count(False) for image in have_masks if any(image))
     if crowds and "crowds" not in holds:
@@ -91,13 +93,26 @@ def warn_of_losses(samples: Sequence[Sample], format: str, *, will_outline: bool
             f"{title} has no regions to ignore, so it loses {count_of(crowds, 'crowd or difficult object')}."
         )
     if masks and "masks" not in holds:
-        log.warning(f"{title} has only boxes, so it loses {count_of(masks, 'mask')}.")
+        log.warning(f"{title} has no masks, so it loses {count_of(masks, 'mask')}.")
+    for name, column in shape_columns().items():
+        every = [sample.objects.columns[name] for sample in samples if name in sample.objects.columns]
+        if name not in holds and (count := sum(int(column.is_given(own).any(axis=1).sum()) for own in every)):
+            log.warning(f"{title} has no {column.plural}, so it loses those of {count_of(count, 'object')}.")
     if bare and format == "yolo" and not will_outline:
         log.warning(
             "YOLO cannot mix boxes and masks in one image, so the box stands as the mask of "
             f"{count_of(bare, 'object')}. `data convert` outlines them with --masks, or writes only boxes "
             "with --no-masks."
         )
+
+
+def _have_own_masks(objects: Instances) -> list[bool]:
+    """A mask that only repeats its object's corners is none."""
+    masks = () if objects.masks is None else objects.masks.items
+    if (corners := objects.quads) is None:
+        return [mask is not None for mask in masks]
+    pairs = zip(masks, corners, strict=False)
+    return [mask is not None and not quads.is_same(mask.polygons, own) for mask, own in pairs]
 
 
 def check_destination(folder: Path, format: str, *, masks: bool = False) -> None:
@@ -169,13 +184,14 @@ def stage_images(
     classes = list(raw.classes)
     entries: dict[str, list[Entry]] = defaultdict(list)
     placed = [(split, sample) for split, samples in splits.items() for sample in samples]
+    raw.layouts = layouts_of((sample.objects.columns for _, sample in placed), raw.layouts)
     for split, sample in track(placed, "Writing"):
         suffix = sample.path.suffix
         if suffix.lower() not in _WIDELY_READ:
             suffix = _RESAVED.get(suffix.lower(), ".png")
         name = stems.new(own_folders(subfolders.get(sample.path, ())), sample.path.stem) + suffix
         home = image_folder(split) if image_folder else FORMATS[raw.format].images.format(split=split)
-        entry = entry_of(sample, name, classes, bool(raw.labelled_by))
+        entry = entry_of(sample, name, classes, bool(raw.labelled_by), raw.layouts)
         entry.source = raw.root / home / name
         _copy_image(sample, entry.source)
         if is_saved_again(sample):

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from teamdetr.detection.core.columns import COLUMNS
+from teamdetr.detection.core.instances import inverted, turning_upright
 from teamdetr.detection.core.masks import Mask, Masks, Rle
 from teamdetr.detection.core.nms import pairwise_iou, to_xywh
 from teamdetr.detection.data.dataset import Dataset, Sample, Truth
@@ -111,13 +112,13 @@ def column_scores(
         name: measure(samples, detections, classes)
         for name, measure in COLUMN_METRICS.items()
         if all(name in found.columns for found in detections)
-        and any(name in sample.truth.columns for sample in samples)
+        and any(COLUMNS[name].of(sample.truth.columns) is not None for sample in samples)
     }
 
 
 def scored_columns(scores: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """What ``column_scores`` put among these scores, by the word for one value of the column: "mask"."""
-    return {COLUMNS[name].key: scores[name] for name in COLUMN_METRICS if name in scores}
+    return {COLUMNS[name].word or COLUMNS[name].key: scores[name] for name in COLUMN_METRICS if name in scores}
 
 
 def coco_results(
@@ -129,8 +130,12 @@ def coco_results(
     for sample, (found, _) in zip(samples, scored, strict=True):
         ids = category_ids(dataset, sample)
         records = _results(found, sample.truth.turned_by)
-        for column in found.columns.keys() - {"masks"}:  # which COCO has its own word for
-            for key, values in COLUMNS[column].to_json(found.columns[column]).items():
+        others = found.with_columns(masks=None)  # which COCO has its own word for
+        if (turn := sample.truth.turned_by) != 1:
+            back = inverted(turning_upright(turn, (found.width, found.height)))
+            others = others.mapped((found.height, found.width), back)
+        for column, own in others.columns.items():
+            for key, values in COLUMNS[column].to_results(own).items():
                 records = [record | {key: value} for record, value in zip(records, values, strict=True)]
         for name, record in zip(found.labels.tolist(), records, strict=True):
             if name in ids:

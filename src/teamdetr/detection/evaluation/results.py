@@ -12,6 +12,8 @@ from PIL import Image
 
 from teamdetr import files
 from teamdetr.console import count_of, log, some_of
+from teamdetr.detection.core.columns import ShapeColumn, shape_columns
+from teamdetr.detection.core.instances import turning_upright
 from teamdetr.detection.core.masks import Mask, Masks
 from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.core.nms import pairwise_iou
@@ -88,6 +90,10 @@ def _normalise(record: Any) -> None:
     box = record.get("bbox")
     if box is None and record.get("segmentation"):
         return
+    for column in shape_columns().values():
+        if box is None and record.get(column.key):
+            points = column.from_json([record[column.key]], (1, 1))[0, :, :2]
+            box = [*points.min(axis=0).tolist(), *np.ptp(points, axis=0).tolist()]
     record["bbox"] = box = list(map(_number, box)) if isinstance(box, list) else []
     if len(box) != 4 or not all(abs(number) < _LARGEST_COORDINATE for number in box):
         raise ValueError("its bbox is not four numbers")
@@ -137,12 +143,30 @@ class ResultsFile:
             self._warn_of_misfits(records, samples)
         names = self._class_names(dataset, samples[0])
         has_masks = bool(self._records) and all(record.get("segmentation") for record in self._records)
+        records = {
+            sample: [record for record in records[sample] if str(record["category_id"]) in names]
+            for sample in samples
+        }
         try:
-            return [_to_detections(sample, records[sample], names, has_masks) for sample in samples]
+            found = {sample: _to_detections(sample, records[sample], names, has_masks) for sample in samples}
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"{self.path}: a segmentation is not COCO's RLE of its image ({error})."
             ) from error
+        for name, column in shape_columns().items():
+            if self._records and all(record.get(column.key) for record in self._records):
+                for sample, own in found.items():
+                    found[sample] = own.with_columns(**{name: self._shapes(column, sample, records[sample])})
+        return [found[sample] for sample in samples]
+
+    def _shapes(self, column: ShapeColumn, sample: Sample, records: Sequence[Record]) -> Any:
+        size = sample.width, sample.height
+        try:
+            values = column.from_json([record[column.key] for record in records], size)
+        except ValueError as error:
+            raise InputError(f"{self.path}: the {column.key} of a result cannot be read: {error}.") from error
+        turn = sample.truth.turned_by
+        return values if turn == 1 else column.mapped(values, size, turning_upright(turn, size))
 
     def _by_image(self, dataset: Dataset, samples: Sequence[Sample]) -> dict[Sample, list[Record]]:
         """By the file names that records have, or by image ids, or by file names that serve as ids."""
@@ -232,7 +256,6 @@ def _unambiguous(pairs: Iterable[tuple[str, Sample]]) -> dict[str, Sample]:
 def _to_detections(
     sample: Sample, records: Sequence[Record], names: Mapping[str, str], has_masks: bool
 ) -> Detections:
-    records = [record for record in records if str(record["category_id"]) in names]
     boxes = np.array([_corners(record, sample) for record in records], np.float64).reshape(-1, 2, 2)
     masks = [_mask(record["segmentation"], sample) for record in records if has_masks]
     if (turn := sample.truth.turned_by) != 1:  # the results lie in the file's frame, as its labels do

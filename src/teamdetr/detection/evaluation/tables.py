@@ -21,7 +21,8 @@ def score_table(scores: Mapping[str, Any]) -> str:
     lines = [summary_line(scores, AP_KEYS)]
     columns = {"AP": list(map(_points, scores["per_class"].values()))}
     for word, own in scored_columns(scores).items():
-        lines.append(f"{word.capitalize()}: {summary_line(own, AP_KEYS)}")
+        lines.append(f"{word.capitalize()}: {summary_line(own, [key for key in AP_KEYS if key in own])}")
+        lines += [f"  {own['remark']}"] if "remark" in own else []
         columns[f"{word} AP"] = list(map(_points, own["per_class"].values()))
     if "classes" in scores:
         best = f"  (the best F1 is at {scores['best_threshold']:.3g})"

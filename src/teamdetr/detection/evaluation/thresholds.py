@@ -1,13 +1,14 @@
 """Precision and recall against the score threshold, and choosing the threshold and the IoU of NMS."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from teamdetr.detection.core.nms import one_class_each, pairwise_iou, to_xywh
+from teamdetr.detection.core.instances import Instances
+from teamdetr.detection.core.nms import one_class_each, shape_iou, shapes_of
 from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.evaluation.metrics import box_scores, can_be_judged, column_scores, match_detections
 from teamdetr.detection.inference.detections import Detections
@@ -77,12 +78,12 @@ def threshold_curves(
     return ThresholdCurve(scores, hits, int(objects.sum())), by_class
 
 
-def least_iou(samples: Sequence[Sample]) -> float:
+def least_iou(images: Iterable[Instances]) -> float:
     """The lowest IoU for NMS that spares labelled objects which really overlap others of their class."""
     overlaps = [np.zeros(1)]
-    for sample in samples:
-        boxes, labels = to_xywh(sample.objects.boxes_xyxy), sample.objects.labels
-        ious = pairwise_iou(boxes, boxes) * (labels[:, None] == labels)
+    for objects in images:
+        shapes = shapes_of(objects)
+        ious = shape_iou(shapes, shapes, objects.labels[:, None] == objects.labels)
         overlaps.append(ious.max(axis=1, where=ious < _LABELLED_TWICE, initial=0))
     return float(np.quantile(np.concatenate(overlaps), _SPARED)) + _SLACK
 

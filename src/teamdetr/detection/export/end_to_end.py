@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from teamdetr.detection.core.columns import COLUMNS
+from teamdetr.detection.core.columns import COLUMNS, shape_columns
 from teamdetr.detection.inference.runtimes import load
 from teamdetr.detection.storage.export_layout import Description
 
@@ -147,7 +147,17 @@ _COLUMN = """
     kept_{name} = Gather(query_{name}, kept_queries)
     {name} = {activation}(kept_{name})
 """
+# A shape's points begin with x and y, which become pixels.
+_SHAPE = """
+    query_{name} = Squeeze(model_{name}, zero)
+    kept_{name} = Gather(query_{name}, kept_queries)
+    {name}_length = Shape<start = 2>(kept_{name})
+    {name}_ends = Concat<axis = 0>(width_and_height, wholes)
+    {name}_scale = Slice({name}_ends, zero, {name}_length)
+    {name} = Mul(kept_{name}, {name}_scale)
+"""
 _UNCUT_BOXES = """
+    width_and_height = Gather(scale, xy)
     uncut_shares = Gather(corners, rows)
     uncut_boxes = Mul(uncut_shares, scale)
 """
@@ -178,7 +188,7 @@ def wrap(model: Any, description: Description, least_score: float) -> Any:
         after += _UNCUT_BOXES
         for name in description.columns:
             activation = "Sigmoid" if COLUMNS[name].is_logits else "Identity"
-            after += _COLUMN.format(name=name, activation=activation)
+            after += (_SHAPE if name in shape_columns() else _COLUMN).format(name=name, activation=activation)
     graph = onnx.parser.parse_graph(f"detector (uint8[height, width, 3] image) => ({outputs}) {{{before}}}")
 
     inner = onnx.compose.add_prefix_graph(model.graph, "model_")
@@ -203,6 +213,7 @@ def _constants(description: Description, queries: int, slots: int, least_score: 
         "three": [3],
         "last_column": 2,
         "xyxy": [1, 0, 1, 0],
+        "xy": [0, 1],
         "low_columns": [0, 1, 0, 1],
         "size_columns": [2, 3, 2, 3],
         "short_side": [preprocessing.short_side],
@@ -219,6 +230,7 @@ def _constants(description: Description, queries: int, slots: int, least_score: 
     floats: dict[str, Any] = {
         "nought": 0,
         "whole": 1,
+        "wholes": [1, 1],
         "tiny": 1e-9,
         "never": -1,
         "mean": 255 * np.reshape(preprocessing.mean, (3, 1, 1)),

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from teamdetr.console import only_errors
+from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.core.model_info import Preprocessing
 from teamdetr.detection.inference.exported import ExportedPredictor
 from teamdetr.detection.inference.runtimes.base import GraphError, load
@@ -137,12 +138,12 @@ def check(exported: ExportedPredictor, network: LastLayer) -> float:
     for shape in [(1, *size), (3, *size)] if size else _FREE_SHAPES:
         for pixels in islice(_pictures(*shape), _ATTEMPTS):
             with torch.inference_mode():
-                wanted = _rows(softmax, *network(pixels))
+                wanted = _rows(softmax, network.columns, *network(pixels))
             if not wanted.isfinite().all():
                 raise TeamDetrError("The model's outputs are not finite, so it was not exported. Retrain it.")
             found = exported.run(pixels.numpy())
             outputs = (torch.from_numpy(found[name]) for name in network.outputs)
-            gap = difference(_rows(softmax, *outputs), wanted)
+            gap = difference(_rows(softmax, network.columns, *outputs), wanted)
             if gap <= TOLERANCE:
                 break
         else:
@@ -162,8 +163,9 @@ def difference(found: Tensor, wanted: Tensor) -> float:
     return float(max(distances.amin(dim=1).max(), distances.amin(dim=2).max()))
 
 
-def _rows(softmax: bool, logits: Tensor, boxes: Tensor, *columns: Tensor) -> Tensor:
-    others = [column.sigmoid().reshape(*boxes.shape[:2], -1) for column in columns]
+def _rows(softmax: bool, names: Sequence[str], logits: Tensor, boxes: Tensor, *columns: Tensor) -> Tensor:
+    bounded = (rows.sigmoid() if COLUMNS[name].is_logits else rows for name, rows in zip(names, columns, strict=True))
+    others = [rows.reshape(*boxes.shape[:2], -1) for rows in bounded]
     return torch.cat([logits.softmax(-1) if softmax else logits.sigmoid(), boxes, *others], dim=-1)
 
 

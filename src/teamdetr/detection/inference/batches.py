@@ -14,7 +14,7 @@ from teamdetr import files
 from teamdetr.console import count_of, log, one_line
 from teamdetr.detection.inference.detections import in_words
 from teamdetr.detection.inference.opening import open_predictor
-from teamdetr.detection.inference.outputs import Record, ResultWriter, json_line, table_keys
+from teamdetr.detection.inference.outputs import Record, ResultWriter, json_line
 from teamdetr.detection.inference.predictor import Predictor, chosen_classes, predict
 from teamdetr.detection.inference.resuming import Entry, Journal, holding, journal_file
 from teamdetr.detection.inference.sources import Result, find_files, predict_paths
@@ -100,7 +100,7 @@ def predict_files(
         if out:
             writer.add_table(writer.new_file("detections", ".jsonl"), json_line)
         if csv:
-            writer.add_csv(csv, table_keys(predictor.info.columns))
+            writer.add_csv(csv, predictor.info)
         job = _Job(predictor, options, writer, journal, per_image, every, reconnect)
         if journal:
             stack.callback(lambda: journal.close(job.is_finished))

@@ -32,7 +32,9 @@ class Detections(Instances):
 
     ``boxes_xyxy`` (N, 4) is in pixels of the upright image, which is ``width`` × ``height``. ``scores`` (N,)
     run from 0 to 1, and ``labels`` (N,) are class names. A mask model also gives ``masks``, where
-    ``masks[i]`` is an array (height, width) of booleans, and a tracker gives ``ids``; else they are None.
+    ``masks[i]`` is an array (height, width) of booleans, and a tracker gives ``ids``. Other models give
+    ``rotated`` (N, 4, 2), each box's corners, or ``keypoints`` (N, K, 3), each x, y and a score. What a model
+    does not give is None.
 
     >>> found = teamdetr.Detector.load("runs/first").predict("photo.jpg", threshold=0)
     >>> found[:3].boxes_xyxy.shape
@@ -135,7 +137,12 @@ class Detections(Instances):
             raise InputError(
                 "supervision does not keep the image's size. Pass the image, or size=(width, height)."
             )
-        columns = {name: detections.data[name] for name in COLUMNS if name in detections.data}
+        keys = {name: column.supervision_key or name for name, column in COLUMNS.items()}
+        columns = {
+            name: COLUMNS[name].from_json(list(detections.data[key]), size)
+            for name, key in keys.items()
+            if key in detections.data
+        }
         if masks is not None:
             columns["masks"] = Masks(tuple(_small_mask(mask, size) for mask in masks), *size)
         scores = [1] * count if detections.confidence is None else detections.confidence
@@ -217,7 +224,7 @@ class Detections(Instances):
         supervision = _library("supervision")
         masks = self.masks
         columns = self.with_columns(masks=None, ids=None).columns
-        others = {name: np.array(values) for name, values in columns.items()}
+        others = {COLUMNS[name].supervision_key or name: np.array(values) for name, values in columns.items()}
         if masks is None:
             mask = None
         elif np.prod(masks.shape) > _MOST_DENSE_PIXELS and hasattr(supervision, "CompactMask"):
@@ -275,7 +282,8 @@ def from_slots(
     if info.preprocessing.mode != "resize":
         found = found.clipped()
     values = {name: COLUMNS[name].from_output(rows, boxes, size) for name, rows in columns.items()}
-    return found.with_columns(**values)[labels != ""]
+    found = found.with_columns(**values).laid_out(info.layouts)[labels != ""]
+    return found if found.quads is None else found.clipped()  # which puts each box round its corners
 
 
 def in_words(counts: Mapping[str, int]) -> str:

@@ -48,11 +48,16 @@ def draw(
     colours = [_BOX_COLOURS[numbers.get(name, -1) % len(_BOX_COLOURS)] for name in names]
 
     # The most confident are drawn last, on top, and no line crosses a label.
-    for name, values in found.resized(picture.size).columns.items():
-        COLUMNS[name].draw(picture, values, colours)
+    placed = found.resized(picture.size)
+    for name, values in placed.columns.items():
+        COLUMNS[name].draw(picture, COLUMNS[name].completed(values, placed.boxes_xyxy), colours)
     canvas = ImageDraw.Draw(picture)
-    for box, colour in zip(boxes[::-1].tolist(), colours[::-1], strict=True):
-        canvas.rectangle(box, outline=colour, width=max(2, round(size / 7)))
+    if (corners := placed.quads) is None:
+        for box, colour in zip(boxes[::-1].tolist(), colours[::-1], strict=True):
+            canvas.rectangle(box, outline=colour, width=max(2, round(size / 7)))
+    else:  # a label stands on the highest corner
+        highest = corners[np.arange(len(corners)), corners[..., 1].argmin(axis=1)]
+        boxes = np.tile(highest.round().clip(0, picture.size), 2).astype(int)
     plates = []
     taken = np.empty((0, 4), np.int64)
     for row, (box, name, colour) in enumerate(zip(boxes[:_MOST_LABELS], names, colours, strict=False)):

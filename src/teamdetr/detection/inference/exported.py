@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from teamdetr.detection.core.columns import COLUMNS
+from teamdetr.detection.core.columns import COLUMNS, shape_columns
 from teamdetr.detection.core.model_info import Preprocessing
 from teamdetr.detection.inference.detections import Detections, from_slots
 from teamdetr.detection.inference.runtimes import Arrays, exported_file, open_runtime
@@ -82,6 +82,8 @@ class ExportedPredictor:
         outputs = self.run(np.asarray(image))
         shares = outputs.get("uncut_boxes", outputs["boxes"]) / np.array(image.size * 2, np.float32)
         columns = {name: outputs[name] for name in self.info.columns}
+        for name in columns.keys() & shape_columns().keys():  # back to shares, as their heads give them
+            columns[name][..., :2] /= image.size
         return shares, outputs["scores"], outputs["class_ids"], columns
 
 

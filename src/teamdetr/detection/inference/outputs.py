@@ -8,18 +8,20 @@ import re
 import shutil
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from teamdetr import files
 from teamdetr.console import log
 from teamdetr.detection.core.columns import COLUMNS
+from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.inference.detections import Detections
 from teamdetr.detection.inference.drawing import draw, hide
 from teamdetr.detection.inference.resuming import Journal
@@ -90,16 +92,18 @@ class ResultWriter:
         for table in self.tables:
             table.close()
 
-    def add_csv(self, file: Path, more_columns: Sequence[str]) -> None:
-        """A table with a row for each detection. ``more_columns`` are keys of the detections."""
+    def add_csv(self, file: Path, info: ModelInfo, with_ids: bool = False) -> None:
+        """A table with a row for each detection of this model."""
+        names = ("ids", *info.columns) if with_ids else info.columns
 
         def rows(record: Record) -> Iterator[list[Any]]:
             for found in record["detections"]:
                 numbers = np.array([found["score"], *found["box"]], np.float32)  # without false digits
-                more = [found.get(key) for key in more_columns]
+                more = [cell for name in names for cell in COLUMNS[name].table_cells(found)]
                 yield [record["file"], record.get("frame"), found["label"], *numbers, *more]
 
-        header = ["file", "frame", "label", "score", "x1", "y1", "x2", "y2", *more_columns]
+        header = ["file", "frame", "label", "score", "x1", "y1", "x2", "y2"]
+        header += [key for name in names for key in COLUMNS[name].table_keys(info.layouts.get(name))]
         self.add_table(file, lambda record: csv_text(rows(record)), csv_text([header]))
 
     def write_image(
@@ -205,11 +209,14 @@ class ResultWriter:
         """Each object and its file, which the record is told of. Around a mask, a crop is transparent."""
         if not (self._has_crops and self.folder):
             return
+        corners = found.quads
         for row, one in enumerate(record["detections"]):
             x1, y1, x2, y2 = *map(math.floor, one["box"][:2]), *map(math.ceil, one["box"][2:])
             crop = image.crop((x1, y1, x2, y2))
             if found.masks and (mask := found.masks.items[row]):
                 crop.putalpha(Image.fromarray(mask.render((x1, y1, x2, y2), crop.size)))
+            if corners is not None:
+                crop = _upright(crop, corners[row] - (x1, y1))
             folder = self.folder / "crops" / self._class_folder(one["label"]) / place.parent
             stem = f"{_shortened(place.name, _LONGEST_STEM - 20)}_{row}"
             file = self._claim(stem, _suffix_for(crop), folder)
@@ -232,9 +239,13 @@ def json_line(record: Record) -> str:
     return json.dumps(record) + "\n"
 
 
-def table_keys(columns: Iterable[str]) -> list[str]:
-    """What a table of detections with these columns has after their boxes."""
-    return [key for name in columns for key in COLUMNS[name].table_keys]
+def _upright(image: Image.Image, corners: NDArray[Any]) -> Image.Image:
+    """The rectangle with these corners (4, 2), which go clockwise from its top left."""
+    top_left, top_right, bottom_right, bottom_left = corners.tolist()
+    width = max(1, round(math.dist(top_left, top_right)))
+    height = max(1, round(math.dist(top_left, bottom_left)))
+    quad = [*top_left, *bottom_left, *bottom_right, *top_right]
+    return image.transform((width, height), Image.Transform.QUAD, quad, Image.Resampling.BICUBIC)
 
 
 def _shortened(name: str, most: int = _LONGEST_STEM) -> str:

@@ -32,6 +32,7 @@ class DataFacts:
     crowded: int  # objects in the most crowded images
     tiles: float = 1.0  # passes of the model that a validation image needs
     flips: Mapping[str, float] = field(default_factory=dict)  # where the data speaks against the defaults
+    of_shapes: Mapping[str, Any] = field(default_factory=dict)  # the settings that suit the shapes to learn
 
     @classmethod
     def of(cls, train: Sequence[Instances], validation_images: int) -> "DataFacts":

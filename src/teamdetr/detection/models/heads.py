@@ -16,6 +16,7 @@ from teamdetr.detection.models.structures import Assignment, Outputs, Targets
 class HeadInputs:
     content: Tensor  # (B, Q, D) each query, after the last decoder layer
     boxes: Tensor  # (B, Q, 4) in the padded batch's frame
+    filled: Tensor  # (B, 1, 4) multiplies an image's own box into that frame
     features: Tensor  # (B, C, h, w) the backbone's finest map
     cells: Tensor  # (B, h·w, D) the pyramid's level of that size
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from teamdetr.console import log, one_line
 from teamdetr.detection.inference.detections import Detections, in_words
-from teamdetr.detection.inference.outputs import Record, ResultWriter, json_line, table_keys
+from teamdetr.detection.inference.outputs import Record, ResultWriter, json_line
 from teamdetr.detection.inference.predictor import Predictor, predict, with_thresholds
 from teamdetr.detection.inference.tables import append
 from teamdetr.detection.inference.video.addresses import Stream, to_source
@@ -71,10 +71,10 @@ class Tracking:
         opening = self._opening(every, reconnect, None if fps is None else to_rate(fps))
 
         self._outputs = ResultWriter(Path(out) if out else None)
-        self._csv_columns = table_keys(("ids", *predictor.info.columns))
+        self._info = predictor.info
         self._has_csv = bool(csv)
         if csv:
-            self._outputs.add_csv(Path(csv), self._csv_columns)
+            self._outputs.add_csv(Path(csv), self._info, with_ids=True)
         self._steps = self._run(opening, max_age)
 
     def __iter__(self) -> Iterator[tuple[Frame, Detections]]:
@@ -170,7 +170,7 @@ class Tracking:
             outputs.add_table(records_file, json_line)
             outputs.add_table(outputs.new_file("tracks", ".txt"), _mot_lines)
             if not self._has_csv:
-                outputs.add_csv(outputs.new_file("tracks", ".csv"), self._csv_columns)
+                outputs.add_csv(outputs.new_file("tracks", ".csv"), self._info, with_ids=True)
             try:
                 yield
             finally:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageEnhance, ImageFilter
 
-from teamdetr.detection.core.instances import Instances, concatenate
+from teamdetr.detection.core.instances import Instances, concatenate, inverted
 from teamdetr.detection.core.model_info import resized_size
 
 FILL = (124, 116, 104)  # the mean colour of ImageNet, which normalises to zero
@@ -20,6 +20,7 @@ _SHORT_SIDES = tuple(range(480, 801, 32))
 _CAP = 1333
 _SIDES_BEFORE_CROP = (400, 500, 600)
 _CROP_SIDES = (384, 600)
+_SHARP_SHRINKING = 0.75  # turning does not smooth, so an image that shrinks by more is resized first
 _REFERENCE_SIDE = 320  # the blur's radius is in pixels of an image with this long side
 
 
@@ -27,6 +28,8 @@ _REFERENCE_SIDE = 320  # the blur's radius is in pixels of an image with this lo
 class AugmentConfig:
     mirror: float = 0.5  # probability of swapping left and right
     flip: float = 0.0  # probability of swapping top and bottom; set 0.5 for microscope or aerial images
+    rotate: float = 0.0  # the image turns by up to so many degrees, either way
+    quarter_turns: float = 0.0  # probability that it first turns by a random multiple of 90 degrees
     zoom: float = 1.7  # magnification is drawn between 1 / zoom and zoom
     stretch: float = 1.4  # likewise for the change of aspect ratio
     mosaic: float = 0.8  # probability that a sample joins parts of four images
@@ -36,9 +39,11 @@ class AugmentConfig:
     mild: float = 0.0  # share of the run, at its end, with no mosaic and little zoom, stretch or recolouring
 
     def __post_init__(self) -> None:
-        for name in ("mirror", "flip", "mosaic", "colour", "degrade", "min_visible", "mild"):
+        for name in ("mirror", "flip", "quarter_turns", "mosaic", "colour", "degrade", "min_visible", "mild"):
             if not 0 <= getattr(self, name) <= 1:
                 raise ValueError(f"{name} must be from 0 to 1; got {getattr(self, name)}.")
+        if not 0 <= self.rotate <= 180:
+            raise ValueError(f"rotate is in degrees, from 0 to 180; got {self.rotate}.")
         if min(self.zoom, self.stretch) < 1:
             raise ValueError(f"zoom and stretch must be at least 1; got {self.zoom} and {self.stretch}.")
 
@@ -59,6 +64,9 @@ class Scene:
         return Scene(self.image.resize(size, Image.Resampling.BILINEAR), self.objects.resized(size))
 
     def flipped(self, horizontally: bool, vertically: bool = False) -> "Scene":
+        """As it is, if its labels cannot tell left from right."""
+        if not self.objects.can_mirror:
+            return self
         image = self.image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if horizontally else self.image
         image = image.transpose(Image.Transpose.FLIP_TOP_BOTTOM) if vertically else image
         return Scene(image, self.objects.flipped(horizontally=horizontally, vertically=vertically))
@@ -73,6 +81,7 @@ class Placement:
     extent: NDArray[np.float64]
     low: NDArray[np.float64]  # the corners of the part of it that shows
     high: NDArray[np.float64]
+    degrees: float = 0.0  # by which it is then turned clockwise, about the middle of that part
 
 
 def augment(
@@ -82,7 +91,7 @@ def augment(
     config: AugmentConfig,
     rng: np.random.Generator,
 ) -> Scene:
-    """Mirror, zoom, crop and recolour to this (height, width). ``another`` gives a mosaic's other parts."""
+    """Mirror, zoom, turn, crop and recolour to this (height, width). ``another`` gives a mosaic's other parts."""
     return compose(lay_out(scene, another, size, config, rng), size, config, rng)
 
 
@@ -141,23 +150,53 @@ def _place(
         centre = scene.objects.box_shares[rng.integers(len(scene.objects))].reshape(2, 2).mean(axis=0)
         aimed = np.round(start + (end - start) * rng.uniform(0.25, 0.75, 2) - centre * extent)
         origin = aimed.clip(np.minimum(start, end - extent), np.maximum(start, end - extent))
+    if degrees := _angle(config, rng):  # any of the window may show a part of it
+        return Placement(scene=scene, origin=origin, extent=extent, low=start, high=end, degrees=degrees)
     low = np.maximum(start, origin)
     high = np.minimum(end, origin + extent)
     return Placement(scene=scene, origin=origin, extent=extent, low=low, high=high)
 
 
+def _angle(config: AugmentConfig, rng: np.random.Generator) -> float:
+    """What is off draws no random number, so that it changes no other view."""
+    degrees = rng.uniform(-config.rotate, config.rotate) if config.rotate else 0.0
+    if config.quarter_turns and rng.random() < config.quarter_turns:
+        degrees += 90 * int(rng.integers(4))
+    return degrees
+
+
 def _paste(canvas: Image.Image, placed: Placement, min_visible: float) -> Instances:
     """Returns the objects that are visible."""
+    whole = _paste_turned(canvas, placed) if placed.degrees else _paste_upright(canvas, placed)
+    seen = whole.clipped((placed.low, placed.high))
+    return seen[(seen.box_areas > 0) & (seen.areas >= min_visible * whole.areas)]
+
+
+def _paste_turned(canvas: Image.Image, placed: Placement) -> Instances:
+    scene = placed.scene
+    if (placed.extent < _SHARP_SHRINKING * np.array(scene.image.size)).any():
+        scene = scene.resized(tuple(placed.extent.astype(int).clip(min=1).tolist()))
+    cos = math.cos(math.radians(placed.degrees))
+    sin = math.sin(math.radians(placed.degrees))
+    turn = np.array([[cos, -sin], [sin, cos]])
+    pivot = (placed.low + placed.high) / 2
+    matrix = np.column_stack([turn * placed.extent / scene.image.size, pivot + turn @ (placed.origin - pivot)])
+
+    back = inverted(matrix - np.column_stack([np.zeros((2, 2)), placed.low])).ravel().tolist()
+    size = tuple((placed.high - placed.low).tolist())
+    part = scene.image.transform(size, Image.Transform.AFFINE, back, Image.Resampling.BILINEAR, fillcolor=FILL)
+    canvas.paste(part, tuple(placed.low.tolist()))
+    return scene.objects.mapped(canvas.size, matrix)
+
+
+def _paste_upright(canvas: Image.Image, placed: Placement) -> Instances:
     image = placed.scene.image
     shown = (np.stack([placed.low, placed.high]) - placed.origin) / placed.extent * image.size
     left, top, right, bottom = shown.ravel().tolist()
     size = (placed.high - placed.low).astype(int).tolist()
     part = image.resize(tuple(size), Image.Resampling.BILINEAR, box=(left, top, right, bottom))
     canvas.paste(part, tuple(placed.low.astype(int).tolist()))
-
-    whole = placed.scene.objects.moved(canvas.size, placed.extent / image.size, placed.origin)
-    seen = whole.clipped((placed.low, placed.high))
-    return seen[(seen.box_areas > 0) & (seen.box_areas >= min_visible * whole.box_areas)]
+    return placed.scene.objects.moved(canvas.size, placed.extent / image.size, placed.origin)
 
 
 def paper_augment(scene: Scene, rng: np.random.Generator, short_side: int = _EVALUATION_SIDE) -> Scene:

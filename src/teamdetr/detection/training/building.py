@@ -13,7 +13,6 @@ from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.core.nms import fit_class_iou
 from teamdetr.detection.core.windows import windows
 from teamdetr.detection.data.dataset import Dataset, Sample
-from teamdetr.detection.data.summary import check_masks, log_warnings
 from teamdetr.detection.data.tiles import cut_samples
 from teamdetr.detection.evaluation.scoring import note_cap
 from teamdetr.detection.models.base import DataFacts, DetectionModel
@@ -25,6 +24,7 @@ from teamdetr.detection.training.feature_cache import Batches, FeatureCache, Fea
 from teamdetr.detection.training.inputs import Inputs
 from teamdetr.detection.training.planning import Parent, Plan
 from teamdetr.detection.training.settings import DetectionSettings
+from teamdetr.detection.training.shapes import check_columns, with_shapes
 from teamdetr.detection.training.symmetry import suited_flips
 from teamdetr.detection.training.task import DetectionTask
 from teamdetr.detection.training.training_data import provenance_of, training_data, with_kept_classes
@@ -48,8 +48,8 @@ def build_task(setup: Setup[DetectionSettings], inputs: Inputs) -> tuple[Detecti
     if (asked.keep_classes or asked.earlier_data) and not setup.resuming:
         asked = with_kept_classes(asked, parent)
     dataset, seen = training_data(asked, inputs.dataset, parent, setup.folder if setup.resuming else None)
-    if "masks" in choice.config.column_names:
-        _require_masks(dataset)
+    learned = choice.config.column_names
+    check_columns(dataset, learned)
 
     train = dataset.splits["train"]
     if not setup.restored:
@@ -64,7 +64,7 @@ def build_task(setup: Setup[DetectionSettings], inputs: Inputs) -> tuple[Detecti
 
     info = replace(
         plan.info,
-        class_iou=fit_class_iou([sample.objects for sample in dataset.splits["train"]]),
+        class_iou=fit_class_iou(with_shapes(sample.objects, learned) for sample in dataset.splits["train"]),
         provenance=provenance_of(parent, dataset, seen, setup.folder),
     )
     if parent and asked.classifiers_only:  # validation lacks the kept classes, so it cannot choose these
@@ -178,16 +178,6 @@ def _at_most(samples: Sequence[Sample], count: int | None, seed: int) -> Sequenc
     if count is None or count >= len(samples):
         return samples
     return [samples[index] for index in sorted(np.random.default_rng(seed).permutation(len(samples))[:count])]
-
-
-def _require_masks(dataset: Dataset) -> None:
-    sound, warnings = check_masks(dataset)
-    log_warnings(replace(dataset, warnings=tuple(warnings)))
-    if not sound["train"]:
-        raise InputError(
-            f"{dataset.path}: the training images have boxes but no masks. To outline each box, run: "
-            f"teamdetr data convert {dataset.path} --masks --format coco --out NEW-FOLDER"
-        )
 
 
 def _advise(model: DetectionModel, info: ModelInfo, train: Sequence[Sample]) -> None:

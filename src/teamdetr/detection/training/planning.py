@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from teamdetr.console import some_of
+from teamdetr.detection.core.columns import COLUMNS, layouts_of, shape_columns
 from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.data.dataset import Dataset
 from teamdetr.detection.models.base import DataFacts, DetectionModel, ModelConfig
@@ -70,10 +71,12 @@ def choose_model(asked: DetectionSettings, parent: Parent | None) -> Choice:
 
 
 def with_overrides(config: ModelConfig, asked: DetectionSettings) -> ModelConfig:
-    if asked.architecture.get("masks") and not hasattr(config, "masks"):
-        raise InputError(
-            "The paper's models find boxes only. For masks, train team-nano, team-pico or team-small."
-        )
+    plurals = {"masks": "masks"} | {name: column.plural for name, column in shape_columns().items()}
+    for name, plural in plurals.items():
+        if asked.architecture.get(name) and not hasattr(config, name):
+            raise InputError(
+                f"The paper's models find boxes only. For {plural}, train team-nano, team-pico or team-small."
+            )
     for key in asked.architecture.keys() - {field.name for field in fields(config)}:
         if owners := [name for name, other in PRESETS.items() if key in vars(other)]:
             raise InputError(
@@ -137,7 +140,11 @@ def plan_of(settings: DetectionSettings, choice: Choice, dataset: Dataset) -> Pl
         team = replace(team, cuts=tuple(cut * factor for cut in team.scale_cuts), sides=team.anchor_sides)
         config = replace(config, team=team)
     preprocessing = override(info.preprocessing, settings.preprocessing, section="preprocessing")
-    info = replace(info, preprocessing=preprocessing, columns=config.column_names)
+    layouts = layouts_of(sample.objects.columns for sample in dataset.samples)
+    layouts = {name: layout for name, layout in layouts.items() if name in config.column_names}
+    for name, layout in layouts.items():
+        config = replace(config, **COLUMNS[name].head_settings(layout))
+    info = replace(info, preprocessing=preprocessing, columns=config.column_names, layouts=layouts)
     architecture = to_dict(config)
     settings = replace(settings, model=choice.name, team=architecture.pop("team"), architecture=architecture)
     return Plan(settings=settings, config=config, info=info)

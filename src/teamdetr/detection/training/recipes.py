@@ -152,6 +152,10 @@ def _flips(run: Situation) -> Overrides:
     return {"augment": run.data.flips}
 
 
+def _shapes(run: Situation) -> Overrides:
+    return dict(run.data.of_shapes)
+
+
 def _close_mosaic(run: Situation) -> Overrides:
     """The more often a run sees each image, the longer it needs strong augmentation."""
     if not run.is_compact:
@@ -173,6 +177,7 @@ RULES: tuple[Callable[[Situation], Overrides], ...] = (
     _cheaper_steps,
     _precision,
     _flips,
+    _shapes,
     _close_mosaic,
     _preference_extraction,
 )

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from teamdetr.console import log
+from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.core.model_info import ModelInfo
 from teamdetr.detection.core.provenance import short_digests
 from teamdetr.detection.data.dataset import Dataset
@@ -23,6 +25,7 @@ from teamdetr.detection.storage.model_folder import save_model
 from teamdetr.detection.teams import PreferenceTracker
 from teamdetr.detection.training.feature_cache import Batches, Loaded
 from teamdetr.detection.training.settings import DetectionSettings
+from teamdetr.detection.training.shapes import with_shapes
 from teamdetr.detection.training.validation import ValidationPass
 from teamdetr.engine.task import BatchRequest, ParameterGroup, Task, Validation
 from teamdetr.errors import TeamDetrError
@@ -70,7 +73,9 @@ class DetectionTask(Task[Loaded]):
         self._new_anchors: Tensor | None = None
         self._found: list[Detections] | None = None  # in the latest validation
         self._kept: list[Detections] | None = None  # by the model that was saved
-        self._least_iou = least_iou([*dataset.splits["train"][:_IOU_IMAGES], *validation.samples])
+        labelled = [*dataset.splits["train"][:_IOU_IMAGES], *validation.samples]
+        self._least_iou = least_iou(with_shapes(sample.objects, info.columns) for sample in labelled)
+        self._quick_columns = [name for name in info.columns if not COLUMNS[name].is_slow]
         self._passes = 0  # since the last extraction
         self._is_frozen = self._freezes_at(0.0)
         self.on_progress(0.0)
@@ -129,9 +134,9 @@ class DetectionTask(Task[Loaded]):
             is_late = progress > self._settings.train.decay_start
             tracker = PreferenceTracker(team.late_tau if is_late else team.tau)
         is_watched = self._preference is self._validation
-        # Masks are slow to score, so the boxes decide which model is kept.
         watcher = tracker if is_watched else None
-        found = self._validation.run(model, watcher, self._is_frozen, with_columns=progress >= 1)
+        columns = self._info.columns if progress >= 1 else self._quick_columns
+        found = self._validation.run(model, watcher, self._is_frozen, columns)
         if tracker and not is_watched:
             self._preference.run(model, tracker, is_frozen=False)
         self._new_anchors = tracker.anchors(anchors) if tracker and anchors is not None else None
@@ -149,8 +154,9 @@ class DetectionTask(Task[Loaded]):
         summary = summary_line(scores)
         for word, own in scored_columns(scores).items():
             summary += f"  {word} {summary_line(own, ['AP'])}"
+        deciding = [scores, *(scores[name] for name in self._quick_columns if name in scores)]
         return Validation(
-            score=scores["AP"] or 0.0,
+            score=fmean(own["AP"] or 0.0 for own in deciding),
             metrics={**scores, "threshold": self._info.threshold, "iou": self._info.iou},
             summary=summary,
             arrays=arrays,

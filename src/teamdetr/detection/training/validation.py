@@ -67,7 +67,7 @@ class ValidationPass:
         model: DetectionModel,
         tracker: PreferenceTracker | None,
         is_frozen: bool,
-        with_columns: bool = False,
+        columns: Sequence[str] = (),
     ) -> list[Detections]:
         """The detections of all processes' images, in order. ``is_frozen``: the backbone is unchanged."""
         keep = max(model.config.detections, detection_cap(self.samples))
@@ -77,7 +77,8 @@ class ValidationPass:
                 outputs = model(inputs)
                 if tracker:
                     tracker.update(model.confidence(outputs), outputs.boxes)
-                ranked = model.postprocess(outputs if with_columns else replace(outputs, columns={}), keep)
+                wanted = {name: outputs.columns[name] for name in columns}
+                ranked = model.postprocess(replace(outputs, columns=wanted), keep)
                 yield from to_detections(ranked, sizes, self._info)
 
         seen, own = detect(), {}

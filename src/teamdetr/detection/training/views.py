@@ -65,6 +65,7 @@ class AugmentedImages:
         self._slots = np.array([info.classes.index(name) for name in classes], np.int64)
         self._preprocessing = info.preprocessing
         self._columns = [COLUMNS[name] for name in info.columns]
+        self._layouts = info.layouts
         height, width = info.preprocessing.size or (1, 1)
         self._largest = round(width * config.zoom), round(height * config.zoom)
         self._store = ImageStore(_CACHE_BYTES)
@@ -86,7 +87,7 @@ class AugmentedImages:
     def _targets(self, objects: Instances, shown: Sequence[int]) -> Targets:
         arrays: dict[str, NDArray[Any]] = {}
         for column in self._columns:
-            arrays |= column.to_targets(objects.columns[column.name])
+            arrays |= column.to_targets(objects.columns[column.name], (objects.width, objects.height))
         return Targets(
             boxes=to_cxcywh(torch.from_numpy(objects.box_shares)),
             labels=torch.from_numpy(self._slots[objects.labels]),
@@ -105,7 +106,12 @@ class AugmentedImages:
     def _load_objects(self, index: int) -> Instances:
         """With just the columns that the model learns."""
         objects = self._samples[index].objects
-        columns = {c.name: c.for_training(objects.column(c.name), objects.boxes_xyxy) for c in self._columns}
+        columns = {}
+        for column in self._columns:
+            given = column.of(objects.columns)
+            values = objects.column(column.name) if given is None else given
+            values = column.laid_out(values, self._layouts.get(column.name))
+            columns[column.name] = column.for_training(values, objects.boxes_xyxy)
         return replace(objects, scores=None, columns=columns)
 
     def _view(self, number: int, config: AugmentConfig) -> tuple[Scene, list[int]]:

@@ -54,6 +54,7 @@ def stage_batch(
     The earlier images are marked as not labelled for the ``new_classes``.
     """
     files = open_files(earlier)
+    batch.layouts = earlier.layouts
     stage_images(batch, splits, subfolders, taken=_stems(earlier), image_folder=files.image_folder)
     files.write(batch, new_classes)
 

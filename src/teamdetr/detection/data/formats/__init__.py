@@ -94,6 +94,7 @@ def read_raw(given: Path, *, allow_bare: bool = False) -> RawDataset:
     _settle_images_without_files(raw)
     read_as_meant(raw)
     join_repeated_images(raw)
+    raw.extend_layouts()
     for entry in raw.entries:
         has_scores = any(box.score < 1 for box in entry.boxes)
         entry.is_model_labelled = (entry.is_model_labelled or has_scores) and not entry.is_accepted

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from teamdetr.console import count_of, some_of
+from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.core.masks import MAX_OUTLINE, Masks, outline_length
 from teamdetr.detection.data.annotations import (
     MAX_COCO_BYTES,
@@ -403,9 +404,11 @@ def annotation_fields(box: Annotation, entry: Entry) -> dict[str, Any]:
         "bbox": [round(value, 3) for value in box.xywh],
         "area": round(box.width * box.height, 3),
         "iscrowd": int(box.is_crowd),
-        **{key: box.columns[name] for name, key in column_keys().items() if name in box.columns},
         "segmentation": [],
     }
+    for name, key in column_keys().items():
+        if name in box.columns and name != "masks":
+            fields |= {key: box.columns[name]} if name == "ids" else COLUMNS[name].to_record(box.columns[name])
     if box.mask and (pixels := int(Masks((box.mask,), width, height).areas[0])):
         fields["area"] = pixels
         polygons = [] if box.is_crowd else to_polygons(box.mask, width, height)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from teamdetr import stored
+from teamdetr.detection.core.columns import Layouts, layouts_of
 from teamdetr.detection.data.annotations import (
     MAX_LIST_BYTES,
     NOTES_FILE,
@@ -43,13 +44,17 @@ def notes_of(entry: Entry, holds: Container[str]) -> Notes:
 
 def write_notes(raw: RawDataset, holds: Container[str]) -> None:
     images = {entry.image.written: notes for entry in raw.entries if (notes := notes_of(entry, holds))}
-    write_json(raw.root / NOTES_FILE, NOTES.stamp({"info": info_of(raw), "images": images}), indent=None)
+    document = {"info": info_of(raw), "images": images}
+    if "layouts" not in holds and (held := {name: own for name, own in raw.layouts.items() if name in holds}):
+        document["layouts"] = held
+    write_json(raw.root / NOTES_FILE, NOTES.stamp(document), indent=None)
 
 
 def read_notes(raw: RawDataset) -> None:
     file = raw.root / NOTES_FILE
     match NOTES.read(read_json(file, MAX_LIST_BYTES), file):
-        case {"info": dict(info), "images": dict(images)}:
+        case {"info": dict(info), "images": dict(images), **others}:
+            raw.layouts = _layouts(others.get("layouts", {}), file) | raw.layouts
             raw.labelled_by = str(info.get("labelled_by", ""))
             raw.box_format = ""
         case _:
@@ -62,6 +67,13 @@ def read_notes(raw: RawDataset) -> None:
             if isinstance(scores := notes.get("scores"), list) and len(scores) == len(entry.boxes):
                 pairs = zip(entry.boxes, scores, strict=True)
                 entry.boxes = [replace(box, score=to_number(score)) for box, score in pairs]
+
+
+def _layouts(stored: Any, file: Path) -> Layouts:
+    try:
+        return layouts_of([], stored)
+    except (InputError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"{file}: its 'layouts' are damaged ({error}). Delete that key.") from error
 
 
 def _by_picture(paths: Sequence[Path], by_name: Mapping[str, Notes]) -> dict[Path, Notes]:

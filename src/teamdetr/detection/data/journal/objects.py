@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from teamdetr.detection.core.columns import COLUMNS
+from teamdetr.detection.core.columns import COLUMNS, shape_columns
 from teamdetr.detection.core.instances import Instances
 from teamdetr.detection.core.masks import Mask
 from teamdetr.detection.core.nms import pairwise_iou, to_xywh
@@ -31,7 +31,7 @@ def rows_of(objects: Instances, names: Sequence[str]) -> list[Json]:
             size = objects.width, objects.height
             columns["segmentation"] = [mask and segmentation_of(mask, size) for mask in values.items]
         else:
-            columns |= COLUMNS[name].to_json(values)
+            columns |= COLUMNS[name].to_journal(values)
     for key, values in columns.items():
         for row, value in zip(rows, values, strict=True):
             if value is not None:
@@ -85,6 +85,9 @@ def merged(
         old = max(twins, key=lambda old: old["label"] == row["label"])
         gone.remove(old)
         if (changes := _changes(old, row, size)) and (key := _likest(objects, old)):
+            for column in shape_columns().values():
+                if changes.get(column.key) and not _has_same_box(objects[key], row):
+                    changes[column.key] = column.edited(row, objects[key]["box"])
             objects[key] = _updated(objects[key], changes)
 
     for old in gone:
@@ -107,6 +110,12 @@ def is_same(base: Sequence[Json], files: Sequence[Json], size: Sequence[int]) ->
     return len(base) == len(files) and all(
         any(_has_same_box(old, row) and not _changes(old, row, size) for old in base) for row in files
     )
+
+
+def without_shapes(rows: Sequence[Json]) -> list[Json]:
+    """As versions before 0.3 read them from the label files."""
+    keys = tuple(column.key for column in shape_columns().values())
+    return [{key: value for key, value in row.items() if not key.startswith(keys)} for row in rows]
 
 
 def _has_same_box(one: Json, other: Json) -> bool:

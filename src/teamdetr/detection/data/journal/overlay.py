@@ -23,7 +23,7 @@ from teamdetr.detection.data.journal.corrections import (
     Journal,
     Json,
 )
-from teamdetr.detection.data.journal.objects import is_same, merged, outline_of, rows_of
+from teamdetr.detection.data.journal.objects import is_same, merged, outline_of, rows_of, without_shapes
 from teamdetr.detection.data.journal.pictures import digest_of, place, stamp_of, thumbnail_of
 from teamdetr.detection.data.paths import Match, Tree, relative_name, split_of_folders
 from teamdetr.errors import InputError
@@ -55,6 +55,7 @@ class Labels:
     rejected: dict[str, Json] = field(default_factory=dict)
     settled: tuple[str, ...] = ()
     remark: str = ""  # the warning to give, if the label files have changed
+    is_merged: bool = False  # whether it has taken in what they say now
 
 
 class _Original(NamedTuple):
@@ -153,12 +154,15 @@ class Overlay:
         base = list(_named(_by_key(correction.base), changes).values())
         if is_same(base, files, labels.size) or (entry.is_model_labelled and not base):
             return labels
+        if is_same(base, without_shapes(files), labels.size):
+            return replace(labels, objects=merged(labels.objects, base, files, labels.size), is_merged=True)
         # A moved picture may have come under its neighbour's label file.
         if path != correction.path or entry.lacks_label_file or self.raw.format == BARE:
             return replace(labels, remark=_OVERRIDDEN)
         if labels.accepted:  # what a person adds to a model's file is no suggestion
             files = [{key: value for key, value in row.items() if key != "score"} for row in files]
-        return replace(labels, objects=merged(labels.objects, base, files, labels.size), remark=_MERGED)
+        objects = merged(labels.objects, base, files, labels.size)
+        return replace(labels, objects=objects, remark=_MERGED, is_merged=True)
 
     def is_unfinished(self, path: Path) -> bool:
         """Whether boxes were drawn on a picture that had none, and nobody has said that they are all."""
@@ -419,7 +423,7 @@ class Overlay:
     def _base(self, path: Path) -> list[Json]:
         """What the label files give a picture, unless it has come under another picture's."""
         correction = self.placed.get(path)
-        if correction and correction.base is not None and self.labels(path).remark != _MERGED:
+        if correction and correction.base is not None and not self.labels(path).is_merged:
             changes = [change for change in self._changes_from(0) if _precedes(correction, change)]
             return list(_named(_by_key(correction.base), changes).values())
         files = self.in_files(path)

@@ -1,7 +1,8 @@
 """One object as the page has it: as in the journal, but with a "mask" in the place of its "segmentation".
 
 A mask is COCO's "segmentation" together with the "box" that it was made for. It is stretched from there
-to the object's box only when it is saved, so that no number of edits wears its outline down.
+to the object's box only when it is saved, so that no number of edits wears its outline down. A mask that only repeats
+an object's "corners" is left out, and follows them.
 """
 
 import math
@@ -10,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from teamdetr.detection.core import quads
+from teamdetr.detection.core.columns import shape_columns
 from teamdetr.detection.core.masks import Mask
 from teamdetr.detection.data.journal.corrections import Json
 from teamdetr.detection.data.journal.objects import mask_of, segmentation_of
@@ -27,13 +30,18 @@ def to_journal(rows: Mapping[str, Json], size: Size) -> dict[str, Json]:
             row["segmentation"] = row.pop("mask")["segmentation"]
         elif mask:
             row["segmentation"] = segmentation_of(_placed_mask(row), size)
+        if row.pop("is_own_mask", False) and "corners" in row:
+            row.setdefault("segmentation", [np.ravel(row["corners"]).tolist()])
     return saved
 
 
 def from_journal(saved: Mapping[str, Json]) -> dict[str, Json]:
     rows = {key: dict(row) for key, row in saved.items()}
     for row in rows.values():
-        if segmentation := row.pop("segmentation", None):
+        segmentation = row.pop("segmentation", None)
+        if isinstance(segmentation, list) and quads.is_same(segmentation, row.get("corners")):
+            row["is_own_mask"] = True
+        elif segmentation:
             row.setdefault("mask", {"segmentation": segmentation, "box": row["box"]})
     return rows
 
@@ -50,6 +58,14 @@ def checked(row: Json, size: Size) -> Json:
         row.pop("mask", None)
     else:
         checked_mask(row["mask"], size)
+    for column in shape_columns().values():
+        if row.get(column.key) is None:
+            row = {key: value for key, value in row.items() if not key.startswith(column.key)}
+            continue
+        try:
+            column.collect([column.in_record(row[column.key], row)], size)
+        except ValueError as error:
+            raise InputError(f"An object's {column.key} cannot be used: {error}.") from error
     return row
 
 

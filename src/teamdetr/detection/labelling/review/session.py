@@ -14,7 +14,8 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from teamdetr.console import count_of, log
-from teamdetr.detection.data.annotations import Entry, class_name
+from teamdetr.detection.core.columns import layouts_of
+from teamdetr.detection.data.annotations import Entry, annotation_of_record, class_name
 from teamdetr.detection.data.formats import BARE
 from teamdetr.detection.data.journal.corrections import Json
 from teamdetr.detection.data.journal.overlay import Labels, Overlay, Size
@@ -150,6 +151,7 @@ class Review:
                 "listing": self._listings,
                 "renames": len(changes),
                 "naming": len(changes) + sum(change.is_undone for change in changes),
+                "layouts": self._layouts,
                 "last_track": self._last_track,
                 "acceptances": "".join(
                     "1" if self.is_accepted(item) else "0" for item in self.items.values()
@@ -301,11 +303,15 @@ class Review:
     def _recount(self) -> None:
         self._counts: Counter[str] = Counter()
         self._last_track = 0
+        self._layouts = self.overlay.raw.layouts
         self._count(self.items.values())
 
     def _count(self, items: Iterable[Item]) -> None:
         for item in items:
-            for row in self.overlay.sketch(item.path):
+            rows = self.overlay.sketch(item.path)
+            if item.path in self.overlay.placed:
+                self._layouts = layouts_of((annotation_of_record(row).columns for row in rows), self._layouts)
+            for row in rows:
                 self._counts[row["label"]] += 1
                 if type(row.get("id")) is int:
                     self._last_track = max(self._last_track, row["id"])

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from teamdetr.console import count_of, log
+from teamdetr.detection.core.columns import shape_columns
 from teamdetr.detection.data.journal.corrections import Json
 from teamdetr.detection.data.journal.overlay import Labels, Size
 from teamdetr.detection.data.journal.videos import Source, frame_name, frames_folder, read_source, save_source
@@ -82,7 +83,13 @@ class Track:
             with suppress(InputError):  # a key frame's file may have gone
                 box = _inside(matched(file, tuple(box), keys), size)
         nearest = min(around, key=lambda key: abs(key - frame))
-        return self._row(nearest) | {"carried": "between", "box": box}
+        row = self._row(nearest)
+        for column in shape_columns().values():
+            if column.key in row:
+                ends = [self.keys[key] if column.key in self.keys[key] else row for key in around]
+                ends = ends if len(ends[0][column.key]) == len(ends[1][column.key]) else [row, row]
+                row[column.key] = column.carried(ends, (frame - around[0]) / (around[1] - around[0]), box)
+        return row | {"carried": "between", "box": box}
 
     def _row(self, frame: int) -> Json:
         return from_journal({"": self.keys[frame]})[""] | {"score": 1.0}

@@ -15,10 +15,12 @@ from dataclasses import replace
 from typing import Any
 
 from teamdetr.console import some_of
+from teamdetr.detection.core.columns import shape_columns
 from teamdetr.detection.data.dataset import Dataset
 from teamdetr.detection.data.journal.corrections import Json
 from teamdetr.detection.data.journal.objects import rows_of
 from teamdetr.detection.data.reading import checked_dataset
+from teamdetr.detection.data.shape_checks import check_shapes
 from teamdetr.detection.inference.opening import open_predictor
 from teamdetr.detection.inference.predictor import Predictor, predict
 from teamdetr.detection.labelling.review.finding import find
@@ -72,8 +74,10 @@ def suggest(review: Review, predictor: Predictor, renames: int, report: Callable
 def train_detector(dataset: Dataset, request: Json) -> Predictor:
     from teamdetr.detection.training.launch import start
 
+    drawn = (name for name in shape_columns() if any(check_shapes(dataset, name)[0].values()))
     flags = {
         "data": dataset,
+        **{f"architecture.{name}": True for name in drawn},
         "report": False,
         "train.minutes": request["minutes"],
         "train.device": request["device"],

@@ -62,7 +62,8 @@ class NanoConfig(ModelConfig):
 
     @property
     def column_names(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(("masks", *self.columns) if self.masks else self.columns))
+        switched_on = [name for name in COLUMNS if getattr(self, name, False)]
+        return tuple(dict.fromkeys((*switched_on, *self.columns)))
 
     @property
     def head_file(self) -> Path | None:

@@ -117,6 +117,7 @@ class Nano(DetectionModel):
             inputs = HeadInputs(
                 content=content[:, :count],
                 boxes=boxes[-1, :, :count] * memory.filled,
+                filled=memory.filled,
                 features=maps[0],
                 cells=memory.cells[:, : maps[0].shape[2] * maps[0].shape[3]],
             )

@@ -74,9 +74,14 @@ def _headlines(models: Sequence[Analysis]) -> list[tuple[str, str, list[str]]]:
     ]
     columns = [scored_columns(model.scores) for model in models]
     for word in dict.fromkeys(word for own in columns for word in own):
-        for key, text in (("AP", "IoU 0.5 to 0.95"), ("AP50", "loose ones count")):
+        measure = next(own[word] for own in columns if word in own).get("measure", "IoU")
+        for key, text in (("AP", f"{measure} 0.5 to 0.95"), ("AP50", "loose ones count")):
             values = [points(own.get(word, {}).get(key)) for own in columns]
             headlines.append((f"{word.capitalize()} {key}", text, values))
+        errors = [own.get(word, {}).get("pixel_error") for own in columns]
+        if any(error is not None for error in errors):
+            values = ["-" if error is None else f"{error:.1f}" for error in errors]
+            headlines.append((f"{word.capitalize()} error", "mean, in pixels", values))
     return [
         *headlines,
         ("Threshold", "least score shown", [f"{model.threshold:.2f}" for model in models]),

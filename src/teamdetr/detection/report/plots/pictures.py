@@ -6,7 +6,7 @@ They are SVG, so that lines stay sharp and the viewer draws text in any script.
 import hashlib
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from markupsafe import Markup
 from PIL import Image, ImageColor
 from scipy.ndimage import binary_erosion
 
+from teamdetr.detection.core.columns import shape_columns
 from teamdetr.detection.core.masks import Mask, Masks
 from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.report.numbers import mistakes
@@ -70,6 +71,8 @@ class Rectangle:
     is_dashed: bool = False
     tip: str = ""  # appears under the pointer
     tag: str = ""  # is written beside it, if there is room
+    is_framed: bool = True  # or else the ``path`` takes the frame's place
+    path: str = ""  # of its shapes, as SVG has it
 
     def covers(self, other: "Rectangle") -> bool:
         across = min(self.x + self.width, other.x + other.width) - max(self.x, other.x)
@@ -94,6 +97,21 @@ class Panel:
         (left, top), (right, bottom) = self.photo.place(np.reshape(box_xyxy, (2, 2))).tolist()
         width, height = max(0.0, right - left), max(0.0, bottom - top)
         self.boxes.append(Rectangle(left, top, width, height, colour, **look))
+
+    def shapes(self, columns: Mapping[str, Any], row: int) -> dict[str, Any]:
+        """The ``look`` of an object that has shapes among these columns."""
+        steps = []
+        is_framed = True
+        for name, column in shape_columns().items():
+            if name in columns and column.is_given(own := columns[name][[row]]).any():
+                (figure,) = column.figures(own)
+                is_framed &= column.quads(own) is None
+                lines = self.photo.place(figure.lines).reshape(-1, 4).tolist()
+                steps += [f"M{x1:.1f} {y1:.1f}L{x2:.1f} {y2:.1f}" for x1, y1, x2, y2 in lines]
+                for points, radius in ((figure.dots, 1), (figure.rings, 2.5)):
+                    circle = f"m0 {-radius}a{radius} {radius} 0 1 0 .01 0z"
+                    steps += [f"M{x:.1f} {y:.1f}{circle}" for x, y in self.photo.place(points).tolist()]
+        return {"path": "".join(steps), "is_framed": is_framed}
 
     def layered(self) -> list[Rectangle]:
         """Thick boxes on top, and small ones above large ones, so that the pointer reaches them."""
@@ -248,30 +266,37 @@ def _mask_of(masks: Masks | None, row: int) -> Mask | None:
 
 
 def _add_labels(panel: Panel, model: Analysis, image: int, is_unfound: np.ndarray) -> None:
-    """With their masks, if the model has masks to compare them with."""
+    """With their masks and shapes, if the model has such to compare them with."""
     sample = model.seen.samples[image]
     masks = None if model.per_image[image].found.masks is None else sample.truth.masks
     truth, boxes, window = sample.truth, _label_corners(sample), panel.photo.window
+    predicted = model.per_image[image].found.columns
+    columns = {name: column.of(truth.columns) for name, column in shape_columns().items() if name in predicted}
+    columns = {name: values for name, values in columns.items() if values is not None}
     is_visible = (boxes[:, :2] < window[2:]).all(axis=1) & (boxes[:, 2:] > window[:2]).all(axis=1)
     for index in np.flatnonzero(is_visible | is_unfound).tolist():
         name, mask = model.classes[truth.labels[index]], _mask_of(masks, index)
+        look = panel.shapes(columns, index)
         if is_unfound[index]:
-            panel.add_box(boxes[index], ORANGE, mask, line=2.2, tip=f"{name}: not found", tag=label(name, 18))
+            tip = f"{name}: not found"
+            panel.add_box(boxes[index], ORANGE, mask, line=2.2, tip=tip, tag=label(name, 18), **look)
         else:
             is_crowd = bool(truth.is_crowd[index])
             tip = f"{name}: not scored" if is_crowd else name
-            panel.add_box(boxes[index], SKY, mask, is_dashed=is_crowd, tip=tip)
+            panel.add_box(boxes[index], SKY, mask, is_dashed=is_crowd, tip=tip, **look)
 
 
 def _add_detection(panel: Panel, errors: mistakes.ImageErrors, row: int) -> None:
     found, kind = errors.found, int(errors.kinds[row])
     name, score = str(found.labels[row]), f"{found.scores[row]:.2f}"
     box, mask = found[row].clipped().boxes_xyxy[0], _mask_of(found.masks, row)
+    look = panel.shapes(found.columns, row)
     if kind >= mistakes.CORRECT:
-        panel.add_box(box, SKY, mask, is_dashed=kind == mistakes.IGNORED, tip=f"{name} {score}")
+        panel.add_box(box, SKY, mask, is_dashed=kind == mistakes.IGNORED, tip=f"{name} {score}", **look)
     else:
         tag = f"{label(name, 18)} {score}"
-        panel.add_box(box, ORANGE, mask, line=2.2, tip=f"{name} {score}: {mistakes.KINDS[kind]}", tag=tag)
+        tip = f"{name} {score}: {mistakes.KINDS[kind]}"
+        panel.add_box(box, ORANGE, mask, line=2.2, tip=tip, tag=tag, **look)
 
 
 def _add_attention(panel: Panel, layer: LayerAttention, largest: float = 4.5) -> None:
