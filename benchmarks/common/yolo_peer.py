@@ -44,5 +44,5 @@ def load_yolo(scratch: Path, threads: int | None = None) -> Any:
 
     ultralytics.utils.torch_utils.NUM_THREADS = threads
     folders = {f"{kind}_dir": str(config / kind) for kind in ("runs", "weights", "datasets")}
-    ultralytics.settings.update({"sync": False, **folders})
+    ultralytics.settings.update({"sync": False, "mlflow": False, "tensorboard": False, **folders})
     return ultralytics.YOLO

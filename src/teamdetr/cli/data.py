@@ -54,7 +54,7 @@ def audit(
 def convert(
     data: Annotated[list[Path], Argument(help=f"{_DATA_HELP} Several are joined.")],
     out: Annotated[Path, Option(metavar="DATASET", help="A new or empty folder.")],
-    format: Annotated[str, Option(help="coco, yolo or voc.")] = "coco",
+    format: Annotated[str, Option(help="coco, yolo, voc, dota, labelme or cvat.")] = "coco",
     keep: Annotated[list[str] | None, Option(metavar="A,B", help="Keep only these classes.")] = None,
     drop: Annotated[list[str] | None, Option(metavar="A,B", help="Leave these classes out.")] = None,
     rename: Annotated[
@@ -64,6 +64,9 @@ def convert(
     masks: Annotated[
         bool | None, Option(help="Outline each box that has no mask, or write no masks. Default: keep them.")
     ] = None,
+    rotated: Annotated[
+        bool | None, Option(help="Make each mask a rotated box, or write upright boxes. Default: keep them.")
+    ] = None,
     device: Device = "auto",
 ) -> None:
     """Write one or more datasets as one, in another format or with other classes."""
@@ -71,7 +74,7 @@ def convert(
 
     renames = _renames(rename or [])
     folder = convert_dataset(
-        data, out, format, keep=keep or (), drop=drop or (), rename=renames, masks=masks, device=device
+        data, out, format, keep=keep or (), drop=drop or (), rename=renames, masks=masks, rotated=rotated, device=device
     )
     print_line(str(folder))
 
@@ -92,7 +95,7 @@ def split(
     ] = None,
     seed: Annotated[int | None, Option(help="Another seed holds other images out. Default: 0.")] = None,
     anew: Annotated[bool, Option("--anew", help="Also move the images that were split before.")] = False,
-    format: Annotated[str | None, Option(help="coco, yolo or voc. Default: the data's own.")] = None,
+    format: Annotated[str | None, Option(help="As in convert. Default: the data's own.")] = None,
 ) -> None:
     """Make train, val and test splits that are balanced by class and share no video or near-copy."""
     from teamdetr.detection.data.splitting import split_dataset

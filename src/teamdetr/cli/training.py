@@ -48,6 +48,7 @@ def train(
     processes: Annotated[int | None, Option(help="Processes on this machine, such as one per GPU.")] = None,
     no_team: Annotated[bool, Option("--no-team", help="Train the model's baseline.")] = False,
     masks: Annotated[bool, Option("--masks", help="Also learn to outline each object.")] = False,
+    rotated: Annotated[bool, Option("--rotated", help="Also learn a rotated box for each.")] = False,
     recipe: Recipe = None,
     **options: Any,
 ) -> None:
@@ -65,6 +66,7 @@ def train(
         "earlier_data": earlier_data or None,
         "tile": tile,
         "architecture.masks": masks or None,
+        "architecture.rotated": rotated or None,
         "no_team": no_team or None,
         "train.batch_size": batch_size,
         "train.processes": processes,

@@ -33,6 +33,7 @@ def train(
     processes: int | None = None,
     no_team: bool = False,
     masks: bool = False,
+    rotated: bool = False,
     recipe: str | None = None,
     config: PathLike | Mapping[str, Any] | None = None,
     set: Sequence[str] | Mapping[str, Any] | None = None,
@@ -53,6 +54,7 @@ def train(
         minutes, epochs: the length of the run; one of them.
         image_size: the long side of the input. With ``tile``, images are cut into crops of that side.
         masks: also learn to outline each object.
+        rotated: also learn a rotated box for each.
         no_team: train the model's baseline. ``recipe="paper"`` gives the published recipe.
         config: a YAML file or a mapping of settings.
         callbacks: ``Callback`` objects, or functions that get each validation's metrics. True ends the run.
@@ -76,6 +78,7 @@ def train(
         "recipe": recipe,
         "no_team": no_team or None,
         "architecture.masks": masks or None,
+        "architecture.rotated": rotated or None,
         "image_size": image_size,
         "tile": tile,
         "train.epochs": epochs,

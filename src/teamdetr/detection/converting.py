@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from teamdetr.console import count_of, log, some_of
+from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.data.annotations import class_name
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.formats import write_raw
@@ -42,6 +43,7 @@ def convert_dataset(
     drop: Names = (),
     rename: Mapping[str, str] | None = None,
     masks: bool | None = None,
+    rotated: bool | None = None,
     device: str = "auto",
 ) -> Path:
     """Write one or more datasets as one, joining their splits and their classes by name.
@@ -51,35 +53,40 @@ def convert_dataset(
     Args:
         data: A dataset in any format that is read, or several. What was saved in ``review`` is included.
         out: A new or empty folder, which is returned.
-        format: "coco", "yolo" or "voc".
+        format: "coco", "yolo", "voc", "dota", "labelme" or "cvat".
         keep: The only classes to keep, by their old or new names, as a list or as "a,b".
         drop: Classes to leave out. Their images stay, as background.
         rename: The new name of each old one. Classes that get one name are joined.
         masks: True outlines each object that has only a box; False writes boxes alone. By default, the
             masks that the data has are kept.
+        rotated: True fits a rotated box to each mask, in its place; False writes upright boxes. By default,
+            the rotated boxes that the data has are kept.
         device: Where the model that outlines runs.
 
     >>> folder = teamdetr.convert_dataset("scenes", "scenes-yolo", "yolo", rename={"ball": "sphere"})
     >>> "sphere" in (folder / "data.yaml").read_text()
     True
     """
-    check_format(format, masks=bool(masks))
+    check_format(format, masks=bool(masks) and not rotated)
     given = [data] if isinstance(data, str | PathLike | Dataset) else data
     with publishing(Path(out), order=move_order) as staging:
         datasets = list(map(_read, given))
         names = _new_names([name for each in datasets for name in each.classes], keep, drop, rename or {})
         merged = merge([with_classes(dataset, names) for dataset in datasets])
-        splits = {
-            split: [_writable(sample, masks is not False) for sample in samples]
+        splits: Splits = {
+            split: [_writable(sample, masks is not False or bool(rotated), rotated is not False) for sample in samples]
             for split, samples in merged.splits.items()
         }
         samples = [sample for split in splits.values() for sample in split]
         if not (objects := sum(len(sample.objects) for sample in samples)):
             raise InputError("No object is left to write. Keep a class that has some.")
         _tell_of_merging(datasets, merged)
-        warn_of_losses(samples, format, will_outline=bool(masks))
+        if rotated and not masks:
+            splits = _with_fitted_boxes(splits)
+        warn_of_losses([s for split in splits.values() for s in split], format, will_outline=bool(masks))
         raw = new_raw(staging, merged.classes, format, merged.labelled_by)
         with _outlined(splits, device) if masks else nullcontext(splits) as final:
+            final = _with_fitted_boxes(final) if rotated and masks else final
             stage_images(raw, final, subfolders_of(datasets))
             write_raw(raw)
             carry_places(datasets, staging)
@@ -127,12 +134,27 @@ def _known(written: str, known: list[str]) -> str:
     return name
 
 
-def _writable(sample: Sample, keeps_masks: bool) -> Sample:
+def _writable(sample: Sample, keeps_masks: bool, keeps_rotated: bool) -> Sample:
     """Without regions that have no area. Its ids stay, so that results saved for the source fit the copy."""
     regions = sample.regions if keeps_masks else sample.regions.with_columns(masks=None)
+    regions = regions if keeps_rotated else regions.with_columns(rotated=None)
     is_kept = (regions.box_sizes > 0).all(axis=1)
     is_crowd = np.arange(len(regions)) >= len(sample.objects)
     return sample.with_objects(regions[is_kept], is_crowd[is_kept])
+
+
+def _with_fitted_boxes(splits: Splits) -> Splits:
+    """In the place of the masks."""
+
+    def fitted(sample: Sample) -> Sample:
+        regions = sample.regions
+        turned = regions.with_columns(rotated=COLUMNS["rotated"].of(regions.columns), masks=None)
+        return sample.with_objects(turned, np.arange(len(regions)) >= len(sample.objects))
+
+    result = {split: list(map(fitted, samples)) for split, samples in splits.items()}
+    if all(sample.objects.rotated is None for samples in result.values() for sample in samples):
+        raise InputError("The data has no masks to fit rotated boxes to. Add --masks to outline its boxes first.")
+    return result
 
 
 def _tell_of_merging(datasets: list[Dataset], merged: Dataset) -> None:

@@ -1,5 +1,6 @@
 """Annotations as written, before any image is opened: what a format's reader gives and its writer takes."""
 
+import cmath
 import math
 import re
 import unicodedata
@@ -9,6 +10,10 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from teamdetr.detection.core import quads
 from teamdetr.detection.core.columns import COLUMNS, Layouts, layouts_of
 from teamdetr.detection.core.instances import Instances
 from teamdetr.detection.data.paths import Match
@@ -213,14 +218,34 @@ def from_centre(label: str, x: float, y: float, width: float, height: float) -> 
     return Annotation(label=label, x=x - width / 2, y=y - height / 2, width=width, height=height)
 
 
+def around_corners(label: str, values: Sequence[float]) -> Annotation:
+    """A rotated box, from x1, y1, ..., x4, y4."""
+    box = around_points(label, values)
+    return box.with_columns(rotated=list(values)) if box.is_numbers and len(values) == 8 else box
+
+
 def around_rotated(box: Annotation, degrees: float) -> Annotation:
-    """The box around one that is turned about its centre. CVAT writes such a box unturned, with its angle."""
+    """The box turned clockwise about its centre. CVAT writes such a box unturned, with its angle."""
     if not (degrees and math.isfinite(degrees) and box.width > 0 and box.height > 0):
         return box
-    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
-    width, height = box.width * cos + box.height * sin, box.width * sin + box.height * cos
-    x, y = box.x + (box.width - width) / 2, box.y + (box.height - height) / 2
-    return replace(box, x=x, y=y, width=width, height=height)
+    centre = complex(box.x + box.width / 2, box.y + box.height / 2)
+    turn = cmath.rect(0.5, math.radians(degrees))
+    signs = (-1, -1), (1, -1), (1, 1), (-1, 1)
+    corners = [centre + turn * complex(across * box.width, down * box.height) for across, down in signs]
+    turned = around_corners(box.label, [value for corner in corners for value in (corner.real, corner.imag)])
+    x, y, width, height = turned.xywh
+    return replace(box, x=x, y=y, width=width, height=height).with_columns(**turned.columns)
+
+
+def corners_of(box: Annotation) -> NDArray[np.float64]:
+    """(4, 2), for a writer: those of its rotated box, or else of the upright one."""
+    x1, y1, x2, y2 = box.xyxy
+    return np.reshape(box.columns.get("rotated", (x1, y1, x2, y1, x2, y2, x1, y2)), (4, 2)).astype(np.float64)
+
+
+def has_own_mask(box: Annotation) -> bool:
+    """For a writer: whether it has a mask that says more than its corners do."""
+    return bool(box.mask) and not quads.is_same(box.mask.polygons, box.columns.get("rotated"))
 
 
 def to_number(value: Any) -> float:

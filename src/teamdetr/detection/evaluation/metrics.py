@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import hotcoco
@@ -14,6 +15,7 @@ from teamdetr.detection.core.instances import inverted, turning_upright
 from teamdetr.detection.core.masks import Mask, Masks, Rle
 from teamdetr.detection.core.nms import pairwise_iou, to_xywh
 from teamdetr.detection.data.dataset import Dataset, Sample, Truth
+from teamdetr.detection.evaluation.rotated import rotated_scores
 from teamdetr.detection.inference.detections import Detections
 
 COCO_CAP = 100  # detections of one class that are scored in an image
@@ -100,8 +102,22 @@ def mask_scores(
     return _coco_scores(samples, results, classes, "segm")
 
 
+def _shape_scores(
+    measure: Callable[..., dict[str, Any]],
+    samples: Sequence[Sample],
+    detections: Sequence[Detections],
+    classes: Sequence[str],
+) -> dict[str, Any]:
+    scored = scored_detections(samples, detections, classes)
+    images = [(sample, *own) for sample, own in zip(samples, scored, strict=True)]
+    return measure([images[row] for row in np.argsort(number_images(samples))], classes)
+
+
 # The columns that have an AP of their own. A row here puts it in `eval`, its CSV, validation and the report.
-COLUMN_METRICS: dict[str, Callable[..., dict[str, Any]]] = {"masks": mask_scores}
+COLUMN_METRICS: dict[str, Callable[..., dict[str, Any]]] = {
+    "masks": mask_scores,
+    "rotated": partial(_shape_scores, rotated_scores),
+}
 
 
 def column_scores(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from teamdetr.detection.core.columns import COLUMNS, shape_columns
+from teamdetr.detection.export import rotated_nms
 from teamdetr.detection.inference.runtimes import load
 from teamdetr.detection.storage.export_layout import Description
 
@@ -75,8 +76,8 @@ _BOXES = """
     ranked_ids = Gather(id_of_slot, slots)
 """
 
-# As ``one_class_each``. Of the pairs (K, K), a row stands for the better detection. Unnamed slots have id -1.
-_ONE_CLASS_EACH = """
+# The area (K,) of each detection, and that which each pair (K, K) shares.
+_OVERLAPS = """
     lows, highs = Split<axis = 1, num_outputs = 2>({compared})
     row_lows = Unsqueeze(lows, one)
     row_highs = Unsqueeze(highs, one)
@@ -87,6 +88,10 @@ _ONE_CLASS_EACH = """
     shared = ReduceProd<keepdims = 0>(shared_sides, minus_one)
     own_sides = Sub(highs, lows)
     areas = ReduceProd<keepdims = 0>(own_sides, minus_one)
+"""
+
+# As ``one_class_each``. Of the pairs (K, K), a row stands for the better detection. Unnamed slots have id -1.
+_ONE_CLASS_EACH = """
     row_areas = Unsqueeze(areas, one)
     both_areas = Add(row_areas, areas)
     union = Sub(both_areas, shared)
@@ -115,7 +120,9 @@ _CHOOSE = """
     chosen = NonMaxSuppression(candidates, class_scores, keep, iou, least_score)
     unordered = Gather<axis = 1>(chosen, last_column)
     rows = Unique(unordered)
+"""
 
+_KEPT = """
     sides = Gather(own_size, xyxy)
     scale = Cast<to = 1>(sides)
     shares = Gather(inside, rows)
@@ -177,7 +184,11 @@ def wrap(model: Any, description: Description, least_score: float) -> Any:
     shapes = {out.name: [d.dim_value for d in out.type.tensor_type.shape.dim] for out in model.graph.output}
     before = "own_size = Shape<end = 2>(image)" + ("" if is_stretched else _KEEP_ASPECT) + _PREPARE
     after = "query_logits = Squeeze(model_logits, zero)" + _RANK[description.scoring] + _BOXES
-    after += (_ONE_CLASS_EACH + _CHOOSE).format(compared="inside" if is_stretched else "corners")
+    if "rotated" in description.columns:
+        after += rotated_nms.OVERLAPS + _ONE_CLASS_EACH + rotated_nms.CHOOSE
+    else:
+        after += (_OVERLAPS + _ONE_CLASS_EACH + _CHOOSE).format(compared="inside" if is_stretched else "corners")
+    after += _KEPT
     outputs = "float[N, 4] boxes, float[N] scores, int64[N] class_ids"
     for name in description.columns:
         outputs += f", float[{', '.join(['N', *map(str, shapes[name][2:])])}] {name}"
@@ -242,4 +253,4 @@ def _constants(description: Description, queries: int, slots: int, least_score: 
         "least_score": [least_score - 1e-7],  # the operator keeps what is greater
     }
     arrays = {name: np.array(value, np.int64) for name, value in integers.items()}
-    return arrays | {name: np.array(value, np.float32) for name, value in floats.items()}
+    return arrays | rotated_nms.constants(keep) | {name: np.array(value, np.float32) for name, value in floats.items()}

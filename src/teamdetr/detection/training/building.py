@@ -24,7 +24,7 @@ from teamdetr.detection.training.feature_cache import Batches, FeatureCache, Fea
 from teamdetr.detection.training.inputs import Inputs
 from teamdetr.detection.training.planning import Parent, Plan
 from teamdetr.detection.training.settings import DetectionSettings
-from teamdetr.detection.training.shapes import check_columns, with_shapes
+from teamdetr.detection.training.shapes import check_columns, suited_settings, with_shapes
 from teamdetr.detection.training.symmetry import suited_flips
 from teamdetr.detection.training.task import DetectionTask
 from teamdetr.detection.training.training_data import provenance_of, training_data, with_kept_classes
@@ -60,6 +60,7 @@ def build_task(setup: Setup[DetectionSettings], inputs: Inputs) -> tuple[Detecti
         plan = planning.plan_of(asked, choice, dataset)
     else:
         facts = _facts(setup, asked, train, dataset.splits["val"])
+        facts = replace(facts, of_shapes=suited_settings(train, learned))
         plan = planning.new_plan(asked, setup.overrides, choice, dataset, facts, setup.device)
 
     info = replace(

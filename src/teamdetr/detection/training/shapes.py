@@ -1,15 +1,27 @@
-"""The columns that a run learns: whether its data has them, and its objects with just those."""
+"""The columns that a run learns: whether its data has them, and the settings that suit them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from teamdetr.console import log
+from teamdetr.detection.core import quads
 from teamdetr.detection.core.columns import COLUMNS, shape_columns
 from teamdetr.detection.core.instances import Instances
-from teamdetr.detection.data.dataset import Dataset
+from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.shape_checks import check_shapes
 from teamdetr.detection.data.summary import check_masks, log_warnings
+from teamdetr.detection.evaluation.thresholds import least_iou
 from teamdetr.errors import InputError
+from teamdetr.settings import Overrides
+
+_MOST_IMAGES = 1000  # enough to tell how objects lie
+_SLIGHT_TURN = 10.0  # degrees
+_COMMON_DIRECTION = 0.6  # the length of the mean of unit vectors, from which they have one
+_OVERLAPS = (0.55, 0.8)
 
 
 def check_columns(dataset: Dataset, learned: Sequence[str]) -> None:
@@ -45,3 +57,25 @@ def _require_masks(dataset: Dataset) -> None:
             f"{dataset.path}: the training images have boxes but no masks. To outline each box, run: "
             f"teamdetr data convert {dataset.path} --masks --format coco --out NEW-FOLDER"
         )
+
+
+def suited_settings(train: Sequence[Sample], learned: Sequence[str]) -> Overrides:
+    """For the default recipe: how far the images may turn, and how close two proposals may lie."""
+    if "rotated" not in learned:
+        return {}
+    images = [with_shapes(sample.objects, learned) for sample in train[:: len(train) // _MOST_IMAGES + 1]]
+    corners = np.concatenate([objects.quads for objects in images if objects.quads is not None])
+    # Slanted neighbours that do not touch can have nearly the same upright box.
+    overlap = least_iou(replace(objects, columns={}) for objects in images)
+    return {
+        "augment": {"rotate": 180.0 if _lie_any_way(corners) else _SLIGHT_TURN},
+        "architecture": {"max_overlap": round(float(np.clip(overlap, *_OVERLAPS)), 2)},
+    }
+
+
+def _lie_any_way(corners: NDArray[Any]) -> bool:
+    """Whether the boxes' long sides have no common direction. Squares have no say."""
+    _, half_sides = quads.axes(corners)
+    sides = half_sides[..., 0] + 1j * half_sides[..., 1]
+    twice_angles = (sides**2).sum(axis=1) / (abs(sides) ** 2).sum(axis=1).clip(min=1e-9)
+    return bool(abs(twice_angles.sum()) < _COMMON_DIRECTION * abs(twice_angles).sum())

@@ -135,6 +135,8 @@ def _model_routes(detector: Detector, config: ServerConfig) -> APIRouter:
             iou=info.iou if config.iou is None else config.iou,
             tile=(detector.tile if config.tile is None else config.tile) or None,
             masks=info.masks,
+            columns=list(info.columns),
+            layouts=info.layouts,
             device=pipeline.device,
             max_bytes=config.max_bytes,
             max_pixels=config.max_pixels,

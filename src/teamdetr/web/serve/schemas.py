@@ -20,6 +20,9 @@ class Detection(BaseModel):
     label: str = Field(description="One of the model's classes.")
     mask: Mask | None = Field(None, description="Only from a model with masks.")
     area: int | None = Field(None, description="Of the mask, in pixels.")
+    corners: list[list[float]] | None = Field(
+        None, description="Only from a model with rotated boxes: x and y of four corners, clockwise."
+    )
 
 
 class Detections(BaseModel):
@@ -42,6 +45,8 @@ class Model(BaseModel):
     iou: float | None = Field(description="The overlap above which NMS drops a duplicate, if it is on.")
     tile: int | None = Field(description="The side of the tiles in pixels, if large images are tiled.")
     masks: bool = Field(description="Whether detections come with masks.")
+    columns: list[str] = Field(description='All that they come with, such as "rotated" or "keypoints".')
+    layouts: dict[str, Any] = Field(description="For keypoints: their names, and the edges between them.")
     device: str = Field(description="Where the model runs.")
     max_bytes: int = Field(description="The largest body of a request.")
     max_pixels: int = Field(description="The largest image.")

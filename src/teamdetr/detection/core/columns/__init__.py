@@ -5,10 +5,12 @@ from typing import Any
 
 from teamdetr.detection.core.columns.base import Column, Json
 from teamdetr.detection.core.columns.masks import MaskColumn
+from teamdetr.detection.core.columns.rotated import RotatedColumn
 from teamdetr.detection.core.columns.shapes import ShapeColumn
 
 COLUMNS: dict[str, Column] = {
     "masks": MaskColumn(),
+    "rotated": RotatedColumn(),
     "ids": Column(name="ids", key="id"),  # of tracks
 }
 

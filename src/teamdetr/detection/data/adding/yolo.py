@@ -9,8 +9,8 @@ import yaml
 
 from teamdetr.detection.data.adding.marks import extend_notes
 from teamdetr.detection.data.annotations import MAX_LIST_BYTES, RawDataset
-from teamdetr.detection.data.formats.yolo import label_text
 from teamdetr.detection.data.formats.yolo.config import find_yaml, read_config
+from teamdetr.detection.data.formats.yolo.writing import label_text, task_read
 from teamdetr.detection.data.paths import SPLIT_WORDS, SPLITS, Tree, absolute, parts_of
 from teamdetr.errors import InputError
 from teamdetr.files import read_text, unused, write_text
@@ -41,14 +41,14 @@ class YoloFiles:
                 names[max(names) + 1] = name
         indices = {name: index for index, name in reversed(names.items())}
         places = dict(self._places)
+        task = task_read(self._earlier)
         for split, entries in batch.splits.items():
             home, place = self._homes(split)
             labels = batch.root / self._label_folder(split, home)
             for entry in entries:
                 file = (labels / entry.image.written).with_suffix(".txt")
                 file.parent.mkdir(parents=True, exist_ok=True)
-                has_masks = any(box.mask for box in entry.boxes)
-                file.write_text(label_text(entry, indices, has_masks), encoding="utf-8")
+                file.write_text(label_text(entry, indices, task), encoding="utf-8")
             if place is None:
                 places[split] = [*places.get(split, ()), home.as_posix()]
             elif place != home:

@@ -22,11 +22,13 @@ from teamdetr.detection.data.formats import (
     createml,
     csv_boxes,
     cvat,
+    cvat_writing,
     dota,
     huggingface,
     kitti,
     label_studio,
     labelme,
+    labelme_writing,
     ndjson,
     png_masks,
     supervisely,
@@ -36,6 +38,7 @@ from teamdetr.detection.data.formats import (
 )
 from teamdetr.detection.data.formats.listings import ListingFormat
 from teamdetr.detection.data.formats.notes import read_notes, write_notes
+from teamdetr.detection.data.formats.yolo import writing as yolo_writing
 from teamdetr.detection.data.paths import Tree, absolute, opening_of, relative_name, split_of_folders
 from teamdetr.errors import InputError
 from teamdetr.publishing import finish_publishing
@@ -54,16 +57,18 @@ def _row(listing: ListingFormat) -> DatasetFormat:
     return DatasetFormat(listing.title, listing.find, listing.read_file)
 
 
+_SHAPES = ("masks", "rotated")
+
 # Among claims of one rank, the first wins.
 FORMATS = {
-    "coco": DatasetFormat("COCO", coco.find, coco.read_file, coco.write, holds=("masks", "crowds", "scores")),
+    "coco": DatasetFormat("COCO", coco.find, coco.read_file, coco.write, holds=(*_SHAPES, "crowds", "scores")),
     "voc": DatasetFormat("Pascal VOC", voc.find, voc.read_file, voc.write, "JPEGImages", holds=("crowds",)),
-    "yolo": DatasetFormat("YOLO", yolo.find, yolo.read_file, yolo.write, holds=("masks",)),
-    "labelme": DatasetFormat("LabelMe", labelme.find, labelme.read_file),
+    "yolo": DatasetFormat("YOLO", yolo.find, yolo.read_file, yolo_writing.write, holds=_SHAPES),
+    "labelme": DatasetFormat("LabelMe", labelme.find, labelme.read_file, labelme_writing.write, "{split}", (*_SHAPES, "crowds")),
     "ndjson": DatasetFormat("Ultralytics NDJSON", ndjson.find, ndjson.read_file),
-    "dota": DatasetFormat("DOTA", dota.find),
+    "dota": DatasetFormat("DOTA", dota.find, None, dota.write, "{split}/images", ("rotated", "crowds")),
     "kitti": DatasetFormat("KITTI", kitti.find),
-    "cvat": _row(cvat.CVAT),
+    "cvat": _row(cvat.CVAT)._replace(write=cvat_writing.write, holds=_SHAPES),
     "label_studio": _row(label_studio.LABEL_STUDIO),
     "via": _row(via.VIA),
     "supervisely": DatasetFormat("Supervisely", supervisely.find, supervisely.read_file),

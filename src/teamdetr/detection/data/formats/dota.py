@@ -8,14 +8,16 @@ from teamdetr.detection.data.annotations import (
     MAX_LABEL_BYTES,
     Annotation,
     Found,
-    around_points,
+    RawDataset,
+    around_corners,
     class_name,
+    corners_of,
     to_number,
 )
 from teamdetr.detection.data.formats.label_files import LIST_WORDS, LabelFiles, Labels
 from teamdetr.detection.data.paths import Tree, opening_of
 from teamdetr.errors import InputError
-from teamdetr.files import read_text
+from teamdetr.files import read_text, write_text
 
 
 def find(tree: Tree) -> Found | None:
@@ -60,4 +62,19 @@ def _to_box(row: list[str]) -> Annotation:
     has_flag = len(row) > 9 and row[-1] in ("0", "1", "2")
     if not (name := class_name(" ".join(row[8 : len(row) - has_flag]))):
         return Annotation()
-    return replace(around_points(name, list(map(to_number, row[:8]))), is_crowd=has_flag and row[-1] != "0")
+    return replace(around_corners(name, list(map(to_number, row[:8]))), is_crowd=has_flag and row[-1] != "0")
+
+
+def write(raw: RawDataset) -> None:
+    """A row tells DOTA from YOLO by its class's name, so a name that looks like a number is refused."""
+    for name in raw.classes:
+        if not _is_object(["0"] * 8 + name.split()):
+            raise InputError(f"DOTA cannot hold a class called '{name}'. Give it a word with --rename.")
+    for split, entries in raw.splits.items():
+        for entry in entries:
+            rows = (
+                f"{' '.join(f'{value:.10g}' for value in corners_of(box).round(3).flat)} "
+                f"{box.label} {int(box.is_crowd)}\n"
+                for box in entry.boxes
+            )
+            write_text((raw.root / split / "labelTxt" / entry.image.written).with_suffix(".txt"), "".join(rows))

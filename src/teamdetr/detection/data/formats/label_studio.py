@@ -13,6 +13,7 @@ from teamdetr.detection.data.annotations import (
     MAX_COCO_BYTES,
     UNNAMED,
     Annotation,
+    around_corners,
     around_points,
     label_of,
     to_number,
@@ -147,8 +148,9 @@ def _to_box(label: str, region: Region, across: float, down: float) -> Annotatio
         return ellipse(label, x, y, x_radius * across, y_radius * down, degrees)
     width, height = to_number(region["width"]) * across, to_number(region["height"]) * down
     turn = cmath.rect(1, math.radians(degrees))  # about the top left corner
-    corners = (complex(x, y) + turn * corner for corner in (0, width, 1j * height, complex(width, height)))
-    return around_points(label, [value for corner in corners for value in (corner.real, corner.imag)])
+    corners = (complex(x, y) + turn * corner for corner in (0, width, complex(width, height), 1j * height))
+    values = [value for corner in corners for value in (corner.real, corner.imag)]
+    return around_corners(label, values) if degrees else around_points(label, values)
 
 
 def _brushed(label: str, packed: bytes, width: int, height: int) -> Annotation:

@@ -13,6 +13,7 @@ from teamdetr.detection.data.annotations import (
     Annotation,
     Found,
     RawDataset,
+    around_corners,
     around_points,
     label_of,
     to_flag,
@@ -35,6 +36,7 @@ from teamdetr.files import read_json
 MAX_LABELME_BYTES = 256 * 2**20  # a file may hold its image too
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
+_ROTATED = ("oriented_rectangle", "rotation")  # LabelMe's word, and X-AnyLabeling's
 
 
 def is_labelme(file: Path) -> bool:
@@ -82,6 +84,8 @@ def _to_box(name: str, shape: dict[str, Any]) -> Annotation:
         box = ellipse(name, *points[0], radius, radius)
     elif kind in ("polygon", "circle"):
         box = polygon(name, points)
+    elif kind in _ROTATED:
+        box = around_corners(name, [value for point in points for value in point])
     else:  # a rectangle may be drawn from any corner
         box = around_points(name, [value for point in points for value in point])
     if kind == "mask":  # a picture of the box, whose last row and column the points include

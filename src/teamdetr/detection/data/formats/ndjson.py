@@ -1,5 +1,6 @@
 """Ultralytics' NDJSON: a line for the dataset, then a line with YOLO's rows for each image."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -74,4 +75,5 @@ def _boxes(annotations: Any, place: str, config: YoloConfig) -> list[Annotation]
             raise InputError(f"{place}: 'annotations' needs a list of {some_of(_KINDS_OF_ROW)}.")
         return []
     numbers = [list(map(to_number, row)) if isinstance(row, list) else [] for row in rows]
+    config = replace(config, is_rotated=kind == "obb")
     return [to_box(row[:5] if kind == "pose" else row, place, config) for row in numbers]

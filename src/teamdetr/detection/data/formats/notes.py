@@ -44,7 +44,7 @@ def notes_of(entry: Entry, holds: Container[str]) -> Notes:
 
 def write_notes(raw: RawDataset, holds: Container[str]) -> None:
     images = {entry.image.written: notes for entry in raw.entries if (notes := notes_of(entry, holds))}
-    document = {"info": info_of(raw), "images": images}
+    document: dict[str, Any] = {"info": info_of(raw), "images": images}
     if "layouts" not in holds and (held := {name: own for name, own in raw.layouts.items() if name in holds}):
         document["layouts"] = held
     write_json(raw.root / NOTES_FILE, NOTES.stamp(document), indent=None)

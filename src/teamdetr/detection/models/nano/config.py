@@ -38,6 +38,7 @@ class NanoConfig(ModelConfig):
     points: int = 4  # read per head and level
     masks: bool = False  # whether each query also outlines its object
     mask_side: int = 20  # of the grid over its box on which it does so
+    rotated: bool = False  # whether it also fits a rotated box to its object
     columns: tuple[str, ...] = ()  # other properties of objects to learn, by their names in COLUMNS
 
     max_overlap: float = 0.55  # a proposal with more IoU than this with a better one is a duplicate

@@ -48,6 +48,7 @@ class YoloConfig:
     base: str = ""  # the YAML file's `path:`
     splits: dict[str, list[str]] = field(default_factory=dict)  # folders or lists of images, as written
     has_keypoints: bool = False
+    is_rotated: bool = False  # whether rows of four corners are rotated boxes, besides polygons
     names_by_line: dict[int, str] | None = None  # if blank lines would give other indices, were they counted
 
 
@@ -173,6 +174,7 @@ def _read_yaml(file: Path, warnings: list[str]) -> YoloConfig:
         base=base if isinstance(base, str) else "",
         splits={split: splits[split] for split in SPLITS if split in splits},
         has_keypoints="kpt_shape" in fields,
+        is_rotated=fields.get("task") == "obb",
     )
 
 

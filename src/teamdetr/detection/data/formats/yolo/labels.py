@@ -44,7 +44,7 @@ def read_rows(file: Path) -> Rows:
 
 
 def settled(config: YoloConfig, rows: list[Sequence[float]], warnings: list[str]) -> YoloConfig:
-    """The config with what only its rows can tell: whether blank lines count, and if there are keypoints."""
+    """The config with what only its rows can tell: whether blank lines count, and what shapes they are."""
     by_line = config.names_by_line
     if by_line and (used := {row[0] for row in rows if len(row) > 4}) <= set(by_line):
         if any(config.names.get(index) != name for index, name in by_line.items() if index in used):
@@ -59,7 +59,15 @@ def settled(config: YoloConfig, rows: list[Sequence[float]], warnings: list[str]
             "The boxes are used."
         )
         config = replace(config, has_keypoints=True)
+    if not config.has_keypoints and _are_rotated([row[1:] for row in rows if len(row) > 6]):
+        config = replace(config, is_rotated=True)
     return config
+
+
+def _are_rotated(rows: list[Sequence[float]]) -> bool:
+    """Every polygon has four corners, and some polygon is no upright box."""
+    is_slanted = (len(set(row[0:8:2])) > 2 or len(set(row[1:8:2])) > 2 for row in rows)
+    return all(len(row) == 8 for row in rows) and any(is_slanted)
 
 
 @np.errstate(all="ignore")
@@ -104,8 +112,9 @@ def to_box(row: Sequence[float], place: str, config: YoloConfig) -> Annotation:
             f"{place}: class index {row[0]:g} has no name. {config.file.name} names the indices "
             f"{min(config.names)} to {max(config.names)}. Add the class, or renumber labels that start at 1."
         )
-    # A polygon or a rotated box stands for the box around it.
     box = from_centre(name, *values) if len(values) == 4 else around_points(name, values).with_mask(values)
+    if config.is_rotated and len(values) == 8:
+        box = box.with_columns(rotated=values)
     if len(row) == 6 and 0 < row[5] < 1 and not config.has_keypoints:
         box.score = row[5]
     is_centre_a_share = 0 < box.x + box.width / 2 < 1 and 0 < box.y + box.height / 2 < 1
