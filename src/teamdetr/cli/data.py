@@ -74,7 +74,15 @@ def convert(
 
     renames = _renames(rename or [])
     folder = convert_dataset(
-        data, out, format, keep=keep or (), drop=drop or (), rename=renames, masks=masks, rotated=rotated, device=device
+        data,
+        out,
+        format,
+        keep=keep or (),
+        drop=drop or (),
+        rename=renames,
+        masks=masks,
+        rotated=rotated,
+        device=device,
     )
     print_line(str(folder))
 

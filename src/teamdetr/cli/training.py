@@ -49,6 +49,7 @@ def train(
     no_team: Annotated[bool, Option("--no-team", help="Train the model's baseline.")] = False,
     masks: Annotated[bool, Option("--masks", help="Also learn to outline each object.")] = False,
     rotated: Annotated[bool, Option("--rotated", help="Also learn a rotated box for each.")] = False,
+    keypoints: Annotated[bool, Option("--keypoints", help="Also learn the points on each.")] = False,
     recipe: Recipe = None,
     **options: Any,
 ) -> None:
@@ -67,6 +68,7 @@ def train(
         "tile": tile,
         "architecture.masks": masks or None,
         "architecture.rotated": rotated or None,
+        "architecture.keypoints": keypoints or None,
         "no_team": no_team or None,
         "train.batch_size": batch_size,
         "train.processes": processes,

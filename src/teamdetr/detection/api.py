@@ -34,6 +34,7 @@ def train(
     no_team: bool = False,
     masks: bool = False,
     rotated: bool = False,
+    keypoints: bool = False,
     recipe: str | None = None,
     config: PathLike | Mapping[str, Any] | None = None,
     set: Sequence[str] | Mapping[str, Any] | None = None,
@@ -55,6 +56,7 @@ def train(
         image_size: the long side of the input. With ``tile``, images are cut into crops of that side.
         masks: also learn to outline each object.
         rotated: also learn a rotated box for each.
+        keypoints: also learn the points that the data marks on each.
         no_team: train the model's baseline. ``recipe="paper"`` gives the published recipe.
         config: a YAML file or a mapping of settings.
         callbacks: ``Callback`` objects, or functions that get each validation's metrics. True ends the run.
@@ -79,6 +81,7 @@ def train(
         "no_team": no_team or None,
         "architecture.masks": masks or None,
         "architecture.rotated": rotated or None,
+        "architecture.keypoints": keypoints or None,
         "image_size": image_size,
         "tile": tile,
         "train.epochs": epochs,

@@ -74,7 +74,10 @@ def convert_dataset(
         names = _new_names([name for each in datasets for name in each.classes], keep, drop, rename or {})
         merged = merge([with_classes(dataset, names) for dataset in datasets])
         splits: Splits = {
-            split: [_writable(sample, masks is not False or bool(rotated), rotated is not False) for sample in samples]
+            split: [
+                _writable(sample, masks is not False or bool(rotated), rotated is not False)
+                for sample in samples
+            ]
             for split, samples in merged.splits.items()
         }
         samples = [sample for split in splits.values() for sample in split]
@@ -153,7 +156,9 @@ def _with_fitted_boxes(splits: Splits) -> Splits:
 
     result = {split: list(map(fitted, samples)) for split, samples in splits.items()}
     if all(sample.objects.rotated is None for samples in result.values() for sample in samples):
-        raise InputError("The data has no masks to fit rotated boxes to. Add --masks to outline its boxes first.")
+        raise InputError(
+            "The data has no masks to fit rotated boxes to. Add --masks to outline its boxes first."
+        )
     return result
 
 

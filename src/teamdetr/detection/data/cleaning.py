@@ -166,7 +166,9 @@ def _in_upright_pixels(entry: Entry, size: tuple[int, int], turned_by: int) -> l
     return boxes if turned_by == 1 else [_turned(box, turned_by, *size) for box in boxes]
 
 
-def _with_readable_shapes(boxes: list[Annotation], size: tuple[int, int]) -> tuple[list[Annotation], list[str]]:
+def _with_readable_shapes(
+    boxes: list[Annotation], size: tuple[int, int]
+) -> tuple[list[Annotation], list[str]]:
     """A bad shape never costs its box. Also gives the fault of each."""
     faults = []
     for name, column in shape_columns().items():

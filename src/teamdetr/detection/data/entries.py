@@ -12,8 +12,9 @@ def entry_of(
     sample: Sample, name: str, classes: Sequence[str], has_model: bool, layouts: Mapping[str, Json]
 ) -> Entry:
     """The image is to be written under ``name``. With ``has_model``, scores mark it as model-labelled."""
-    regions = sample.regions.laid_out(layouts)
+    regions = sample.regions
     has_scores = has_model and regions.scores is not None
+    regions = regions.with_columns(**{name: regions.column(name) for name in layouts}).laid_out(layouts)
     return Entry(
         image=Match(name),
         source=sample.path,

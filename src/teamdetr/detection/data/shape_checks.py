@@ -18,6 +18,10 @@ def check_shapes(dataset: Dataset, name: str) -> tuple[dict[str, int], list[str]
                 continue
             every.append(values)
             counts[split] += int(column.is_given(values).any(axis=1).sum())
-            if faults := list(column.faults(values, sample.objects.boxes_xyxy, (sample.width, sample.height))):
-                warnings.append(f"{relative_name(sample.path, dataset.root)}: {in_words(faults, column.noun)}.")
+            if faults := list(
+                column.faults(values, sample.objects.boxes_xyxy, (sample.width, sample.height))
+            ):
+                warnings.append(
+                    f"{relative_name(sample.path, dataset.root)}: {in_words(faults, column.noun)}."
+                )
     return counts, [*column.dataset_faults(every), *warnings] if every else []

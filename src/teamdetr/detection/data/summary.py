@@ -94,7 +94,9 @@ def log_warnings(dataset: Dataset) -> None:
 
 def describe(dataset: Dataset, *, with_boxes: bool = False) -> dict[str, Any]:
     """Everything that ``data check`` reports, ready for JSON."""
-    checked = {"masks": check_masks(dataset)} | {name: check_shapes(dataset, name) for name in shape_columns()}
+    checked = {"masks": check_masks(dataset)} | {
+        name: check_shapes(dataset, name) for name in shape_columns()
+    }
     copies = _describe_copies(dataset)
     return {
         "format": dataset.format,

@@ -15,6 +15,7 @@ from teamdetr.detection.core.instances import inverted, turning_upright
 from teamdetr.detection.core.masks import Mask, Masks, Rle
 from teamdetr.detection.core.nms import pairwise_iou, to_xywh
 from teamdetr.detection.data.dataset import Dataset, Sample, Truth
+from teamdetr.detection.evaluation.keypoints import keypoint_scores
 from teamdetr.detection.evaluation.rotated import rotated_scores
 from teamdetr.detection.inference.detections import Detections
 
@@ -117,6 +118,7 @@ def _shape_scores(
 COLUMN_METRICS: dict[str, Callable[..., dict[str, Any]]] = {
     "masks": mask_scores,
     "rotated": partial(_shape_scores, rotated_scores),
+    "keypoints": partial(_shape_scores, keypoint_scores),
 }
 
 
@@ -134,7 +136,9 @@ def column_scores(
 
 def scored_columns(scores: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """What ``column_scores`` put among these scores, by the word for one value of the column: "mask"."""
-    return {COLUMNS[name].word or COLUMNS[name].key: scores[name] for name in COLUMN_METRICS if name in scores}
+    return {
+        COLUMNS[name].word or COLUMNS[name].key: scores[name] for name in COLUMN_METRICS if name in scores
+    }
 
 
 def coco_results(

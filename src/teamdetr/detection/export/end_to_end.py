@@ -187,7 +187,9 @@ def wrap(model: Any, description: Description, least_score: float) -> Any:
     if "rotated" in description.columns:
         after += rotated_nms.OVERLAPS + _ONE_CLASS_EACH + rotated_nms.CHOOSE
     else:
-        after += (_OVERLAPS + _ONE_CLASS_EACH + _CHOOSE).format(compared="inside" if is_stretched else "corners")
+        after += (_OVERLAPS + _ONE_CLASS_EACH + _CHOOSE).format(
+            compared="inside" if is_stretched else "corners"
+        )
     after += _KEPT
     outputs = "float[N, 4] boxes, float[N] scores, int64[N] class_ids"
     for name in description.columns:
@@ -253,4 +255,8 @@ def _constants(description: Description, queries: int, slots: int, least_score: 
         "least_score": [least_score - 1e-7],  # the operator keeps what is greater
     }
     arrays = {name: np.array(value, np.int64) for name, value in integers.items()}
-    return arrays | rotated_nms.constants(keep) | {name: np.array(value, np.float32) for name, value in floats.items()}
+    return (
+        arrays
+        | rotated_nms.constants(keep)
+        | {name: np.array(value, np.float32) for name, value in floats.items()}
+    )

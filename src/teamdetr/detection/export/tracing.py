@@ -164,7 +164,9 @@ def difference(found: Tensor, wanted: Tensor) -> float:
 
 
 def _rows(softmax: bool, names: Sequence[str], logits: Tensor, boxes: Tensor, *columns: Tensor) -> Tensor:
-    bounded = (rows.sigmoid() if COLUMNS[name].is_logits else rows for name, rows in zip(names, columns, strict=True))
+    bounded = (
+        rows.sigmoid() if COLUMNS[name].is_logits else rows for name, rows in zip(names, columns, strict=True)
+    )
     others = [rows.reshape(*boxes.shape[:2], -1) for rows in bounded]
     return torch.cat([logits.softmax(-1) if softmax else logits.sigmoid(), boxes, *others], dim=-1)
 

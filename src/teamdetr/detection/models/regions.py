@@ -58,7 +58,9 @@ class Regions:
         rows = torch.arange(len(queries), device=queries.device)[:, None], queries
         labelled = torch.cat([t.boxes for t in targets])[objects]
         found = self.boxes[rows]
-        found = torch.where(iou(to_xyxy(found), to_xyxy(labelled), 1e-9)[..., None] > _LEAST_IOU, found, labelled)
+        found = torch.where(
+            iou(to_xyxy(found), to_xyxy(labelled), 1e-9)[..., None] > _LEAST_IOU, found, labelled
+        )
 
         copies = max(1, min(room // most, 4))
         boxes = torch.cat([found, *(_shaken(labelled) for _ in range(copies - 1))], dim=1)

@@ -180,11 +180,15 @@ def _paste_turned(canvas: Image.Image, placed: Placement) -> Instances:
     sin = math.sin(math.radians(placed.degrees))
     turn = np.array([[cos, -sin], [sin, cos]])
     pivot = (placed.low + placed.high) / 2
-    matrix = np.column_stack([turn * placed.extent / scene.image.size, pivot + turn @ (placed.origin - pivot)])
+    matrix = np.column_stack(
+        [turn * placed.extent / scene.image.size, pivot + turn @ (placed.origin - pivot)]
+    )
 
     back = inverted(matrix - np.column_stack([np.zeros((2, 2)), placed.low])).ravel().tolist()
     size = tuple((placed.high - placed.low).tolist())
-    part = scene.image.transform(size, Image.Transform.AFFINE, back, Image.Resampling.BILINEAR, fillcolor=FILL)
+    part = scene.image.transform(
+        size, Image.Transform.AFFINE, back, Image.Resampling.BILINEAR, fillcolor=FILL
+    )
     canvas.paste(part, tuple(placed.low.tolist()))
     return scene.objects.mapped(canvas.size, matrix)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from teamdetr.console import log
 from teamdetr.detection.core import quads
 from teamdetr.detection.core.columns import COLUMNS, shape_columns
-from teamdetr.detection.core.instances import Instances
+from teamdetr.detection.core.instances import Instances, concatenate
 from teamdetr.detection.data.dataset import Dataset, Sample
 from teamdetr.detection.data.shape_checks import check_shapes
 from teamdetr.detection.data.summary import check_masks, log_warnings
@@ -19,6 +20,8 @@ from teamdetr.errors import InputError
 from teamdetr.settings import Overrides
 
 _MOST_IMAGES = 1000  # enough to tell how objects lie
+_MOST_POINTS = 40
+_LEAST_LINES = 20  # with fewer, a common direction may be chance
 _SLIGHT_TURN = 10.0  # degrees
 _COMMON_DIRECTION = 0.6  # the length of the mean of unit vectors, from which they have one
 _OVERLAPS = (0.55, 0.8)
@@ -61,10 +64,16 @@ def _require_masks(dataset: Dataset) -> None:
 
 def suited_settings(train: Sequence[Sample], learned: Sequence[str]) -> Overrides:
     """For the default recipe: how far the images may turn, and how close two proposals may lie."""
-    if "rotated" not in learned:
+    if not {"rotated", "keypoints"} & set(learned):
         return {}
-    images = [with_shapes(sample.objects, learned) for sample in train[:: len(train) // _MOST_IMAGES + 1]]
-    corners = np.concatenate([objects.quads for objects in images if objects.quads is not None])
+    every = (with_shapes(sample.objects, learned) for sample in train)
+    images = list(islice((objects for objects in every if objects.columns), _MOST_IMAGES))
+    if not images:  # no tile shows one
+        return {}
+    if "rotated" not in learned:
+        # A box that is turned by anything but a right angle is no longer known exactly.
+        return {"augment": {"quarter_turns": 1.0}} if _head_any_way(concatenate(images).keypoints) else {}
+    corners = concatenate(images).quads
     # Slanted neighbours that do not touch can have nearly the same upright box.
     overlap = least_iou(replace(objects, columns={}) for objects in images)
     return {
@@ -73,7 +82,20 @@ def suited_settings(train: Sequence[Sample], learned: Sequence[str]) -> Override
     }
 
 
-def _lie_any_way(corners: NDArray[Any]) -> bool:
+def _head_any_way(keypoints: NDArray[Any]) -> bool:
+    """Whether no line between two of the points has a common direction, as those from head to foot have."""
+    points = np.asarray(keypoints)[:_MOST_IMAGES, :_MOST_POINTS]
+    places = np.where(points[..., 2] > 0, points[..., 0] + 1j * points[..., 1], np.nan)
+    lines = places[:, :, None] - places[:, None]
+    directions = np.nan_to_num(lines / abs(lines).clip(min=1e-9))
+    counts = abs(directions).sum(axis=0)
+    is_known = counts >= _LEAST_LINES
+    # Twice the angle, so that what faces either left or right has a direction too.
+    lengths = np.maximum(abs(directions.sum(axis=0)), abs((directions**2).sum(axis=0)))
+    return bool(is_known.any() and (lengths[is_known] < _COMMON_DIRECTION * counts[is_known]).all())
+
+
+def _lie_any_way(corners: Any) -> bool:
     """Whether the boxes' long sides have no common direction. Squares have no say."""
     _, half_sides = quads.axes(corners)
     sides = half_sides[..., 0] + 1j * half_sides[..., 1]

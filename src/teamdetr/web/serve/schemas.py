@@ -23,6 +23,9 @@ class Detection(BaseModel):
     corners: list[list[float]] | None = Field(
         None, description="Only from a model with rotated boxes: x and y of four corners, clockwise."
     )
+    keypoints: list[list[float]] | None = Field(
+        None, description="Only from a model with keypoints: x, y and a score for being in view, for each."
+    )
 
 
 class Detections(BaseModel):

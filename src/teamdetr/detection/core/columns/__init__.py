@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from teamdetr.detection.core.columns.base import Column, Json
+from teamdetr.detection.core.columns.keypoints import KeypointColumn
 from teamdetr.detection.core.columns.masks import MaskColumn
 from teamdetr.detection.core.columns.rotated import RotatedColumn
 from teamdetr.detection.core.columns.shapes import ShapeColumn
@@ -11,6 +12,7 @@ from teamdetr.detection.core.columns.shapes import ShapeColumn
 COLUMNS: dict[str, Column] = {
     "masks": MaskColumn(),
     "rotated": RotatedColumn(),
+    "keypoints": KeypointColumn(),
     "ids": Column(name="ids", key="id"),  # of tracks
 }
 

@@ -8,7 +8,9 @@ from typing import Any
 
 from teamdetr.detection.data.adding.marks import extend_info, mark_unlabelled
 from teamdetr.detection.data.annotations import MAX_COCO_BYTES, Entry, RawDataset, class_name, to_number
+from teamdetr.detection.data.formats import skeletons
 from teamdetr.detection.data.formats.coco import annotation_fields, image_fields
+from teamdetr.detection.data.formats.points import with_only_points
 from teamdetr.detection.data.paths import parts_of
 from teamdetr.files import read_json, write_json
 
@@ -46,6 +48,9 @@ class CocoFiles:
             if split in batch.splits or new_classes or not _names(document).keys() >= batch.classes.keys():
                 mark_unlabelled(document["images"], new_classes)
                 _add_categories(document, [usual[name] for name in batch.classes], spare_ids)
+                for category in document["categories"]:
+                    if not category.get("keypoints"):
+                        category |= skeletons.to_category(batch.layouts.get("keypoints"))
                 _add_images(document, batch.splits.get(split, ()))
                 extend_info(document, batch)
                 write_json(batch.root / files[split].relative_to(root), document, indent=None)
@@ -84,12 +89,14 @@ def _add_images(document: Json, entries: Iterable[Entry]) -> None:
     image_ids = count(max(next(_ids_after(images)), next(_ids_after(annotations, "image_id"))))
     annotation_ids = _ids_after(annotations)
     category_ids = _names(document)
+    point_names = {category["id"]: category.get("keypoints") for category in document["categories"]}
     for entry in entries:
         image_id = next(image_ids)
         images.append({"id": image_id} | image_fields(entry))
         for box in entry.boxes:
             ids = {"id": next(annotation_ids), "image_id": image_id, "category_id": category_ids[box.label]}
-            annotations.append(ids | annotation_fields(box, entry))
+            own = with_only_points(box, point_names[ids["category_id"]])
+            annotations.append(ids | annotation_fields(own, entry))
 
 
 def _ids_after(records: Iterable[Any], key: str = "id") -> Iterator[int]:

@@ -1,5 +1,6 @@
 """More images in a YOLO dataset: a label file for each, and the least change to the YAML file."""
 
+import re
 from collections.abc import Collection
 from functools import cache
 from pathlib import Path
@@ -42,13 +43,19 @@ class YoloFiles:
         indices = {name: index for index, name in reversed(names.items())}
         places = dict(self._places)
         task = task_read(self._earlier)
+        if batch.layouts != self._earlier.layouts:
+            raise InputError(
+                f"{self._earlier.root}: every row of a YOLO dataset has the same keypoints, and the model finds "
+                "others. Label into a new folder, and join the two with 'teamdetr data convert'."
+            )
+        has_visibility = not re.search(r"kpt_shape\W+\d+\W+2\b", self._text)
         for split, entries in batch.splits.items():
             home, place = self._homes(split)
             labels = batch.root / self._label_folder(split, home)
             for entry in entries:
                 file = (labels / entry.image.written).with_suffix(".txt")
                 file.parent.mkdir(parents=True, exist_ok=True)
-                file.write_text(label_text(entry, indices, task), encoding="utf-8")
+                file.write_text(label_text(entry, indices, task, has_visibility), encoding="utf-8")
             if place is None:
                 places[split] = [*places.get(split, ()), home.as_posix()]
             elif place != home:

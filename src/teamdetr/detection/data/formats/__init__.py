@@ -57,14 +57,18 @@ def _row(listing: ListingFormat) -> DatasetFormat:
     return DatasetFormat(listing.title, listing.find, listing.read_file)
 
 
-_SHAPES = ("masks", "rotated")
+_SHAPES = ("masks", "rotated", "keypoints")
 
 # Among claims of one rank, the first wins.
 FORMATS = {
-    "coco": DatasetFormat("COCO", coco.find, coco.read_file, coco.write, holds=(*_SHAPES, "crowds", "scores")),
+    "coco": DatasetFormat(
+        "COCO", coco.find, coco.read_file, coco.write, holds=(*_SHAPES, "crowds", "scores")
+    ),
     "voc": DatasetFormat("Pascal VOC", voc.find, voc.read_file, voc.write, "JPEGImages", holds=("crowds",)),
-    "yolo": DatasetFormat("YOLO", yolo.find, yolo.read_file, yolo_writing.write, holds=_SHAPES),
-    "labelme": DatasetFormat("LabelMe", labelme.find, labelme.read_file, labelme_writing.write, "{split}", (*_SHAPES, "crowds")),
+    "yolo": DatasetFormat("YOLO", yolo.find, yolo.read_file, yolo_writing.write, holds=(*_SHAPES, "layouts")),
+    "labelme": DatasetFormat(
+        "LabelMe", labelme.find, labelme.read_file, labelme_writing.write, "{split}", (*_SHAPES, "crowds")
+    ),
     "ndjson": DatasetFormat("Ultralytics NDJSON", ndjson.find, ndjson.read_file),
     "dota": DatasetFormat("DOTA", dota.find, None, dota.write, "{split}/images", ("rotated", "crowds")),
     "kitti": DatasetFormat("KITTI", kitti.find),

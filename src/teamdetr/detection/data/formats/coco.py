@@ -14,7 +14,9 @@ from typing import Any, NamedTuple
 
 from teamdetr.console import count_of, some_of
 from teamdetr.detection.core.columns import COLUMNS
+from teamdetr.detection.core.columns.keypoints import Pose
 from teamdetr.detection.core.masks import MAX_OUTLINE, Masks, outline_length
+from teamdetr.detection.core.skeleton import Skeleton
 from teamdetr.detection.data.annotations import (
     MAX_COCO_BYTES,
     Annotation,
@@ -32,10 +34,12 @@ from teamdetr.detection.data.annotations import (
     to_flag,
     to_number,
 )
+from teamdetr.detection.data.formats import skeletons
 from teamdetr.detection.data.formats.createml import CREATE_ML
 from teamdetr.detection.data.formats.folder_splits import hinted_split, split_by_folders
 from teamdetr.detection.data.formats.label_studio import LABEL_STUDIO
 from teamdetr.detection.data.formats.labelme import is_labelme
+from teamdetr.detection.data.formats.points import around_keypoints
 from teamdetr.detection.data.formats.supervisely import is_supervisely
 from teamdetr.detection.data.formats.via import VIA
 from teamdetr.detection.data.outlines import UnusableMaskError, bounds_of, to_polygons
@@ -72,6 +76,7 @@ class _Category(NamedTuple):
     own_id: int | str
     name: str
     parent: str
+    skeleton: Skeleton | None
 
 
 @dataclass
@@ -243,12 +248,13 @@ def _identify(file: Path, record: Any, kind: str, name_key: str) -> tuple[int | 
     return key, fields["id"] if isinstance(fields["id"], str) else key, str(name)
 
 
-def _read_categories(file: Path, records: list[Any]) -> dict[int | str, _Category]:
+def _read_categories(file: Path, records: list[Any], warnings: list[str]) -> dict[int | str, _Category]:
     categories: dict[int | str, _Category] = {}
     for record in records:
         key, own_id, name = _identify(file, record, "category", "name")
         parent = record.get("supercategory")
-        category = _Category(own_id, class_name(name), class_name(parent) if isinstance(parent, str) else "")
+        parent = class_name(parent) if isinstance(parent, str) else ""
+        category = _Category(own_id, class_name(name), parent, skeletons.of_category(record, file, warnings))
         if (first := categories.setdefault(key, category)).name != category.name:
             raise InputError(
                 f"{file}: category id {key} stands for both '{first.name}' and '{category.name}'. "
@@ -272,7 +278,7 @@ def _read_document(file: Path, root: Path, finder: Finder, warnings: list[str]) 
     info = given if isinstance(given := fields.get("info"), dict) else {}
     document = _Document(
         entries=[],
-        categories=_read_categories(file, fields["categories"]),
+        categories=_read_categories(file, fields["categories"], warnings),
         used=set(),
         labelled_by=str(info.get("labelled_by") or ""),
         is_own=info.get("generator") == "teamdetr",
@@ -313,6 +319,8 @@ def _read_document(file: Path, root: Path, finder: Finder, warnings: list[str]) 
         if entry := entries.get(_id_key(annotation.image_id)):
             box = annotation.box
             box.label = name
+            if (skeleton := document.categories[category_key].skeleton) and "keypoints" in box.columns:
+                box.columns = {**box.columns, "keypoints": Pose(box.columns["keypoints"], skeleton)}
             # CVAT and supervision set iscrowd on whatever they write as RLE.
             is_from_supervision = document.categories[category_key].parent == "common-objects"
             if (annotation.is_from_cvat or is_from_supervision) and _has_rle(box):
@@ -339,6 +347,9 @@ def _to_box(record: dict[str, Any], columns: Mapping[str, Any]) -> Annotation:
         with suppress(UnusableMaskError):
             x1, y1, x2, y2 = bounds_of(columns["masks"])
             bbox = [x1, y1, x2 - x1, y2 - y1]
+    if not bbox and "keypoints" in columns:
+        with suppress(ValueError):
+            bbox = list(around_keypoints("", columns["keypoints"]).xywh)
     if not isinstance(bbox, list) or len(bbox) != 4:
         return Annotation()
     x, y, width, height = map(to_number, bbox)
@@ -355,6 +366,7 @@ def _to_box(record: dict[str, Any], columns: Mapping[str, Any]) -> Annotation:
 
 
 def write(raw: RawDataset) -> None:
+    of_points = skeletons.to_category(raw.layouts.get("keypoints"))
     for split, entries in raw.splits.items():
         category_ids = _category_ids(entries, raw.classes)
         images, annotations = [], []
@@ -369,7 +381,8 @@ def write(raw: RawDataset) -> None:
             "images": images,
             "annotations": [{"id": number, **fields} for number, fields in enumerate(annotations, 1)],
             "categories": [
-                {"id": own, "name": name, "supercategory": ""} for name, own in category_ids.items()
+                {"id": own, "name": name, "supercategory": "", **of_points}
+                for name, own in category_ids.items()
             ],
         }
         write_json(raw.root / "annotations" / f"instances_{split}.json", document, indent=None)
@@ -408,7 +421,9 @@ def annotation_fields(box: Annotation, entry: Entry) -> dict[str, Any]:
     }
     for name, key in column_keys().items():
         if name in box.columns and name != "masks":
-            fields |= {key: box.columns[name]} if name == "ids" else COLUMNS[name].to_record(box.columns[name])
+            fields |= (
+                {key: box.columns[name]} if name == "ids" else COLUMNS[name].to_record(box.columns[name])
+            )
     if box.mask and (pixels := int(Masks((box.mask,), width, height).areas[0])):
         fields["area"] = pixels
         polygons = [] if box.is_crowd else to_polygons(box.mask, width, height)

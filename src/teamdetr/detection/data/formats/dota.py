@@ -77,4 +77,6 @@ def write(raw: RawDataset) -> None:
                 f"{box.label} {int(box.is_crowd)}\n"
                 for box in entry.boxes
             )
-            write_text((raw.root / split / "labelTxt" / entry.image.written).with_suffix(".txt"), "".join(rows))
+            write_text(
+                (raw.root / split / "labelTxt" / entry.image.written).with_suffix(".txt"), "".join(rows)
+            )

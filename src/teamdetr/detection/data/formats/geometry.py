@@ -117,7 +117,9 @@ def _joined(parts: _Placed, holes: _Placed, size: tuple[float, float]) -> Annota
     if is_bitten and min(size) > 0 and size[0] * size[1] <= MAX_IMAGE_PIXELS:
         with suppress(UnusableMaskError):
             around = from_corners(first.label, *parse_mask(painted, int(size[0]), int(size[1])).bounds)
-    return replace(around, is_crowd=first.is_crowd, score=first.score).with_mask(painted)
+    return replace(around, is_crowd=first.is_crowd, score=first.score, columns=first.columns).with_mask(
+        painted
+    )
 
 
 def _corners(box: Annotation) -> list[float]:

@@ -3,11 +3,13 @@
 import base64
 import math
 import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from teamdetr.detection.core.columns.keypoints import HIDDEN, SEEN
 from teamdetr.detection.core.masks import Mask
 from teamdetr.detection.data.annotations import (
     Annotation,
@@ -20,6 +22,7 @@ from teamdetr.detection.data.annotations import (
     to_number,
 )
 from teamdetr.detection.data.formats.geometry import (
+    MALFORMED,
     Shape,
     attempt,
     ellipse,
@@ -29,6 +32,7 @@ from teamdetr.detection.data.formats.geometry import (
 )
 from teamdetr.detection.data.formats.label_files import LabelFiles, Labels
 from teamdetr.detection.data.formats.mask_pictures import read_values
+from teamdetr.detection.data.formats.points import Marks, Point, with_points
 from teamdetr.detection.data.paths import Tree, opening_of
 from teamdetr.errors import InputError
 from teamdetr.files import read_json
@@ -37,6 +41,7 @@ MAX_LABELME_BYTES = 256 * 2**20  # a file may hold its image too
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 _ROTATED = ("oriented_rectangle", "rotation")  # LabelMe's word, and X-AnyLabeling's
+_HIDDEN = ("occluded", "hidden", "1")
 
 
 def is_labelme(file: Path) -> bool:
@@ -71,9 +76,25 @@ def _parse(file: Path) -> Labels | None:
         if name != "__ignore__":
             box = attempt(_to_box, name, shape)
             drawn.append(Shape(box, None if group is None else str(group), is_hole=name == "_background_"))
+    marks = [mark for shape in shapes if shape.get("shape_type") == "point" and (mark := _to_mark(shape))]
+    drawn, unowned = with_points(drawn, marks)
+    skipped = len(shapes) - len(kept) - len(marks) + unowned
     width, height = numbers(document, "imageWidth", "imageHeight")
     image = path if isinstance(path := document.get("imagePath"), str) else ""
-    return Labels(objects_of(drawn, (width, height)), image, width, height, len(shapes) - len(kept))
+    return Labels(objects_of(drawn, (width, height)), image, width, height, skipped)
+
+
+def _to_mark(shape: dict[str, Any]) -> Marks | None:
+    """A point's label is the keypoint's name. Tools have several ways to say that it is hidden."""
+    with suppress(*MALFORMED):
+        ((x, y),) = shape["points"]
+        flags = shape.get("flags") or {}
+        said = str(shape.get("description") or "").strip().lower()
+        is_hidden = said in _HIDDEN or to_flag(shape.get("difficult")) or any(map(flags.get, _HIDDEN))
+        point = Point(label_of(shape["label"]), to_number(x), to_number(y), HIDDEN if is_hidden else SEEN)
+        group = shape.get("group_id")
+        return Marks([point], None if group is None else str(group)) if point.name else None
+    return None
 
 
 def _to_box(name: str, shape: dict[str, Any]) -> Annotation:

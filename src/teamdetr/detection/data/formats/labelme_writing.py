@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from teamdetr.detection.core.columns.keypoints import HIDDEN
 from teamdetr.detection.data.annotations import Annotation, Entry, RawDataset, corners_of, has_own_mask
 from teamdetr.detection.data.outlines import to_polygons
 from teamdetr.files import write_json
@@ -16,7 +17,9 @@ def write(raw: RawDataset) -> None:
         document = {
             "version": "5.5.0",
             "flags": {},
-            "shapes": [shape for group, box in enumerate(entry.boxes) for shape in _shapes(box, group, entry)],
+            "shapes": [
+                shape for group, box in enumerate(entry.boxes) for shape in _shapes(box, group, entry)
+            ],
             "imagePath": entry.source.name,
             "imageData": None,
             "imageHeight": height,
@@ -37,6 +40,11 @@ def _shapes(box: Annotation, group: int, entry: Entry) -> list[Json]:
     if has_own_mask(box):
         polygons = to_polygons(box.mask, *map(int, entry.recorded_size))
         shapes += [_shape(box.label, "polygon", polygon.round(3).tolist(), group) for polygon in polygons]
+    if pose := box.columns.get("keypoints"):
+        for name, (x, y, visibility) in zip(pose.skeleton.names, pose.points, strict=True):
+            if visibility:
+                flags = {"occluded": visibility == HIDDEN}
+                shapes.append(_shape(name, "point", [[x, y]], group) | {"flags": flags})
     return shapes
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from teamdetr.console import some_of
+from teamdetr.detection.core.skeleton import MOST_POINTS, numbered
 from teamdetr.detection.data.annotations import (
     Annotation,
     Entry,
@@ -13,13 +14,14 @@ from teamdetr.detection.data.annotations import (
     number_classes,
     to_number,
 )
+from teamdetr.detection.data.formats import skeletons
 from teamdetr.detection.data.formats.listings import json_lines
 from teamdetr.detection.data.formats.yolo.config import YoloConfig, names_by_index
 from teamdetr.detection.data.formats.yolo.labels import to_box
 from teamdetr.detection.data.paths import SPLIT_WORDS, Finder, Tree, opening_of, relative_name
 from teamdetr.errors import InputError
 
-_KINDS_OF_ROW = ("segments", "boxes", "bboxes", "obb", "pose")  # the first that an image has is used
+_KINDS_OF_ROW = ("segments", "obb", "pose", "boxes", "bboxes")  # the first that an image has is used
 
 
 def _is_ndjson(file: Path) -> bool:
@@ -48,6 +50,8 @@ def _read(files: list[Path], tree: Tree) -> RawDataset:
             "as COCO, YOLO or Pascal VOC."
         )
     config, finder = YoloConfig(file=file, names=classes), Finder(tree.root, lambda: tree.images)
+    warnings: list[str] = []
+    config = replace(config, skeleton=skeletons.of_yaml(header, file, warnings))
     splits: dict[str, list[Entry]] = {}
     for place, record in records:
         word = str(record.get("split") or "train")
@@ -63,7 +67,11 @@ def _read(files: list[Path], tree: Tree) -> RawDataset:
         splits.setdefault(split, []).append(entry)
     named_ids = ((name, index) for index, name in classes.items())
     return RawDataset(
-        root=tree.root, classes=number_classes(named_ids), splits=splits, warnings=[], box_format="cxcywh"
+        root=tree.root,
+        classes=number_classes(named_ids),
+        splits=splits,
+        warnings=warnings,
+        box_format="cxcywh",
     )
 
 
@@ -75,5 +83,8 @@ def _boxes(annotations: Any, place: str, config: YoloConfig) -> list[Annotation]
             raise InputError(f"{place}: 'annotations' needs a list of {some_of(_KINDS_OF_ROW)}.")
         return []
     numbers = [list(map(to_number, row)) if isinstance(row, list) else [] for row in rows]
-    config = replace(config, is_rotated=kind == "obb")
-    return [to_box(row[:5] if kind == "pose" else row, place, config) for row in numbers]
+    skeleton = None
+    if kind == "pose":
+        skeleton = config.skeleton or numbered(min(max((len(numbers[0]) - 5) // 3, 1), MOST_POINTS))
+    config = replace(config, is_rotated=kind == "obb", skeleton=skeleton)
+    return [to_box(row, place, config) for row in numbers]

@@ -39,6 +39,8 @@ class NanoConfig(ModelConfig):
     masks: bool = False  # whether each query also outlines its object
     mask_side: int = 20  # of the grid over its box on which it does so
     rotated: bool = False  # whether it also fits a rotated box to its object
+    keypoints: bool = False  # whether it also places points on its object
+    num_keypoints: int = 17  # training takes it from the data
     columns: tuple[str, ...] = ()  # other properties of objects to learn, by their names in COLUMNS
 
     max_overlap: float = 0.55  # a proposal with more IoU than this with a better one is a duplicate
@@ -49,7 +51,9 @@ class NanoConfig(ModelConfig):
     team: TeamConfig = TeamConfig(position_radius=0.5, position_weight=0.1)
 
     def __post_init__(self) -> None:
-        self._check_counts("width pyramid_blocks decoder_layers heads points positives mask_side")
+        self._check_counts(
+            "width pyramid_blocks decoder_layers heads points positives mask_side num_keypoints"
+        )
         if self.width % self.heads:
             raise InputError(f"width must be a multiple of heads ({self.heads}); got {self.width}.")
         if self.denoising_queries < 0:

@@ -271,7 +271,9 @@ def _add_labels(panel: Panel, model: Analysis, image: int, is_unfound: np.ndarra
     masks = None if model.per_image[image].found.masks is None else sample.truth.masks
     truth, boxes, window = sample.truth, _label_corners(sample), panel.photo.window
     predicted = model.per_image[image].found.columns
-    columns = {name: column.of(truth.columns) for name, column in shape_columns().items() if name in predicted}
+    columns = {
+        name: column.of(truth.columns) for name, column in shape_columns().items() if name in predicted
+    }
     columns = {name: values for name, values in columns.items() if values is not None}
     is_visible = (boxes[:, :2] < window[2:]).all(axis=1) & (boxes[:, 2:] > window[:2]).all(axis=1)
     for index in np.flatnonzero(is_visible | is_unfound).tolist():

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from teamdetr.console import some_of
+from teamdetr.detection.core.skeleton import Skeleton
 from teamdetr.detection.data.annotations import MAX_LABEL_BYTES, class_name, to_number
+from teamdetr.detection.data.formats import skeletons
 from teamdetr.detection.data.paths import (
     SPLIT_WORDS,
     SPLITS,
@@ -47,7 +49,7 @@ class YoloConfig:
     names: dict[int, str]  # by ascending index
     base: str = ""  # the YAML file's `path:`
     splits: dict[str, list[str]] = field(default_factory=dict)  # folders or lists of images, as written
-    has_keypoints: bool = False
+    skeleton: Skeleton | None = None  # if the rows are boxes with keypoints
     is_rotated: bool = False  # whether rows of four corners are rotated boxes, besides polygons
     names_by_line: dict[int, str] | None = None  # if blank lines would give other indices, were they counted
 
@@ -173,7 +175,7 @@ def _read_yaml(file: Path, warnings: list[str]) -> YoloConfig:
         names=names,
         base=base if isinstance(base, str) else "",
         splits={split: splits[split] for split in SPLITS if split in splits},
-        has_keypoints="kpt_shape" in fields,
+        skeleton=skeletons.of_yaml(fields, file, warnings),
         is_rotated=fields.get("task") == "obb",
     )
 

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from teamdetr.detection.core.columns.keypoints import Pose
+from teamdetr.detection.core.skeleton import MOST_POINTS, numbered
 from teamdetr.detection.data.annotations import (
     MAX_LABEL_BYTES,
     Annotation,
@@ -53,13 +55,14 @@ def settled(config: YoloConfig, rows: list[Sequence[float]], warnings: list[str]
                 "labels seem to count it. If they do not, remove it."
             )
         config = replace(config, names=by_line)
-    if not config.has_keypoints and _are_keypoints([row[1:] for row in rows if len(row) > 6]):
+    long_rows = [row[1:] for row in rows if len(row) > 6]
+    if not config.skeleton and (count := _count_keypoints(long_rows)):
         warnings.append(
             f"{config.file}: has no kpt_shape, but the rows seem to be boxes with keypoints, not polygons. "
-            "The boxes are used."
+            f"They are read as {count} points each."
         )
-        config = replace(config, has_keypoints=True)
-    if not config.has_keypoints and _are_rotated([row[1:] for row in rows if len(row) > 6]):
+        config = replace(config, skeleton=numbered(count))
+    if not config.skeleton and _are_rotated(long_rows):
         config = replace(config, is_rotated=True)
     return config
 
@@ -71,18 +74,18 @@ def _are_rotated(rows: list[Sequence[float]]) -> bool:
 
 
 @np.errstate(all="ignore")
-def _are_keypoints(rows: list[Sequence[float]]) -> bool:
-    """All rows are as long. Either every third value is a flag, or all points lie in a box given first."""
-    if len(set(map(len, rows))) != 1:
-        return False
+def _count_keypoints(rows: list[Sequence[float]]) -> int:
+    """0, unless all rows are as long, and every third value is a flag or all points lie in a box given first."""
+    if len(set(map(len, rows))) != 1 or len(rows[0]) > 3 * MOST_POINTS:
+        return 0
     values = np.array(rows)
     box, rest = values[:, :4], values[:, 4:]
     if rest.shape[1] % 3 == 0 and np.isin(flags := rest[:, 2::3], (0, 1, 2)).all():
         if (flags == 2).any() or rest.shape[1] % 2:
-            return True
+            return flags.shape[1]
         rest = np.delete(rest, np.s_[2::3], axis=1)
     if rest.shape[1] % 2 or rest.size < 12:
-        return False
+        return 0
     points = rest.reshape(len(rows), -1, 2)
     centre, size = box[:, None, :2], box[:, None, 2:]
     is_unseen = ~points.any(axis=2, keepdims=True)
@@ -91,12 +94,12 @@ def _are_keypoints(rows: list[Sequence[float]]) -> bool:
     reach = np.ptp(np.where(is_unseen, centre, points), axis=1).max(axis=1)
     is_apart = abs(size - centre).max(axis=(1, 2)) > 1.5 * reach
     fits = (abs(centre - 0.5) + size / 2 <= 0.51).all(axis=(1, 2))
-    return bool((is_inside & fits).mean() >= 0.9 and is_apart.mean() > 0.5)
+    return points.shape[1] if (is_inside & fits).mean() >= 0.9 and is_apart.mean() > 0.5 else 0
 
 
 def to_boxes(file: Path, rows: Rows, config: YoloConfig, warnings: list[str]) -> list[Annotation]:
     """As shares of the image."""
-    if not config.has_keypoints and any(len(row) == 6 for row in rows.values()):
+    if not config.skeleton and any(len(row) == 6 for row in rows.values()):
         warnings.append(
             f"{file}: has a sixth column. If those are confidences, the image counts as model-labelled."
         )
@@ -104,7 +107,7 @@ def to_boxes(file: Path, rows: Rows, config: YoloConfig, warnings: list[str]) ->
 
 
 def to_box(row: Sequence[float], place: str, config: YoloConfig) -> Annotation:
-    values = row[1:5] if config.has_keypoints or len(row) == 6 else row[1:]
+    values = row[1:5] if config.skeleton or len(row) == 6 else row[1:]
     if len(values) < 4 or len(values) % 2 or not math.isfinite(row[0] + sum(values)):
         return Annotation()
     if (name := config.names.get(row[0])) is None:  # type: ignore[call-overload]
@@ -113,9 +116,11 @@ def to_box(row: Sequence[float], place: str, config: YoloConfig) -> Annotation:
             f"{min(config.names)} to {max(config.names)}. Add the class, or renumber labels that start at 1."
         )
     box = from_centre(name, *values) if len(values) == 4 else around_points(name, values).with_mask(values)
+    if config.skeleton and len(row) > 5:
+        box = box.with_columns(keypoints=Pose(row[5:], config.skeleton))
     if config.is_rotated and len(values) == 8:
         box = box.with_columns(rotated=values)
-    if len(row) == 6 and 0 < row[5] < 1 and not config.has_keypoints:
+    if len(row) == 6 and 0 < row[5] < 1 and not config.skeleton:
         box.score = row[5]
     is_centre_a_share = 0 < box.x + box.width / 2 < 1 and 0 < box.y + box.height / 2 < 1
     if box.width >= 2 and box.height >= 2 and not is_centre_a_share:

@@ -6,13 +6,15 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from teamdetr.console import count_of, log
 from teamdetr.detection.data.annotations import Annotation, Entry, RawDataset, corners_of, has_own_mask
+from teamdetr.detection.data.formats import skeletons
 from teamdetr.detection.data.outlines import to_one_polygon
 from teamdetr.detection.data.paths import SPLITS
 from teamdetr.files import write_text
 from teamdetr.yaml_files import format_yaml
 
-Task = Literal["detect", "obb"]  # "detect" has boxes or, in an image with masks, polygons
+Task = Literal["detect", "obb", "pose"]  # "detect" has boxes or, in an image with masks, polygons
 
 
 def write(raw: RawDataset) -> None:
@@ -31,26 +33,37 @@ def write(raw: RawDataset) -> None:
     config["names"] = dict(enumerate(raw.classes))
     if task == "obb":
         config["task"] = task
+    elif task == "pose":
+        config |= skeletons.to_yaml(raw.layouts["keypoints"], len(raw.classes))
     write_text(raw.root / "data.yaml", format_yaml(config))
 
 
 def task_of(entries: Iterable[Entry]) -> Task:
     """Beside masks, a rotated box is written as a polygon."""
     boxes = [box for entry in entries for box in entry.boxes if not box.is_crowd]
+    if any("keypoints" in box.columns for box in boxes):
+        if lost := sum(bool(box.mask) or "rotated" in box.columns for box in boxes):
+            log.warning(
+                "A YOLO row with keypoints has only a box, so it loses the mask or the rotated box of "
+                f"{count_of(lost, 'object')}. COCO holds them all."
+            )
+        return "pose"
     is_rotated = any("rotated" in box.columns for box in boxes)
     return "obb" if is_rotated and not any(map(has_own_mask, boxes)) else "detect"
 
 
 def task_read(earlier: RawDataset) -> Task:
     """That of a YOLO dataset which was read."""
+    if "keypoints" in earlier.layouts:
+        return "pose"
     is_rotated = any("rotated" in box.columns for entry in earlier.entries for box in entry.boxes)
     return "obb" if is_rotated else "detect"
 
 
-def label_text(entry: Entry, classes: Mapping[str, int], task: Task) -> str:
+def label_text(entry: Entry, classes: Mapping[str, int], task: Task, has_visibility: bool = True) -> str:
     """An image's label file."""
     boxes = [box for box in entry.boxes if not box.is_crowd]
-    has_polygons = any(box.mask or "rotated" in box.columns for box in boxes)
+    has_polygons = task == "detect" and any(box.mask or "rotated" in box.columns for box in boxes)
     rows = []
     for box in boxes:
         if task == "obb":
@@ -58,7 +71,11 @@ def label_text(entry: Entry, classes: Mapping[str, int], task: Task) -> str:
         else:
             numbers = (_outline(box, entry) if has_polygons else _centre_and_size(box)) / entry.recorded_size
             numbers = numbers.clip(0, 1)
-        rows.append(f"{classes[box.label]} {' '.join(f'{number:.7f}' for number in numbers.flat)}\n")
+        cells = [str(classes[box.label]), *(f"{number:.7f}" for number in numbers.flat)]
+        for x, y, visibility in box.columns["keypoints"].points if task == "pose" else ():
+            cells += [f"{share:.7f}" for share in np.divide((x, y), entry.recorded_size)]
+            cells += [str(visibility)] if has_visibility else []
+        rows.append(" ".join(cells) + "\n")
     return "".join(rows)
 
 
