@@ -61,7 +61,7 @@ def average_precision(
 
 
 def _matched(image: Compared, ranges: NDArray[Any]) -> tuple[Flags, Flags, Flags]:
-    """Whether each detection is a hit, and counts (R, T, N); and whether each object is to be found (R, M)."""
+    """Whether each detection is a hit, and counts (R, T, N); and if each object is to be found (R, M)."""
     low = ranges[:, :1]
     high = ranges[:, 1:]
     is_wanted = ~image.is_ignored & (low <= image.true_areas) & (image.true_areas <= high)

@@ -91,7 +91,7 @@ def augment(
     config: AugmentConfig,
     rng: np.random.Generator,
 ) -> Scene:
-    """Mirror, zoom, turn, crop and recolour to this (height, width). ``another`` gives a mosaic's other parts."""
+    """Mirror, zoom, turn, crop and recolour to this (height, width). ``another`` fills a mosaic."""
     return compose(lay_out(scene, another, size, config, rng), size, config, rng)
 
 

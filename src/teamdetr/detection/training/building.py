@@ -198,7 +198,8 @@ def _advise(model: DetectionModel, info: ModelInfo, train: Sequence[Sample]) -> 
     elif overfull := sum(_fills_a_team(model, info, s) for s in train):
         log.warning(
             f"{overfull} training images have more objects of one scale than its team has queries; the rest "
-            "go unmatched ('surplus' in metrics.jsonl). Raise architecture.num_queries, or set team.overflow_cost."
+            "go unmatched ('surplus' in metrics.jsonl). Raise architecture.num_queries, or set "
+            "team.overflow_cost."
         )
 
 

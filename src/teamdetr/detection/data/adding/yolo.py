@@ -45,8 +45,8 @@ class YoloFiles:
         task = task_read(self._earlier)
         if batch.layouts != self._earlier.layouts:
             raise InputError(
-                f"{self._earlier.root}: every row of a YOLO dataset has the same keypoints, and the model finds "
-                "others. Label into a new folder, and join the two with 'teamdetr data convert'."
+                f"{self._earlier.root}: all rows of a YOLO dataset have the same keypoints, and the model "
+                "finds others. Label into a new folder, and join the two with 'teamdetr data convert'."
             )
         has_visibility = not re.search(r"kpt_shape\W+\d+\W+2\b", self._text)
         for split, entries in batch.splits.items():

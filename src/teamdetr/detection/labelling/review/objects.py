@@ -1,8 +1,8 @@
 """One object as the page has it: as in the journal, but with a "mask" in the place of its "segmentation".
 
 A mask is COCO's "segmentation" together with the "box" that it was made for. It is stretched from there
-to the object's box only when it is saved, so that no number of edits wears its outline down. A mask that only repeats
-an object's "corners" is left out, and follows them.
+to the object's box only when it is saved, so that no number of edits wears its outline down. A mask that only
+repeats an object's "corners" is left out, and follows them.
 """
 
 import math

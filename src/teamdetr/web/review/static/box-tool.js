@@ -3,6 +3,8 @@
 import { add, changeSelected, select, selection, shownIn } from "./boxes.js";
 import { withClass } from "./classes.js";
 import { areaOf, centreOf, distance, holds, moved, tidied } from "./geometry.js";
+import { holdsRotated } from "./quads.js";
+import { grip, hoverOf, reshapingRotated } from "./rotated-tool.js";
 import { imageOf } from "./saving.js";
 import { state } from "./state.js";
 import { currentView } from "./view.js";
@@ -22,7 +24,7 @@ const inPixels = (screenPixels) => screenPixels / currentView().scale;
 export function boxesAt(point) {
   const near = inPixels(NEAR);
   const offCentre = ({ box }) => Math.ceil(Math.min(distance(point, centreOf(box)) / near, 1) * 4);
-  const boxes = shownIn(imageOf()).filter(({ box }) => holds(box, point, near));
+  const boxes = shownIn(imageOf()).filter(({ box, corners }) => (corners ? holdsRotated(corners, point, near) : holds(box, point, near)));
   return boxes.sort((a, b) => offCentre(a) - offCentre(b) || areaOf(a.box) - areaOf(b.box));
 }
 
@@ -46,11 +48,17 @@ function isMiddle([x1, y1, x2, y2], point) {
  * in a box a drag draws a new one, since objects overlap, unless the user has selected that box.
  */
 function grabbed(point) {
-  const isHandle = ({ box }) => isMiddle(box, point) || sidesAt(box, point).length > 0;
+  const isHandle = ({ box, corners }) => !corners && (isMiddle(box, point) || sidesAt(box, point).length > 0);
   const own = selection();
   if (own && holds(own.box, point, inPixels(REACH)) && isHandle(own)) return own;
   const boxes = boxesAt(point);
   return boxes.find(isHandle) ?? boxes.find(({ key }) => key === state.selected && !state.isNew);
+}
+
+/** A rotated box keeps its own way of being changed. It gives way to an upright one, unless it is selected. */
+function rotatedAt(point, upright) {
+  const held = grip(point, true);
+  return held && (!upright || held.found.key === state.selected) && held;
 }
 
 /** A click takes the likeliest box. Another on the same spot takes the one behind it. */
@@ -98,6 +106,8 @@ export const boxTool = {
 
   hover(point, event) {
     const found = !event.shiftKey && grabbed(point);
+    const held = !event.shiftKey && rotatedAt(point, found);
+    if (held) return hoverOf(held);
     if (!found) return {};
     const sides = sidesAt(found.box, point);
     return { hovered: found.key, cursor: sides.length ? `${CURSORS[sides]}-resize` : "move" };
@@ -105,6 +115,8 @@ export const boxTool = {
 
   press(point, event) {
     const found = !event.shiftKey && grabbed(point);
+    const held = !event.shiftKey && rotatedAt(point, found);
+    if (held) return reshapingRotated(held, point);
     return found ? reshaping(found, point) : drawing(point);
   },
 };

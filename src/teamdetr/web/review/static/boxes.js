@@ -4,6 +4,7 @@
 import { get } from "./api.js";
 import { notify } from "./dom.js";
 import { tidied } from "./geometry.js";
+import { following, shapeOfCorners } from "./quads.js";
 import { classesOf, commit, imageOf, newKey } from "./saving.js";
 import { editableImage } from "./seeing.js";
 import { state, update } from "./state.js";
@@ -39,7 +40,10 @@ export const select = (key) => update({ selected: key, isNew: false, showsBoxes:
 // Edits. Changing a suggestion in any way makes it a label and, in a video, a key frame.
 
 export function changing(boxes, changes = {}) {
-  const changed = ({ key, score, carried, ...rest }) => [key, { ...rest, ...changes }];
+  // Corners follow their box, whatever has changed it.
+  const turned = (found) =>
+    found.corners && changes.box && !("corners" in changes) && shapeOfCorners(following(found, changes.box), imageOf());
+  const changed = ({ key, score, carried, ...rest }) => [key, { ...rest, ...changes, ...turned(rest) }];
   return { objects: Object.fromEntries(boxes.map(changed)) };
 }
 

@@ -6,11 +6,14 @@ import { resizeBrush } from "./brush-tool.js";
 import { chooseClass, classNames, deleteClass, giveClass, renameClass, withClass } from "./classes.js";
 import { afterClicks, hasOtherShapes, isOutlining, otherShape, outlineSelected } from "./click-tool.js";
 import { $ } from "./dom.js";
-import { moved, tidied } from "./geometry.js";
+import { moved, rounded, tidied } from "./geometry.js";
 import { chosenCrops, deleteCrops, grid } from "./grid.js";
+import { chooseKeypointsTool, namePoints, skipPoint } from "./keypoints-tool.js";
 import { pointerOrCentre } from "./pointer.js";
 import { closePolygon, dropPolygon, isDrawingPolygon } from "./points-tool.js";
+import { following, shapeOfCorners } from "./quads.js";
 import { advance, neighbour, open, switchTo, travel } from "./queue.js";
+import { dropRotated, isDrawingRotated, nudgeRotated, turnSelected } from "./rotated-tool.js";
 import { giveUp, history, imageOf, retry } from "./saving.js";
 import { editableImage, takeVerdict, visibleImage } from "./seeing.js";
 import { actOnChosen, canAct, sheet } from "./sheet.js";
@@ -20,6 +23,7 @@ import { canTrain, isBusy, nudgeThreshold, stop, train } from "./training.js";
 import * as view from "./view.js";
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const TURNS = { "[": -1, "]": 1, "{": -10, "}": 10 };
 const DIGITS = [..."1234567890"];
 const arrows = (...prefixes) => prefixes.flatMap((prefix) => Object.keys(ARROWS).map((key) => prefix + key));
 
@@ -31,7 +35,8 @@ const hasTiles = () => tiles()?.onPage.length > 0;
 
 function nudge(event) {
   const [dx, dy] = ARROWS[event.key].map((sign) => sign * (event.shiftKey ? 10 : 1));
-  const { box } = boxes.selection();
+  const { box, corners } = boxes.selection();
+  if (corners) return nudgeRotated(dx, dy, event.altKey);
   const resized = [box[0], box[1], Math.max(box[2] + dx, box[0]), Math.max(box[3] + dy, box[1])];
   const changed = tidied(event.altKey ? resized : moved(box, dx, dy, imageOf()), imageOf());
   boxes.changeSelected({ box: changed });
@@ -64,8 +69,11 @@ function copy() {
 function paste() {
   const { found, width, height } = state.copied;
   const label = classNames().includes(found.label) ? found.label : state.label;
-  const box = found.box.map((value, side) => value * (side % 2 ? imageOf().height / height : imageOf().width / width));
-  boxes.add({ ...found, label, box }, false);
+  const scales = [imageOf().width / width, imageOf().height / height];
+  const box = found.box.map((value, side) => value * scales[side % 2]);
+  const turned = found.corners && shapeOfCorners(following(found, box), imageOf());
+  const keypoints = found.keypoints?.map((point) => point.map((value, axis) => rounded(value * (scales[axis] ?? 1))));
+  boxes.add({ ...found, label, box, ...turned, ...(keypoints && { keypoints }) }, false);
   view.reveal(box);
 }
 
@@ -100,6 +108,15 @@ export const GROUPS = {
     fix: { keys: ["Enter"], text: "Accept the fix and go on", when: () => onFinding() && openFinding(), run: verdict(() => settle(true)) },
     dismiss: { keys: ["X"], text: "Leave the label as it is", when: onFinding, run: verdict(() => settle(false)) },
   },
+  "Rotated boxes and keypoints": {
+    rotatedTool: { keys: ["Shift+B"], text: "Draw and turn rotated boxes", ...tool("rotated") },
+    dropRotated: { keys: ["Escape"], text: "Drop the begun box", when: isDrawingRotated, run: dropRotated },
+    turn: { keys: ["[", "]", "{", "}"], shown: "[ ]", text: "Turn by a degree; with Shift, by 10", repeats: true, when: () => onBox() && ["box", "rotated"].includes(state.tool), run: (_, key) => turnSelected(TURNS[key]) },
+    unturn: { keys: ["Shift+X"], text: "Make it an upright box", when: () => onBox()?.corners, run: () => boxes.changeSelected({ corners: null }) },
+    keypointsTool: { keys: ["Shift+P"], text: "Place keypoints", ...tool("keypoints"), run: chooseKeypointsTool },
+    skipPoint: { keys: ["]", "["], shown: "[ ]", text: "Another point to place", repeats: true, when: () => onBox() && state.tool === "keypoints", run: (_, key) => skipPoint(key === "[" ? -1 : 1) },
+    namePoints: { keys: ["Shift+N"], text: "Name more keypoints", when: () => state.tool === "keypoints", run: namePoints },
+  },
   Outlines: {
     boxTool: { keys: ["B"], text: "Draw and change boxes", ...tool("box") },
     clickTool: { keys: ["E"], text: "Click to outline", ...tool("click") },
@@ -109,7 +126,7 @@ export const GROUPS = {
     dropPolygon: { keys: ["Escape"], text: "Drop it", when: isDrawingPolygon, run: dropPolygon },
     finish: { keys: ["Escape", "Enter"], text: "Next object", when: () => state.tool !== "box" && (onBox() || isOutlining()), run: deselect },
     otherShape: { keys: ["Y"], text: "Other shape, for one click", when: hasOtherShapes, run: otherShape },
-    removing: { text: "Take parts away, as Shift does", when: () => state.tool !== "box", ...toggle("isRemoving") },
+    removing: { text: "Take parts away, as Shift does", when: () => !["box", "rotated"].includes(state.tool), ...toggle("isRemoving") },
     brushSize: { keys: ["[", "]"], shown: "[ ]", text: "Brush size", repeats: true, when: () => state.tool === "brush", run: (_, key) => resizeBrush(key === "[" ? -4 : 4) },
     outline: { keys: ["O"], text: "Outline the box", when: onBox, run: outlineSelected },
     unmask: { keys: ["Shift+O"], text: "Remove the outline", when: () => onBox()?.mask, run: () => boxes.changeSelected({ mask: null }) },
@@ -202,6 +219,15 @@ export const GESTURES = {
   moveVertex: gesture("Drag", "Move a vertex"),
   addVertex: gesture("Click an edge", "Add one"),
   removeVertex: gesture("Shift+Click", "Remove one"),
+  drawSide: gesture("Drag", "Draw one side"),
+  setWidth: gesture("Click", "Set the opposite side"),
+  turnByKnob: gesture("Drag the knob", "Turn"),
+  selectForPoints: gesture("Click", "Select the object"),
+  placePoint: gesture("Click", "Place the next point"),
+  placeHidden: gesture("Shift+Click", "Place it as hidden"),
+  movePoint: gesture("Drag", "Move one"),
+  hidePoint: gesture("Click one", "Hidden or seen"),
+  removePoint: gesture("Shift+Click one", "Remove it"),
   paint: gesture("Drag", "Paint"),
   erase: gesture("Shift+Drag", "Erase"),
 };

@@ -60,7 +60,7 @@ for (const [button, command] of buttons) {
   if ("key" in button.dataset) button.append(html("kbd", {}, key));
 }
 
-for (const title of ["Boxes", "Outlines", "Classes", "Images", "Video", "View", "Sheet and class grid", "Audit", "Anywhere"]) {
+for (const title of ["Boxes", "Rotated boxes and keypoints", "Outlines", "Classes", "Images", "Video", "View", "Sheet and class grid", "Audit", "Anywhere"]) {
   const commands = Object.values(GROUPS[title]).filter(shownKey);
   const lines = commands.map((command) => html("p", {}, command.text, html("kbd", {}, shownKey(command))));
   $("keys").append(html("div", {}, html("h2", {}, title), ...lines));

@@ -11,7 +11,9 @@ import { brushTool } from "./brush-tool.js";
 import { clickTool } from "./click-tool.js";
 import { $, clamp } from "./dom.js";
 import { distance } from "./geometry.js";
+import { keypointsTool } from "./keypoints-tool.js";
 import { pointsTool } from "./points-tool.js";
+import { rotatedTool } from "./rotated-tool.js";
 import { editableImage, visibleImage } from "./seeing.js";
 import { onChange, state, update } from "./state.js";
 import { centre, currentView, pan, toImage, zoom } from "./view.js";
@@ -24,7 +26,8 @@ let hovered = null;
 let held = null; // the gesture: {from, image, hasMoved, view?, handlers?}
 let isSpaceHeld = false;
 
-export const toolOf = () => ({ box: boxTool, click: clickTool, points: pointsTool, brush: brushTool })[state.tool];
+export const toolOf = () =>
+  ({ box: boxTool, rotated: rotatedTool, keypoints: keypointsTool, click: clickTool, points: pointsTool, brush: brushTool })[state.tool];
 export const gesture = () => ({ changed: held?.handlers?.changed, hovered, handlers: held?.handlers });
 export const isDragging = () => held !== null;
 export const pointerOrCentre = () => pointer ?? centre();

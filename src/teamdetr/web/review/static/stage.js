@@ -5,8 +5,10 @@ import { concerned, openFinding } from "./audit.js";
 import { colours, isGhost, isSuggestion, shownIn } from "./boxes.js";
 import { $, flags, svg, write } from "./dom.js";
 import { areaOf, sharedArea, stretching } from "./geometry.js";
+import { drawKeypoints } from "./keypoints-tool.js";
 import { pathOf } from "./masks.js";
 import { gesture, toolOf } from "./pointer.js";
+import { drawHandles } from "./rotated-tool.js";
 import { imageOf } from "./saving.js";
 import { visibleImage } from "./seeing.js";
 import { isEditor, onChange, state, update } from "./state.js";
@@ -27,7 +29,8 @@ function nameOf(found) {
 
 /** Where its name is written, in screen pixels. */
 function plateOf(found, view, isBelow = false) {
-  const [x1, y1, , y2] = toScreen(found.box, view);
+  const highest = found.corners?.reduce((best, point) => (point[1] < best[1] ? point : best));
+  const [x1, y1, , y2] = toScreen(highest ? [...highest, ...highest] : found.box, view);
   const top = isBelow ? y2 + 1 : y1 < 16 ? y1 : y1 - 16;
   return [x1 - 1, top, x1 + 7 + ruler.measureText(nameOf(found)).width, top + 15];
 }
@@ -54,7 +57,9 @@ function drawBox(found, color, view, { isNamed, ...kinds }) {
   const [x1, y1, x2, y2] = toScreen(found.box, view);
   const frame = { x: x1, y: y1, width: x2 - x1, height: y2 - y1 };
   const names = flags({ box: true, suggestion: isSuggestion(found), ghost: isGhost(found), crowd: found.iscrowd, ...kinds });
-  const group = svg("g", { class: names, color }, svg("rect", { class: "shade", ...frame }), svg("rect", { class: "frame", ...frame }));
+  const points = found.corners?.map((point) => toScreen(point, view)).join(" ");
+  const line = (name) => (points ? svg("polygon", { class: name, points }) : svg("rect", { class: name, ...frame }));
+  const group = svg("g", { class: names, color }, line("shade"), line("frame"), ...drawKeypoints(found, view));
   if (isNamed) {
     const [left, top, right, bottom] = plateOf(found, view, kinds.proposal);
     group.append(
@@ -62,7 +67,9 @@ function drawBox(found, color, view, { isNamed, ...kinds }) {
       svg("text", { x: left + 4, y: top + 11 }, nameOf(found)),
     );
   }
-  if (kinds.selected && state.tool === "box") {
+  if (kinds.selected && (state.tool === "rotated" || (state.tool === "box" && found.corners))) {
+    group.append(...drawHandles(found, view));
+  } else if (kinds.selected && state.tool === "box") {
     const stops = (low, high) => (high - low < LEAST_FOR_MIDDLE_HANDLES ? [low, high] : [low, high, (low + high) / 2]);
     stops(x1, x2).forEach((x, column) => {
       const rows = stops(y1, y2).filter((_, row) => row < 2 || column < 2);

@@ -28,7 +28,7 @@ export const state = {
   label: null, // the class of new boxes, and of the grid
   threshold: null, // null until the user moves the slider
   filter: NO_FILTER,
-  tool: "box", // or "click", "points" or "brush"
+  tool: "box", // or "rotated", "keypoints", "click", "points" or "brush"
   showsNames: true,
   showsMasks: true,
 

@@ -5,7 +5,7 @@ import { send } from "./requests.js";
 
 let model, answer, file;
 
-const show = () => showResults(model?.classes ?? [], answer, maskPath);
+const show = () => showResults(model?.classes ?? [], answer, maskPath, model?.layouts);
 const megabytes = (bytes) => `${Number((bytes / 1e6).toPrecision(3))} MB`;
 
 async function request(path, options) {
@@ -22,7 +22,7 @@ async function request(path, options) {
 async function describeModel() {
   model = await request("model");
   const classes = countOf(model.classes.length, "class", "classes");
-  $("model").textContent = `${model.name} · ${classes}${model.masks ? " · masks" : ""} · ${model.device}`;
+  $("model").textContent = [model.name, classes, ...model.columns, model.device].join(" · ");
   $("threshold").value = model.threshold;
   say("");
   show();

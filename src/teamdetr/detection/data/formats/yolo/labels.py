@@ -75,7 +75,7 @@ def _are_rotated(rows: list[Sequence[float]]) -> bool:
 
 @np.errstate(all="ignore")
 def _count_keypoints(rows: list[Sequence[float]]) -> int:
-    """0, unless all rows are as long, and every third value is a flag or all points lie in a box given first."""
+    """Or 0. All rows must be as long, with a flag as every third value or all points in a box given first."""
     if len(set(map(len, rows))) != 1 or len(rows[0]) > 3 * MOST_POINTS:
         return 0
     values = np.array(rows)

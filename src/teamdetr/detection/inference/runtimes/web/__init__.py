@@ -38,6 +38,7 @@ class Web(OnnxRuntime):
         about = {
             "name": description.name,
             "classes": description.names,
+            "layouts": description.layouts,
             "threshold": description.threshold,
             "size": description.preprocessing.size,
             "decodedAtLeast": description.preprocessing.least_decoded_size,

@@ -3,6 +3,8 @@
 //     const detector = await openDetector();
 //     const { detections } = await detector.detect(context.getImageData(0, 0, width, height));
 
+import { finishShapes, pointsOf, SHAPES } from "./shapes.js";
+
 /** Gives `name`, `classes`, `threshold`, and `detect`, whose answer is as `teamdetr predict --json` prints it. */
 export async function openDetector() {
   const worker = new Worker(new URL("worker.js", import.meta.url), { type: "module" });
@@ -20,7 +22,9 @@ export async function openDetector() {
     const { width, height } = pixels;
     const size = about.size ?? [height, width]; // the graph of a model that takes any size does the resizing
     const detections = toDetections(await ask({ pixels, size }), about.classes);
-    return rescaled({ width: size[1], height: size[0], detections }, width, height);
+    const answer = rescaled({ width: size[1], height: size[0], detections }, width, height);
+    for (const found of detections) finishShapes(found, width, height);
+    return answer;
   };
   return { ...about, detect };
 }
@@ -28,7 +32,12 @@ export async function openDetector() {
 /** An answer, moved to the same picture at another size. */
 export function rescaled(answer, width, height) {
   const scales = [width / answer.width, height / answer.height];
-  for (const found of answer.detections) found.box = found.box.map((value, side) => value * scales[side % 2]);
+  const scaled = (points) => points.map((point) => point.map((value, axis) => value * (scales[axis] ?? 1)));
+  for (const found of answer.detections) {
+    found.box = found.box.map((value, side) => value * scales[side % 2]);
+    if (found.keypoints) found.keypoints = scaled(found.keypoints);
+    if (found.corners) found.corners = scaled(found.corners);
+  }
   return { ...answer, width, height };
 }
 
@@ -38,6 +47,9 @@ function toDetections({ boxes, scores, class_ids: classIds, ...columns }, classe
   const detections = [...scores.data].map((score, row) => {
     const found = { box: [...rowOf(boxes, row)], score, label: classes[Number(classIds.data[row])] };
     const values = Object.entries(columns).map(([name, column]) => [name, rowOf(column, row)]);
+    for (const [name, key] of Object.entries(SHAPES)) {
+      if (columns[name]) found[key] = pointsOf(rowOf(columns[name], row), columns[name].dims[2]);
+    }
     return Object.defineProperty(found, "columns", { value: Object.fromEntries(values) }); // left out of JSON
   });
   return detections.filter(({ box: [x1, y1, x2, y2] }) => x2 > x1 && y2 > y1);

@@ -5,14 +5,15 @@ import { $, countOf, onFile, say, showResults } from "./shared/results.js";
 const MASK_CELLS = 96; // a side, as a mask is drawn
 
 let classes = [];
+let layouts = {};
 let answer = null;
 let source = null; // the file or the camera's stream that is wanted now
 
-const show = () => showResults(classes, answer, maskPath);
+const show = () => showResults(classes, answer, maskPath, layouts);
 
 say("Loading the model…");
 const opening = openDetector().then((detector) => {
-  classes = detector.classes;
+  ({ classes, layouts } = detector);
   $("model").textContent = `${detector.name} · ${countOf(classes.length, "class", "classes")}`;
   $("threshold").value = detector.threshold;
   say("");

@@ -2,6 +2,7 @@
 import { element } from "./elements.js";
 
 const COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442"];
+const IN_VIEW = 0.5; // the score from which a keypoint is shown
 
 export const $ = (id) => document.getElementById(id);
 
@@ -32,8 +33,9 @@ export function onFile(take) {
 /**
  * Shows the detections that reach the slider's threshold. `answer` is as `predict --json` prints it, or null.
  * `maskPath` gives a detection's mask as an SVG path in the image's pixels, if it has one.
+ * `layouts` are the model's, which say how its keypoints are joined.
  */
-export function showResults(classes, answer, maskPath) {
+export function showResults(classes, answer, maskPath, layouts = {}) {
   const threshold = $("threshold").valueAsNumber;
   const shown = answer?.detections.filter((found) => found.score >= threshold) ?? [];
   $("threshold-value").value = threshold.toFixed(2);
@@ -57,6 +59,7 @@ export function showResults(classes, answer, maskPath) {
     const number = classes.indexOf(found.label);
     const path = maskPath(found);
     if (path) masks.push(coloured(svgPath(path), number));
+    masks.push(...shapesOf(found, layouts).map((shape) => coloured(shape, number)));
     boxes.unshift(coloured(boxOf(found, answer), number)); // the most confident on top
   }
   $("picture").style.setProperty("--aspect", answer.width / answer.height);
@@ -72,7 +75,20 @@ function coloured(node, classNumber) {
   return node;
 }
 
-function boxOf({ box: [x1, y1, x2, y2], label, score }, { width, height }) {
+/** A rotated box's outline, and the keypoints that are in view with the edges between them. */
+function shapesOf({ corners, keypoints }, layouts) {
+  const shapes = corners ? [svgPath(`M${corners.join(" ")}z`, "line")] : [];
+  if (!keypoints) return shapes;
+  const places = keypoints.map(([x, y, score]) => score >= IN_VIEW && `${x},${y}`);
+  const edges = (layouts.keypoints?.edges ?? []).filter(([a, b]) => places[a] && places[b]);
+  const bones = svgPath(edges.map(([a, b]) => `M${places[a]} ${places[b]}`).join(""), "line");
+  return [...shapes, bones, svgPath(places.filter(Boolean).map((place) => `M${place}h0`).join(""), "dots")];
+}
+
+function boxOf({ box, corners, label, score }, { width, height }) {
+  // A rotated box has only its label here, on its highest corner.
+  const highest = corners?.reduce((best, point) => (point[1] < best[1] ? point : best));
+  const [x1, y1, x2, y2] = highest ? [...highest, ...highest] : box;
   const node = element("span", element("span", element("bdi", label), ` ${score.toFixed(2)}`));
   const across = (pixels) => `${(100 * pixels) / width}%`;
   const down = (pixels) => `${(100 * pixels) / height}%`;
@@ -82,8 +98,9 @@ function boxOf({ box: [x1, y1, x2, y2], label, score }, { width, height }) {
   return node;
 }
 
-function svgPath(path) {
+function svgPath(path, kind = "mask") {
   const node = document.createElementNS("http://www.w3.org/2000/svg", "path");
   node.setAttribute("d", path);
+  node.classList.add(kind);
   return node;
 }
