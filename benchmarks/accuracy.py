@@ -1,10 +1,13 @@
 """The race: teamdetr against ultralytics' YOLO11n from its COCO weights, in equal minutes on one core each.
 
-    python benchmarks/accuracy.py DATA... --peer-weights FILE --out DIR [--minutes 5] [--images 25]
+    python benchmarks/accuracy.py DATA... --peer-weights FILE --out DIR [--minutes 5] [--images 25] [--shapes]
 
 Each result is a whole run in a process of its own, tied to one core; all the cores work at once. One scorer
 judges every model on the same images. Results are kept in DIR, so the command continues where it stopped.
 FILE is YOLO11n's state dict, as safetensors. Linux only.
+
+With --shapes, each DATA is a YOLO folder of rotated boxes or keypoints. Both sides learn those, and the peer
+is YOLO11n-obb or YOLO11n-pose. The contender "boxes-only" is team-nano without them.
 """
 
 import argparse
@@ -24,6 +27,7 @@ from teamdetr.files import read_json
 OURS = {
     "team-nano": "team-nano",
     "no-team": "team-nano --no-team",
+    "boxes-only": "team-nano, boxes only",
     "team-pico": "team-pico",
     "team-small": "team-small",
 }
@@ -51,6 +55,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, nargs="+", default=[5])
     parser.add_argument("--seeds", type=int, default=2, help="of ours; the peer gets one")
     parser.add_argument("--images", type=int, default=0, help="train on only so many")
+    parser.add_argument("--shapes", action="store_true", help="learn the rotated boxes or the keypoints")
     parser.add_argument("--split", default="test")
     parser.add_argument("--contenders", nargs="+", choices=OURS | PEERS, default=["team-nano", *PEERS])
     options = parser.parse_args()
@@ -58,6 +63,7 @@ def main() -> None:
         parser.error("YOLO11n needs --peer-weights.")
 
     few = f"-{options.images}images" if options.images else ""
+    few += "-shapes" if options.shapes else ""
     runs = [
         Run(
             data,
@@ -82,8 +88,13 @@ def main() -> None:
             )
         )
     for minutes in options.minutes:
-        print(f"\n{minutes:g} minutes, {options.split} split\n")
-        print(table([run for run in runs if run.minutes == minutes], options.contenders, options.split))
+        own = [run for run in runs if run.minutes == minutes]
+        print(f"\n{minutes:g} minutes, {options.split} split: the boxes' AP\n")
+        print(table(own, options.contenders, options.split))
+        for key in ("AP", "AP75") if options.shapes else ():
+            print(f"\nThe shapes' {key}\n")
+            with_shapes = [name for name in options.contenders if name != "boxes-only"]
+            print(table(own, with_shapes, options.split, f"shape_{key}"))
 
 
 def execute(run: Run, cores: SimpleQueue[int], options: argparse.Namespace) -> None:
@@ -98,6 +109,7 @@ def execute(run: Run, cores: SimpleQueue[int], options: argparse.Namespace) -> N
         options.split,
         options.images,
         options.peer_weights,
+        int(options.shapes),
     ]
     try:
         command = ["taskset", "-c", core, sys.executable, script, *given]
@@ -118,14 +130,14 @@ def read_result(run: Run, split: str) -> dict:
     return result
 
 
-def table(runs: list[Run], contenders: list[str], split: str) -> str:
+def table(runs: list[Run], contenders: list[str], split: str, key: str = "AP") -> str:
     """AP in points, the mean of the seeds. The lead is the first contender's, over the better peer."""
     results = {run: read_result(run, split) for run in runs}
     rows = {}
     for data in dict.fromkeys(run.data for run in runs):
         points = {
             name: statistics.mean(
-                100 * results[r]["AP"] for r in runs if (r.data, r.contender) == (data, name)
+                100 * results[r][key] for r in runs if (r.data, r.contender) == (data, name)
             )
             for name in contenders
         }

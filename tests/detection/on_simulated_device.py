@@ -14,10 +14,12 @@ from teamdetr.engine import session, stepping
 from teamdetr.runtime import devices
 from tests import simulated_device
 from tests.detection import quick
+from tests.detection.shapes.darts import write_darts
 from tests.detection.tiny import FAMILIES
 
 CASES = {name: quick.DAB | {"model": name, "architecture.denoising.slots": 12} for name in FAMILIES}
 CASES["team-nano"] = quick.NANO | {"architecture.masks": True, "thaw": 0.5, "reuse": 2}
+CASES["shapes"] = quick.NANO | {"architecture.rotated": True, "architecture.keypoints": True}
 
 
 def try_case(settings, data, out):
@@ -32,7 +34,7 @@ def try_case(settings, data, out):
     with mock.patch.object(stepping.Stepper, "step", step):
         settings = settings | {"train.device": "auto", "train.validations": 1}
         there = teamdetr.train(data, out=out, epochs=1, image_size=64, batch_size=2, set=settings)
-    image = next(data.rglob("*.jpg"))
+    image = next(data.rglob("*.[jp][pn]g"))
     return {
         "device": next(there.module.parameters()).device.type,
         "waits": waits[-1],
@@ -53,10 +55,11 @@ if __name__ == "__main__":
     torch.inference_mode = lambda mode=True: torch.no_grad() if mode else torch.enable_grad()
     devices.fall_back = session.fall_back = refuse_to_fall_back
     data = generate_dataset(folder / "data", quick.SCENES, train=4, val=2, masks=True)
+    darts = write_darts(folder / "darts", train=4, val=2)
     results = {}
     for name in sys.argv[2:] or CASES:
         try:
-            results[name] = try_case(CASES[name], data, folder / name)
+            results[name] = try_case(CASES[name], darts if name == "shapes" else data, folder / name)
         except Exception:
             results[name] = {"error": traceback.format_exc()}
     (folder / "results.json").write_text(json.dumps(results))

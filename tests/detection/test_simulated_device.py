@@ -19,7 +19,7 @@ def results(tmp_path_factory):
     return json.loads((folder / "results.json").read_text())
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [*FAMILIES, "shapes"])
 def test_a_model_trains_and_predicts_there_and_a_step_waits_once(results, name):
     result = results[name]
     assert "error" not in result, result["error"]

@@ -72,14 +72,14 @@ def test_a_tolerance_keeps_the_threshold_off_a_chance_peak():
 @pytest.mark.parametrize(("shift", "overlap"), [(60, 0), (10, 0.6), (1, 0)])  # the last is labelled twice
 def test_the_least_overlap_spares_neighbours_of_one_class(shift, overlap):
     boxes = row_of_boxes(5) + row_of_boxes(5, shift)
-    assert least_iou([sample_of(boxes), sample_of([])]) == pytest.approx(overlap + 0.1)
-    assert least_iou([sample_of(boxes, [0] * 5 + [1] * 5)]) == pytest.approx(0.1)
+    assert least_iou([sample_of(boxes).objects, sample_of([]).objects]) == pytest.approx(overlap + 0.1)
+    assert least_iou([sample_of(boxes, [0] * 5 + [1] * 5).objects]) == pytest.approx(0.1)
 
 
 def test_doubles_are_suppressed_and_the_threshold_parts_the_rest():
     boxes = row_of_boxes(6)
     found = cats(boxes + row_of_boxes(6, 8) + row_of_boxes(6, 50), [0.8, 0.6] * 3 + [0.5] * 6 + [0.2] * 6)
-    chosen = calibrate([sample_of(boxes)], [found], ["cat"], least_iou([sample_of(boxes)]))
+    chosen = calibrate([sample_of(boxes)], [found], ["cat"], least_iou([sample_of(boxes).objects]))
     assert (chosen.iou, chosen.threshold) == pytest.approx((0.5, 0.4))
     assert chosen.scores == evaluate([sample_of(boxes)], [found.suppressed(0.5)], ["cat"])
 

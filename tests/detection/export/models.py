@@ -15,6 +15,7 @@ from teamdetr.detection.data.synthetic import SceneConfig
 from teamdetr.detection.inference.pytorch import ModelPredictor
 from teamdetr.detection.models.presets import create_model
 from teamdetr.detection.storage.model_folder import save_model
+from tests.detection.shapes.darts import SKELETON
 from tests.detection.tiny import shaken, tiny_model
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -22,15 +23,17 @@ CLASSES = (*SceneConfig().classes[:3], None, 'a "b" <c> & 猫')
 
 
 def shrunk(name, backbone="test_resnet"):
-    """``name`` is a preset's, or "masks" for a team-nano that gives masks."""
-    masks, name = name == "masks", name.replace("masks", "team-nano")
+    """``name`` is a preset's, or "masks" or "shapes" for a team-nano that gives those."""
+    columns = {"masks": ("masks",), "shapes": ("rotated", "keypoints")}.get(name, ())
+    name = "team-nano" if columns else name
     if name not in ("team-nano", "team-pico", "team-small"):
         module = tiny_model(name, len(CLASSES), detections=20)
         preprocessing = Preprocessing(short_side=72, cap=100)
     else:
         torch.manual_seed(0)
         chosen = {"backbone.name": backbone} if name == "team-nano" else {}
-        sizes = {"width": 16, "num_queries": 12, "detections": 20, "decoder_layers": 1, "masks": masks}
+        sizes = {"width": 16, "num_queries": 12, "detections": 20, "decoder_layers": 1, "num_keypoints": 3}
+        sizes |= dict.fromkeys(columns, True)
         module = create_model(name, len(CLASSES), chosen | sizes, pretrained=False)
         preprocessing = Preprocessing(mode="stretch", size=(64, 96))
     ids = tuple(range(len(CLASSES)))
@@ -41,7 +44,8 @@ def shrunk(name, backbone="test_resnet"):
         category_ids=ids,
         preprocessing=preprocessing,
         threshold=0.3,
-        columns=("masks",) if masks else (),
+        columns=columns,
+        layouts={"keypoints": SKELETON.to_json()} if "keypoints" in columns else {},
     )
     return shaken(module).eval(), info
 
@@ -63,7 +67,10 @@ def assert_same_detections(found, wanted, within=(1e-4, 0.02)):
         assert any(
             other["label"] == one["label"]
             and abs(other["score"] - one["score"]) < within[0]
-            and np.allclose(other["box"], one["box"], atol=within[1])
+            and all(
+                np.allclose(other[key], one[key], atol=within[1])
+                for key in one.keys() & {"box", "corners", "keypoints"}
+            )
             for other in found["detections"]
         ), one
 

@@ -37,9 +37,9 @@ class PlainHost(SimpleHTTPRequestHandler):
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def site(tmp_path_factory, request):
     """The model, and the address of its site, which lies below the host's root."""
-    root, model = tmp_path_factory.mktemp("host"), Detector(predictor("masks"))
+    root, model = tmp_path_factory.mktemp("host"), Detector(predictor(getattr(request, "param", "masks")))
     model.export(root / "my site", "web")
     with (
         ThreadingHTTPServer(("127.0.0.1", 0), partial(PlainHost, directory=root)) as server,
@@ -91,6 +91,20 @@ def test_the_page_gives_predicts_boxes_and_masks_from_files(site, page, tmp_path
     for name, words in [("notes.jpg", "It is damaged, or not a picture"), ("deep.png", "It has 16 bits")]:
         page.set_input_files("#file", tmp_path / name)
         page.locator("#status.error", has_text=f"{name}: {words}").wait_for()
+
+
+@pytest.mark.slow
+@needs_npm
+@pytest.mark.parametrize("site", ["shapes"], indirect=True)
+def test_the_page_gives_predicts_rotated_boxes_and_keypoints(site, page, tmp_path):  # noqa: F811
+    model, url = site
+    open_site(page, url)
+    PHOTO.save(tmp_path / "plain.png")
+    page.set_input_files("#file", tmp_path / "plain.png")
+    wanted = model.predict(tmp_path / "plain.png", 0)
+    assert_same_detections(shown(page, "plain.png"), wanted.to_dict(), (1e-4, 0.1))
+    assert page.locator("#masks .dots").count() == len(wanted)
+    assert page.locator("#masks .line").count() == 2 * len(wanted)
 
 
 @pytest.mark.slow

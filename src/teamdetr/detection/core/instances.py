@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -26,6 +26,7 @@ class Instances:
     height: int
     scores: NDArray[np.float32] | None = None  # (N,) of what a model found
     columns: Mapping[str, Any]  # the values of those of ``COLUMNS`` that these objects have
+    cuts_quads: ClassVar[bool] = True  # whether ``clipped`` shrinks a rotated box to what shows of it
 
     def __init__(
         self,
@@ -152,8 +153,13 @@ class Instances:
     def clipped(self: T, window: ArrayLike | None = None) -> T:
         """Cut at the image's border, or at a window (x1, y1, x2, y2). No object is dropped."""
         low, high = np.reshape((0, 0, self.width, self.height) if window is None else window, (2, 2))
-        columns = {name: COLUMNS[name].clipped(values, (low, high)) for name, values in self.columns.items()}
-        cut = replace(self, columns=columns)
+        cut = self.with_columns(
+            **{
+                name: COLUMNS[name].clipped(values, (low, high))
+                for name, values in self.columns.items()
+                if self.cuts_quads or COLUMNS[name].quads(values) is None
+            }
+        )
         boxes = self.boxes_xyxy if (corners := cut.quads) is None else quads.bounds(corners)
         boxes = boxes.clip(np.tile(low, 2), np.tile(high, 2)).astype(self.boxes_xyxy.dtype)
         return replace(cut, boxes_xyxy=boxes)

@@ -9,9 +9,14 @@ from teamdetr.detection.data.paths import Match
 
 
 def entry_of(
-    sample: Sample, name: str, classes: Sequence[str], has_model: bool, layouts: Mapping[str, Json]
+    sample: Sample,
+    name: str,
+    classes: Sequence[str],
+    has_model: bool = False,
+    layouts: Mapping[str, Json] | None = None,
 ) -> Entry:
     """The image is to be written under ``name``. With ``has_model``, scores mark it as model-labelled."""
+    layouts = layouts or {}
     regions = sample.regions
     has_scores = has_model and regions.scores is not None
     regions = regions.with_columns(**{name: regions.column(name) for name in layouts}).laid_out(layouts)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from types import EllipsisType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +50,7 @@ class Detections(Instances):
     source: ImageSource | None = None  # what ``predict`` was given; a file stays on disk
     page: int = 0  # of that file
     intensity_range: tuple[float, float] | None = None  # the model's, to draw a deep image as it saw it
+    cuts_quads: ClassVar[bool] = False  # a rotated box stays as the model gave it, also across the border
 
     def __init__(
         self,

@@ -85,9 +85,10 @@ def suited_settings(train: Sequence[Sample], learned: Sequence[str]) -> Override
 def _head_any_way(keypoints: NDArray[Any]) -> bool:
     """Whether no line between two of the points has a common direction, as those from head to foot have."""
     points = np.asarray(keypoints)[:_MOST_IMAGES, :_MOST_POINTS]
-    places = np.where(points[..., 2] > 0, points[..., 0] + 1j * points[..., 1], np.nan)
-    lines = places[:, :, None] - places[:, None]
-    directions = np.nan_to_num(lines / abs(lines).clip(min=1e-9))
+    places = points[..., 0] + 1j * points[..., 1]
+    is_labelled = points[..., 2] > 0
+    lines = (places[:, :, None] - places[:, None]) * is_labelled[:, :, None] * is_labelled[:, None]
+    directions = lines / abs(lines).clip(min=1e-9)
     counts = abs(directions).sum(axis=0)
     is_known = counts >= _LEAST_LINES
     # Twice the angle, so that what faces either left or right has a direction too.

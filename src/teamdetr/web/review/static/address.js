@@ -14,7 +14,7 @@ const PARTS = {
   page: (text) => number(text) && Math.floor(text),
   label: String,
   threshold: number,
-  tool: oneOf("box", "click", "points", "brush"),
+  tool: oneOf("box", "rotated", "keypoints", "click", "points", "brush"),
   showsNames: flag,
   showsMasks: flag,
 };
