@@ -54,7 +54,7 @@ def _spread(values: Sequence[float], sign: str = "") -> str:
     return f"{mean} ± {statistics.stdev(values):.1f}" if len(values) > 1 else mean
 
 
-def _interval(gains: Sequence[float]) -> str:
+def interval(gains: Sequence[float]) -> str:
     """Student's, of the mean."""
     if len(gains) < 2:
         return "-"
@@ -73,7 +73,7 @@ def _table(variants: Sequence[Runs], title: str) -> str:
     if baseline[0].variant.paper_ap is None:
         rows = [row[:-1] for row in rows]
     method = f"mean ± standard deviation of {len(baseline)} seeds" if len(baseline) > 1 else "one seed"
-    return f"{title}; {method}.\n\n{_markdown(rows)}"
+    return f"{title}; {method}.\n\n{markdown(rows)}"
 
 
 def _in_the_paper(runs: Runs, baseline: Runs) -> str:
@@ -94,15 +94,15 @@ def _comparisons(variants: Sequence[Runs]) -> Iterator[str]:
             ["Setting", f"AP over {name}: 95% interval", "APs", "APl", f"Steps to reach {name}'s final AP"]
         ]
         for runs in variants:
-            intervals = (_interval(_gains(runs, baseline, key)) for key in ("AP", "APs", "APl"))
+            intervals = (interval(_gains(runs, baseline, key)) for key in ("AP", "APs", "APl"))
             rows.append([runs[0].variant.name, *intervals, _steps_to(goal[-1], *_mean_curve(runs))])
-        yield _markdown(rows)
+        yield markdown(rows)
     if all(run.roles for runs in variants for run in runs):
         rows = [["Setting", *ROLES.values()]]
         for runs in variants:
             means = (statistics.mean(run.roles[key] for run in runs if run.roles) for key in ROLES)
             rows.append([runs[0].variant.name, *(f"{mean:.3f}" for mean in means)])
-        yield _markdown(rows)
+        yield markdown(rows)
 
 
 def _mean_curve(runs: Runs) -> tuple[np.ndarray, np.ndarray]:
@@ -122,7 +122,7 @@ def _steps_to(goal: float, steps: np.ndarray, points: np.ndarray) -> str:
     return f"{np.interp(goal, points[around], steps[around]):,.0f}"
 
 
-def _markdown(rows: Sequence[Sequence[str]]) -> str:
+def markdown(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]))
 
 

@@ -107,7 +107,8 @@ def label_photos(
             with closing(resumed_records(teacher.predictor, paths, destination.work, **options)) as records:
                 for record in records:
                     if not (page := record.get("frame")):
-                        found[Path(record["file"])] = Detections.from_dict(record)
+                        layouts = teacher.predictor.info.layouts
+                        found[Path(record["file"])] = Detections.from_dict(record).laid_out(layouts)
                     elif page == 1:
                         log.warning(
                             f"{record['file']}: only its first page is labelled. Save each as a file."
