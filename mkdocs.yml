@@ -36,7 +36,7 @@ nav:
   - index.md
   - tutorial.md
   - Data: [data.md, labelling.md, review.md]
-  - Training: [training.md, masks.md, runs.md, evaluating.md, report.md, improving.md]
+  - Training: [training.md, masks.md, rotated-boxes.md, keypoints.md, runs.md, evaluating.md, report.md, improving.md]
   - Using a model: [predicting.md, video.md, tracking.md, serving.md, export.md, platforms.md]
   - The paper: [method.md, models.md, reproducing.md, ablations.md]
   - Other attention models: [attention.md, translation.md, captioning.md, point-clouds.md]

@@ -103,7 +103,7 @@ def split(
     ] = None,
     seed: Annotated[int | None, Option(help="Another seed holds other images out. Default: 0.")] = None,
     anew: Annotated[bool, Option("--anew", help="Also move the images that were split before.")] = False,
-    format: Annotated[str | None, Option(help="As in convert. Default: the data's own.")] = None,
+    format: Annotated[str | None, Option(help="As in convert. Default: yolo or voc stay; else coco.")] = None,
 ) -> None:
     """Make train, val and test splits that are balanced by class and share no video or near-copy."""
     from teamdetr.detection.data.splitting import split_dataset

@@ -152,7 +152,7 @@ class Dataset(base.Dataset):
         return grid
 
     def save(self, out: PathLike, format: str = "coco") -> Path:
-        """Write the images and labels as "coco", "yolo" or "voc" into a new or empty folder. Returns it."""
+        """Write the images and labels in a format such as "coco" or "yolo" into a new folder. Returns it."""
         return save_dataset(self._with_images(), out, format)
 
     def __repr__(self) -> str:

@@ -19,7 +19,6 @@ from teamdetr.detection.data.paths import SPLITS, relative_name
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.summary import log_warnings, short_summary
 from teamdetr.detection.data.writers import (
-    WRITABLE,
     check_destination,
     is_saved_again,
     own_folders,
@@ -79,7 +78,7 @@ def split_dataset(
             images. "time": the latest images by EXIF time are held out. Or a regular expression, whose first
             group in a file's path names the image's group.
         anew: Ignore the splits that the data has. By default, images that were split before stay in place.
-        format: "coco", "yolo" or "voc". By default the data's own, or else "coco".
+        format: As in ``convert_dataset``. By default "yolo" or "voc" for such data, and else "coco".
 
     >>> folder = teamdetr.split_dataset("scenes", "scenes-split", val=0.25, test=0, anew=True)
     >>> list(teamdetr.Dataset.load(folder).splits)
@@ -104,7 +103,7 @@ def split_dataset(
     elif record:
         rule, earlier = _continued(dataset, record, asked)
     places = choose_places(dataset, rule, earlier, anew=anew, given=given)
-    format = format or (dataset.format if dataset.format in WRITABLE else "coco")
+    format = format or (dataset.format if dataset.format in ("yolo", "voc") else "coco")
     divided = placed(dataset, places)
     save_dataset(divided, out, format)
     earlier = earlier | {sample.identity: place for sample, place in places.items()}

@@ -128,7 +128,7 @@ def move_order(path: Path) -> tuple[int, Path]:
         return 0, path
     if is_image(path):
         return 2, path
-    is_label_file = path.suffix in (".txt", ".xml") and len(path.parts) > 1 and path.parts[0] != "ImageSets"
+    is_label_file = len(path.parts) > 1 and path.parts[0] not in ("ImageSets", "annotations")
     return (1 if is_label_file else 3), path
 
 
