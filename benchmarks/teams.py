@@ -72,7 +72,9 @@ def score(run: Path, samples: Sequence[Sample], classes: Sequence[str]) -> dict[
     enlarged = []
     for number, sample in enumerate(samples):
         zoom = COCO_SIDE / max(sample.width, sample.height)
-        truth = replace(sample.truth, boxes_xywh=zoom * sample.truth.boxes_xywh, areas=zoom**2 * sample.truth.areas)
+        truth = replace(
+            sample.truth, boxes_xywh=zoom * sample.truth.boxes_xywh, areas=zoom**2 * sample.truth.areas
+        )
         enlarged.append(replace(sample, truth=truth))
         detections[number] = detections[number].moved((COCO_SIDE, COCO_SIDE), zoom)
     scores = box_scores(enlarged, detections, classes)
@@ -88,7 +90,9 @@ def table(scores: Mapping[str, Mapping[str, Any]], baseline: str) -> str:
         for key in KEYS:
             pairs = ((run[key], scores[baseline].get(seed, {}).get(key)) for seed, run in runs.items())
             gains = [100 * (ours - theirs) for ours, theirs in pairs if None not in (ours, theirs)]
-            row.append(f"{statistics.mean(gains):+.1f} ({interval(gains)})" if gains and name != baseline else "")
+            row.append(
+                f"{statistics.mean(gains):+.1f} ({interval(gains)})" if gains and name != baseline else ""
+            )
         rows.append(row)
     return markdown(rows)
 
@@ -97,7 +101,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, nargs="+")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--settings", nargs="+", default=["S1", "S3", "S4", "S5"], help="the first is the baseline")
+    parser.add_argument(
+        "--settings", nargs="+", default=["S1", "S3", "S4", "S5"], help="the first is the baseline"
+    )
     parser.add_argument("--variant", action="append", default=[], metavar="NAME:KEY=VALUE,KEY=VALUE")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--epochs", type=int, default=12)

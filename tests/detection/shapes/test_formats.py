@@ -13,6 +13,7 @@ from PIL import Image
 
 from teamdetr.detection.core import quads
 from teamdetr.detection.core.masks import Mask, Masks
+from teamdetr.detection.core.skeleton import numbered
 from teamdetr.detection.data.dataset import sample_of
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.data.summary import describe
@@ -77,6 +78,16 @@ def test_each_format_reads_back_what_it_wrote(format, kept, darts):
     if "keypoints" in kept:
         assert np.asarray(read.keypoints) == pytest.approx(np.asarray(objects.keypoints), abs=0.01)
         assert read.keypoints.skeleton == skeleton
+
+
+def test_points_without_names_keep_their_numbers_where_an_object_has_only_the_first_few(tmp_path):
+    objects = objects_of([(30, 30, 30, 10, 0), (70, 30, 30, 10, 0)], (100, 60), numbered(3))
+    objects.keypoints[0, 2] = 0
+    Image.new("RGB", (100, 60)).save(tmp_path / "a.png")
+    folder = write_dataset(
+        tmp_path / "out", {"val": [sample_of(tmp_path / "a.png", objects)]}, ["a"], "labelme"
+    )
+    assert only(folder)[0].keypoints.tolist() == objects.keypoints.tolist()
 
 
 def yolo(folder, rows, more=""):

@@ -1,10 +1,15 @@
+from dataclasses import replace
+
 import pytest
+import torch
 
 import teamdetr
 from teamdetr.detection.training.shapes import suited_settings
 from tests.detection import quick
+from tests.detection.export.models import shrunk
 from tests.detection.predicting.stand_ins import assert_refused
 from tests.detection.shapes.darts import dart_samples, objects_of, write_darts
+from tests.detection.tiny import random_targets
 from tests.detection.training import commands
 
 
@@ -73,3 +78,13 @@ def test_a_box_model_goes_on_to_learn_both(tmp_path):
     )
     scores = detector.evaluate(data, "test")
     assert scores["rotated"]["AP75"] > 0.5 and scores["keypoints"]["median_pixel_error"] < 2.5
+
+
+def test_a_batch_without_objects_gives_every_weight_of_the_heads_a_finite_gradient():
+    model = shrunk("shapes")[0].train()
+    columns = {"rotated": torch.zeros(0, 3, 2), "keypoints": torch.zeros(0, 3, 3)}
+    targets = [replace(nothing, columns=columns) for nothing in random_targets([0, 0])]
+    terms = model.loss(model(torch.randn(2, 3, 64, 96)), targets)
+    terms["loss"].backward()
+    assert terms["rotated"] == terms["keypoints"] == 0
+    assert all(p.grad.isfinite().all() for head in model.heads.values() for p in head.parameters())

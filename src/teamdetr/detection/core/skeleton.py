@@ -36,6 +36,7 @@ class Skeleton:
     pairs: Links = ()  # that a mirror swaps
     edges: Links = ()
     sigmas: tuple[float, ...] = ()  # for OKS, if the dataset states them
+    is_partial: bool = False  # it has only the points that one object was given
 
     def __post_init__(self) -> None:
         count = len(self.names)
@@ -123,7 +124,7 @@ def pairs_in(flip_order: Sequence[float], count: int) -> Links:
 def union(skeletons: Iterable[Skeleton]) -> Skeleton:
     """With the points of all, joined by name. Names such as left_eye and right_eye make a pair."""
     distinct = list(dict.fromkeys(skeletons))
-    numbered_lengths = {len(own) for own in distinct if len(own) and not own.is_named}
+    numbered_lengths = {len(own) for own in distinct if len(own) and not (own.is_named or own.is_partial)}
     places: dict[str, int] = {}
     pairs: dict[int, int] = {}
     edges: dict[frozenset[int], tuple[int, int]] = {}
@@ -156,7 +157,7 @@ def _shared(names: tuple[str, ...], pairs: Links, edges: Links, sigmas: tuple[fl
 
 def _told_apart(name: str, own: Skeleton) -> str:
     """The third of five numbered points is not the third of twenty."""
-    return name if own.is_named else f"{name}_of_{len(own)}"
+    return name if own.is_named or own.is_partial else f"{name}_of_{len(own)}"
 
 
 def _pair(partners: dict[int, int], a: int, b: int) -> None:

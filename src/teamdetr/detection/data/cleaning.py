@@ -123,6 +123,8 @@ def clean_split(raw: RawDataset, split: str, checked: Mapping[Path, ImageFacts |
                 raw.warnings.append(f"{place}: {in_words(faults, 'box')}.")
             scored = [box for box in written if box.is_numbers] if raw.is_scored_as_given else sound
             objects = [box for box in sound if not box.is_crowd]
+            columns = _columns(objects, entry, no_masks, raw.layouts)
+            are_all_sound = len(scored) == len(objects)
             truth = Truth(
                 boxes_xywh=np.array([box.xywh for box in scored], np.float64).reshape(-1, 4),
                 labels=np.array([class_index[box.label] for box in scored], np.int64),
@@ -130,9 +132,8 @@ def clean_split(raw: RawDataset, split: str, checked: Mapping[Path, ImageFacts |
                 is_crowd=np.array([box.is_crowd for box in scored], np.bool_),
                 category_ids=entry.category_ids or category_ids,
                 turned_by=turned_by,
-                columns=_columns(scored, entry, no_masks, raw.layouts),
+                columns=columns if are_all_sound else _columns(scored, entry, no_masks, raw.layouts),
             )
-            columns = _columns(objects, entry, no_masks, raw.layouts)
             sample = Sample(
                 path=image.path,
                 image_id=len(samples) + 1 if entry.image_id is None else entry.image_id,

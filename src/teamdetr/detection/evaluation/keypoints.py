@@ -72,7 +72,7 @@ def oks(
     An object with no labelled point is like any points that lie within its own size of its box.
     """
     is_labelled = wanted[..., 2] > 0
-    has_points = is_labelled.any(axis=1, keepdims=True)
+    has_points = is_labelled.sum(axis=1, keepdims=True) > 0
     corner = truth.boxes_xywh[:, None, :2]
     size = truth.boxes_xywh[:, None, 2:]
     low = np.where(has_points[..., None], wanted[..., :2], corner - size)

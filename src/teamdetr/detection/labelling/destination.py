@@ -14,7 +14,7 @@ from teamdetr.detection.data.formats import read_raw, write_raw
 from teamdetr.detection.data.image_checks import check_images
 from teamdetr.detection.data.paths import SPLITS, relative_name
 from teamdetr.detection.data.reading import read_dataset
-from teamdetr.detection.data.writers import move_order, new_raw, own_folders, stage_images
+from teamdetr.detection.data.writers import move_order, new_raw, own_folders, stage_images, warn_of_losses
 from teamdetr.detection.labelling.photos import Photo
 from teamdetr.detection.labelling.resuming import Journal
 from teamdetr.errors import InputError
@@ -83,6 +83,7 @@ class Destination:
         }
         models = dict.fromkeys([*(earlier.labelled_by.split("; ") if earlier else ()), labelled_by])
         raw = new_raw(self._staging, classes, self.format, "; ".join(filter(None, models)))
+        warn_of_losses([sample for _, sample in batch], self.format)
         if earlier:
             stage_batch(earlier, raw, splits, subfolders, set(classes) - known - earlier.classes.keys())
         else:

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from teamdetr.detection.core.skeleton import DEFAULT_SIGMA
 from teamdetr.detection.models.heads import ColumnHead, HeadInputs
 from teamdetr.detection.models.layers import MLP
-from teamdetr.detection.models.regions import Regions, square_grid
+from teamdetr.detection.models.regions import Regions, of_objects, square_grid
 from teamdetr.detection.models.structures import Assignment, Outputs, Targets
 
 _CHANNELS = 48  # on the grid
@@ -97,10 +97,8 @@ class KeypointHead(ColumnHead):
         self, state: Regions, outputs: Outputs, assignment: Assignment, targets: Sequence[Targets]
     ) -> Tensor:
         """Hidden points teach their place, as seen ones do. Unlabelled ones teach only "not in view"."""
-        if not assignment.objects.numel():
-            return state.no_loss()
         state, objects, weights = state.matched(assignment, targets, _TRAINED_REGIONS)
-        labelled = torch.cat([t.columns["keypoints"] for t in targets])[objects]
+        labelled = of_objects([t.columns["keypoints"] for t in targets], objects)
         has_place = (labelled[..., 2] > 0).float()
         boxes = state.boxes[:, :, None]
         wanted = 2 * (labelled[..., :2] - boxes[..., :2]) / boxes[..., 2:]

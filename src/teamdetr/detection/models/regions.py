@@ -53,10 +53,10 @@ class Regions:
         """
         owners = torch.full_like(self.boxes[..., 0], -1, dtype=torch.long)
         owners[assignment.index[1][-1], assignment.index[2][-1]] = assignment.objects[-1]
-        most = min(max(len(t.labels) for t in targets), owners.shape[1])
+        most = min(max(1, *(len(t.labels) for t in targets)), owners.shape[1])
         objects, queries = owners.topk(most)
         rows = torch.arange(len(queries), device=queries.device)[:, None], queries
-        labelled = torch.cat([t.boxes for t in targets])[objects]
+        labelled = of_objects([t.boxes for t in targets], objects)
         found = self.boxes[rows]
         found = torch.where(
             iou(to_xyxy(found), to_xyxy(labelled), 1e-9)[..., None] > _LEAST_IOU, found, labelled
@@ -68,9 +68,11 @@ class Regions:
         objects = objects.repeat(1, copies)
         return chosen, objects, (objects >= 0) / copies
 
-    def no_loss(self) -> Tensor:
-        """Zero, for a batch without objects."""
-        return 0 * self.content.sum()
+
+def of_objects(per_image: Sequence[Tensor], objects: Tensor) -> Tensor:
+    """(B, M, ...): the rows that ``Regions.matched`` chose. Padding gets a harmless one."""
+    padding = per_image[0].new_full((1, *per_image[0].shape[1:]), 0.5)
+    return torch.cat([*per_image, padding])[objects]
 
 
 def square_grid(side: int, reach: float) -> Tensor:

@@ -18,7 +18,7 @@ from torch.nn import functional as F
 
 from teamdetr.detection.models.heads import ColumnHead, HeadInputs
 from teamdetr.detection.models.layers import MLP
-from teamdetr.detection.models.regions import Regions, square_grid
+from teamdetr.detection.models.regions import Regions, of_objects, square_grid
 from teamdetr.detection.models.structures import Assignment, Outputs, Targets
 
 _CHANNELS = 16  # of the fine map
@@ -84,10 +84,8 @@ class RotatedHead(ColumnHead):
     def loss(
         self, state: Regions, outputs: Outputs, assignment: Assignment, targets: Sequence[Targets]
     ) -> Tensor:
-        if not assignment.objects.numel():
-            return state.no_loss()
         state, objects, weights = state.matched(assignment, targets, _TRAINED_REGIONS)
-        wanted = torch.cat([t.columns["rotated"] for t in targets])[objects]
+        wanted = of_objects([t.columns["rotated"] for t in targets], objects)
         frames = upright(state.boxes)
         losses = []
         for correction in (self.first, self.later, self.later):

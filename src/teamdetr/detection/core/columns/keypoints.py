@@ -1,6 +1,7 @@
 """Keypoints as a column."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -67,8 +68,9 @@ class KeypointColumn(ShapeColumn):
         return _as_labels(self.from_json(each, size))
 
     def from_json(self, each: Sequence[Any], size: Sequence[int]) -> Keypoints:
+        no_object = Keypoints(np.zeros((0, 0, 3)), numbered(0))
         nothing = Keypoints(np.zeros((1, 0, 3)), numbered(0))
-        return self.join([nothing[:0], *(nothing if value is None else _parsed(value) for value in each)])
+        return self.join([no_object, *(nothing if value is None else _parsed(value) for value in each)])
 
     def join(self, parts: Sequence[Keypoints]) -> Keypoints:
         skeletons = list(dict.fromkeys(part.skeleton for part in parts if len(part.skeleton))) or [
@@ -112,7 +114,8 @@ class KeypointColumn(ShapeColumn):
     ) -> Keypoints:
         """Each point comes from the piece that is surest of it."""
         surest = np.array([rows[values[rows, :, 2].argmax(axis=0)] for rows in pieces], np.int64)
-        return values[surest.reshape(len(pieces), values.shape[1]), np.arange(values.shape[1])]
+        count = values.shape[1]
+        return Keypoints(values[surest.reshape(len(pieces), count), np.arange(count)], values.skeleton)
 
     def to_json(self, values: Keypoints) -> dict[str, list[Any]]:
         return {self.key: values.tolist()}
@@ -134,7 +137,10 @@ class KeypointColumn(ShapeColumn):
 
     def in_record(self, value: Any, record: Mapping[str, Any]) -> Any:
         names = record.get("keypoints_names")
-        return Pose(value, named(list(map(str, names)))) if isinstance(names, list) else value
+        if isinstance(names, list):
+            with suppress(ValueError):  # names that repeat; the points are then numbered
+                return Pose(value, named(list(map(str, names))))
+        return value
 
     def to_record(self, value: Pose) -> Json:
         labelled = sum(flag > UNLABELLED for _, _, flag in value.points)

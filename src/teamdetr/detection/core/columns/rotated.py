@@ -51,7 +51,7 @@ class RotatedColumn(ShapeColumn):
         if masks is None:
             return corners
         corners = self.collect([None] * len(masks), (0, 0)) if corners is None else corners.copy()
-        for row in np.flatnonzero(~self.is_given(corners)[:, 0]):
+        for row in np.flatnonzero(~self.is_given(corners)[:, 0]).tolist():
             if mask := masks.items[row]:
                 corners[row] = _around(mask, masks.width, masks.height)
         return corners

@@ -14,7 +14,7 @@ Json = dict[str, Any]
 def write(raw: RawDataset) -> None:
     for entry in raw.entries:
         width, height = map(int, entry.recorded_size)
-        document = {
+        document: Json = {
             "version": "5.5.0",
             "flags": {},
             "shapes": [

@@ -8,12 +8,13 @@ import numpy as np
 
 from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.core.columns.keypoints import Pose
-from teamdetr.detection.core.skeleton import MOST_POINTS, Skeleton, named
+from teamdetr.detection.core.skeleton import MOST_POINTS, Skeleton
 from teamdetr.detection.data.annotations import Annotation, from_corners, label_of
 from teamdetr.detection.data.formats.geometry import Shape
 
 _MARGIN = 0.1  # of the points' extent, on each side of a box that is made for them
 _LEAST_MARGIN = 2.0  # pixels
+_LEAST_SPAN = 0.6  # of a box's width or height, for a skeleton with another label to be its own
 _SLACK = 0.1  # of a box's longer side: a point on an object's tip is often just outside
 
 
@@ -56,7 +57,11 @@ def with_points(shapes: Sequence[Shape], marks: Sequence[Marks]) -> tuple[list[S
     for owner, points in owned.items():
         if points:
             skeleton = declared.get(owner)
-            skeleton = skeleton if skeleton and points.keys() <= set(skeleton.names) else named(list(points))
+            skeleton = (
+                skeleton
+                if skeleton and points.keys() <= set(skeleton.names)
+                else Skeleton(names=tuple(points), is_partial=True)
+            )
             rows = [list(points[name][1:]) if name in points else [0, 0, 0] for name in skeleton.names]
             shapes[owner] = shapes[owner]._replace(
                 box=shapes[owner].box.with_columns(keypoints=Pose(rows, skeleton))
@@ -99,9 +104,18 @@ def _owner(shapes: Sequence[Shape], owned: dict[int, dict[str, Point]], mark: Ma
     placed = [point for point in mark.points if point.visibility]
     for slack in (0, _SLACK):
         holders = [place for place in free if placed and _holds(shapes[place].box, placed, slack)]
+        if mark.label:  # a person in a bus is not the bus
+            holders = [
+                p for p in holders if shapes[p].box.label == mark.label or _spans(placed, shapes[p].box)
+            ]
         if holders:
             return min(holders, key=lambda place: shapes[place].box.width * shapes[place].box.height)
     return None
+
+
+def _spans(points: Sequence[Point], box: Annotation) -> bool:
+    extent = np.ptp([(point.x, point.y) for point in points], axis=0)
+    return bool((extent >= _LEAST_SPAN * np.array([box.width, box.height])).any())
 
 
 def _holds(box: Annotation, points: Sequence[Point], slack: float) -> bool:

@@ -1,5 +1,6 @@
 """How COCO's categories and YOLO's YAML file describe keypoints."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -33,7 +34,7 @@ def to_category(layout: Json | None) -> Json:
 def of_yaml(fields: Mapping[str, Any], file: Path, warnings: list[str]) -> Skeleton | None:
     if "kpt_shape" not in fields:
         return None
-    shape = list(map(to_number, fields["kpt_shape"])) if isinstance(fields["kpt_shape"], list) else []
+    shape = list(map(float, re.findall(r"-?\d+(?:\.\d+)?", str(fields["kpt_shape"])[:100])))
     if not (len(shape) == 2 and shape[0] >= 1 and shape[0].is_integer() and shape[1] in (2, 3)):
         raise InputError(f"{file}: 'kpt_shape' is the number of points, and 2 or 3 values for each: [17, 3]")
     _check_count(int(shape[0]), file)
