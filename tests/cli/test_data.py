@@ -154,7 +154,7 @@ def test_convert_keeps_chosen_classes_with_their_masks_unless_told_not_to(tmp_pa
         (["--rename", "fig="], "is empty"),
         (["--drop", "fig,pear,apple"], "No object is left"),
         (["--format", "voc", "--masks"], "no place for masks"),
-        (["--format", "dota"], "coco, voc, yolo"),
+        (["--format", "kitti"], "coco, voc, yolo"),
     ],
 )
 def test_convert_refuses_without_writing(tmp_path, run_cli, options, message):

@@ -221,6 +221,7 @@ def test_labelme_polygons_groups_circles_and_pictures(tmp_path):
             "mask": base64.b64encode(file.getvalue()).decode(),
         },
         {"label": "nose", "points": [[5, 5]], "shape_type": "point"},
+        {"label": "stray", "points": [[2, 38]], "shape_type": "point"},
     ]
     Photo("a.jpg").save(tmp_path)
     dataset = read_dataset(put(tmp_path / "a.json", json.dumps({"shapes": shapes, "imagePath": "a.jpg"})))
@@ -233,6 +234,7 @@ def test_labelme_polygons_groups_circles_and_pictures(tmp_path):
     assert (masks[0] == drawn([TRIANGLE, second])).all() and (masks[2][3:7, 2:8] == patch).all()
     assert masks.areas[1:].tolist() == pytest.approx([100 * np.pi, 4], rel=0.02)
     assert "1 shape" in dataset.warnings[0]
+    assert dataset.samples[0].objects.keypoints[2].tolist() == [[5, 5, 2]]
 
 
 @given(arrays(bool, (9, 11), elements=st.booleans(), fill=st.nothing()).filter(np.any))

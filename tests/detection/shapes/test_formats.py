@@ -254,7 +254,7 @@ def test_convert_fits_boxes_to_masks_and_warns_of_what_a_format_loses(tmp_path, 
         "no rotated boxes, so it loses those of 2" in said and "no keypoints, so it loses those of 2" in said
     )
     assert (
-        "loses the mask or the rotated box of 2"
+        "loses the rotated box of 2"
         in run_cli("data", "convert", both, "--format", "yolo", "--out", tmp_path / "y")[2]
     )
 
@@ -275,3 +275,19 @@ def test_a_models_points_become_labels_also_in_a_second_batch(format, tmp_path, 
             np.asarray(painted.objects.keypoints), abs=0.7
         )
         assert sample.objects.keypoints.skeleton == SKELETON
+
+
+def test_yolo_keeps_masks_before_keypoints_unless_told_otherwise(tmp_path, run_cli):
+    (sample,) = dart_samples(tmp_path, 1)
+    masks = Masks([Mask.from_polygons([own[:3]]) for own in sample.objects.rotated], 96, 64)
+    outlined = sample.with_objects(sample.objects.with_columns(masks=masks, rotated=None))
+    convert = (
+        "data",
+        "convert",
+        write_dataset(tmp_path / "both", {"train": [outlined]}, ["dart"]),
+        "--format",
+        "yolo",
+    )
+    assert "--no-masks" in run_cli(*convert, "--out", tmp_path / "a")[2]
+    run_cli(*convert, "--no-masks", "--out", tmp_path / "b")
+    assert [list(only(tmp_path / name)[0].columns) for name in "ab"] == [["masks"], ["keypoints"]]

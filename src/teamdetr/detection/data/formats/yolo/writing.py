@@ -39,17 +39,24 @@ def write(raw: RawDataset) -> None:
 
 
 def task_of(entries: Iterable[Entry]) -> Task:
-    """Beside masks, a rotated box is written as a polygon."""
+    """Masks come first, then keypoints. Beside masks, a rotated box is written as a polygon."""
     boxes = [box for entry in entries for box in entry.boxes if not box.is_crowd]
-    if any("keypoints" in box.columns for box in boxes):
-        if lost := sum(bool(box.mask) or "rotated" in box.columns for box in boxes):
+    poses = [box.columns["keypoints"] for box in boxes if "keypoints" in box.columns]
+    with_points = sum(any(visibility for _, _, visibility in pose.points) for pose in poses)
+    rotated = sum("rotated" in box.columns for box in boxes)
+    if any(map(has_own_mask, boxes)):
+        if with_points:
             log.warning(
-                "A YOLO row with keypoints has only a box, so it loses the mask or the rotated box of "
-                f"{count_of(lost, 'object')}. COCO holds them all."
+                f"A YOLO row has a mask or keypoints, so it loses the keypoints of "
+                f"{count_of(with_points, 'object')}. `data convert --no-masks` writes those instead."
             )
-        return "pose"
-    is_rotated = any("rotated" in box.columns for box in boxes)
-    return "obb" if is_rotated and not any(map(has_own_mask, boxes)) else "detect"
+        return "detect"
+    if poses and rotated:
+        log.warning(
+            f"A YOLO row with keypoints has an upright box, so it loses the rotated box of "
+            f"{count_of(rotated, 'object')}. COCO holds both."
+        )
+    return "pose" if poses else "obb" if rotated else "detect"
 
 
 def task_read(earlier: RawDataset) -> Task:
