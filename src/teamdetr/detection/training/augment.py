@@ -36,7 +36,7 @@ class AugmentConfig:
     colour: float = 0.4  # brightness, contrast and saturation vary by up to this share
     degrade: float = 0.0  # probability of blur, noise, darkness or heavy JPEG compression
     min_visible: float = 0.3  # an object is dropped if a crop leaves less than this share of its box
-    mild: float = 0.0  # share of the run, at its end, with no mosaic and little zoom, stretch or recolouring
+    mild: float = 0.0  # share of the run, at its end, with no mosaic and little turn, zoom, stretch or colour
 
     def __post_init__(self) -> None:
         for name in ("mirror", "flip", "quarter_turns", "mosaic", "colour", "degrade", "min_visible", "mild"):
@@ -52,7 +52,14 @@ class AugmentConfig:
 
     def milder(self) -> "AugmentConfig":
         """A mosaic cuts most large objects, so a model should end on pictures like those that it will see."""
-        return replace(self, mosaic=0, zoom=self.zoom**0.4, stretch=self.stretch**0.5, colour=self.colour / 2)
+        return replace(
+            self,
+            mosaic=0,
+            rotate=self.rotate / 18,  # a slanted picture has blank corners
+            zoom=self.zoom**0.4,
+            stretch=self.stretch**0.5,
+            colour=self.colour / 2,
+        )
 
 
 @dataclass(frozen=True)
