@@ -67,6 +67,7 @@ def convert(
     rotated: Annotated[
         bool | None, Option(help="Make each mask a rotated box, or write upright boxes. Default: keep them.")
     ] = None,
+    keypoints: Annotated[bool, Option(help="Keep the keypoints, or write none.")] = True,
     device: Device = "auto",
 ) -> None:
     """Write one or more datasets as one, in another format or with other classes."""
@@ -82,6 +83,7 @@ def convert(
         rename=renames,
         masks=masks,
         rotated=rotated,
+        keypoints=keypoints,
         device=device,
     )
     print_line(str(folder))

@@ -44,6 +44,7 @@ def convert_dataset(
     rename: Mapping[str, str] | None = None,
     masks: bool | None = None,
     rotated: bool | None = None,
+    keypoints: bool = True,
     device: str = "auto",
 ) -> Path:
     """Write one or more datasets as one, joining their splits and their classes by name.
@@ -61,6 +62,7 @@ def convert_dataset(
             masks that the data has are kept.
         rotated: True fits a rotated box to each mask, in its place; False writes upright boxes. By default,
             the rotated boxes that the data has are kept.
+        keypoints: False leaves them out.
         device: Where the model that outlines runs.
 
     >>> folder = teamdetr.convert_dataset("scenes", "scenes-yolo", "yolo", rename={"ball": "sphere"})
@@ -68,16 +70,19 @@ def convert_dataset(
     True
     """
     check_format(format, masks=bool(masks) and not rotated)
+    choices = {
+        "masks": masks is not False or rotated,
+        "rotated": rotated is not False,
+        "keypoints": keypoints,
+    }
+    unwanted = [name for name, is_wanted in choices.items() if not is_wanted]
     given = [data] if isinstance(data, str | PathLike | Dataset) else data
     with publishing(Path(out), order=move_order) as staging:
         datasets = list(map(_read, given))
         names = _new_names([name for each in datasets for name in each.classes], keep, drop, rename or {})
         merged = merge([with_classes(dataset, names) for dataset in datasets])
         splits: Splits = {
-            split: [
-                _writable(sample, masks is not False or bool(rotated), rotated is not False)
-                for sample in samples
-            ]
+            split: [_writable(sample, unwanted) for sample in samples]
             for split, samples in merged.splits.items()
         }
         samples = [sample for split in splits.values() for sample in split]
@@ -137,10 +142,9 @@ def _known(written: str, known: list[str]) -> str:
     return name
 
 
-def _writable(sample: Sample, keeps_masks: bool, keeps_rotated: bool) -> Sample:
+def _writable(sample: Sample, unwanted: Sequence[str]) -> Sample:
     """Without regions that have no area. Its ids stay, so that results saved for the source fit the copy."""
-    regions = sample.regions if keeps_masks else sample.regions.with_columns(masks=None)
-    regions = regions if keeps_rotated else regions.with_columns(rotated=None)
+    regions = sample.regions.with_columns(**dict.fromkeys(unwanted))
     is_kept = (regions.box_sizes > 0).all(axis=1)
     is_crowd = np.arange(len(regions)) >= len(sample.objects)
     return sample.with_objects(regions[is_kept], is_crowd[is_kept])

@@ -290,4 +290,5 @@ def test_yolo_keeps_masks_before_keypoints_unless_told_otherwise(tmp_path, run_c
     )
     assert "--no-masks" in run_cli(*convert, "--out", tmp_path / "a")[2]
     run_cli(*convert, "--no-masks", "--out", tmp_path / "b")
-    assert [list(only(tmp_path / name)[0].columns) for name in "ab"] == [["masks"], ["keypoints"]]
+    run_cli(*convert, "--no-masks", "--no-keypoints", "--out", tmp_path / "c")
+    assert [list(only(tmp_path / name)[0].columns) for name in "abc"] == [["masks"], ["keypoints"], []]

@@ -113,7 +113,7 @@ def is_same(base: Sequence[Json], files: Sequence[Json], size: Sequence[int]) ->
 
 
 def without_shapes(rows: Sequence[Json]) -> list[Json]:
-    """As versions before 0.3 read them from the label files."""
+    """As version 0.1 read them from the label files."""
     keys = tuple(column.key for column in shape_columns().values())
     return [{key: value for key, value in row.items() if not key.startswith(keys)} for row in rows]
 
