@@ -11,7 +11,7 @@ cached_views: 2
 log_assignments: true
 preference_split: train  # so that no setting sees the images that it is scored on
 preference_until: 1.0  # as in the paper
-team: {cuts: null, shares: [0.65, 0.20, 0.15], overflow_cost: null}  # the paper's, and not fitted to the data
+team: {shares: [0.65, 0.20, 0.15], overflow_cost: null}  # the paper's, and not fitted to the data
 augment: {mosaic: 0.0, zoom: 1.3}  # so that the scales stay those of the photographs
 architecture:
   frozen_encoder: true

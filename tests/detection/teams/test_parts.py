@@ -130,3 +130,11 @@ def test_an_overfull_team_matches_its_cheapest_objects(seed):
 def test_boxes_in_pixels_are_refused():
     with pytest.raises(InputError, match="shares of the image"):
         Teams(TeamConfig(), 10).allowed(torch.tensor([[120.0, 80, 30, 40]]))
+
+
+def test_a_full_team_overflows_to_the_next_if_that_has_a_cost():
+    boxes = torch.tensor([[0.3, 0.3, 0.5, 0.5], [0.7, 0.7, 0.6, 0.6]])
+    cost = torch.tensor([[2.0, 1.0]] * 3 + [[2.5, 0.5]])  # of two small queries, a medium and a large one
+    config = TeamConfig(shares=(0.5, 0.25, 0.25), overflow_cost=1.0)
+    queries, objects = Teams(config, 4).match(cost, boxes)
+    assert (queries.tolist(), objects.tolist()) == ([2, 3], [0, 1])

@@ -93,9 +93,10 @@ def test_crowded_images_get_more_queries_than_objects():
     assert preset("team-nano").fitted(facts(objects=150), fit_scales=True).num_queries > 150
 
 
-def test_the_papers_models_keep_their_teams_and_queries():
+def test_the_papers_models_keep_their_queries_and_their_teams_are_fitted_unless_chosen():
     published = preset("team-dab-detr-r50")
-    fitted = published.fitted(facts(), fit_scales=True)
+    assert published.fitted(facts(), fit_scales=True).team.scale_cuts != (0.2, 0.4)
+    fitted = published.fitted(facts(), fit_scales=False)
     assert (fitted.num_queries, fitted.team.scale_cuts) == (300, (0.2, 0.4))
     assert fitted.team.shares == published.team.shares
     assert fitted.team.tau < 50

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import teamdetr
 from teamdetr.detection.models.paper.detr import Detr
-from teamdetr.detection.teams import PreferenceTracker
+from teamdetr.detection.teams import PreferenceTracker, TeamConfig
 from teamdetr.engine.folder import read_history
 from teamdetr.pretrained.weights import DownloadError
 from tests.detection.quick import DAB, NANO, as_flags, scenes
@@ -91,6 +91,7 @@ def test_a_runs_config_repeats_the_run(data, tmp_path):
 @pytest.mark.parametrize("settings", [NANO, DAB | {"team.position_radius": 1e-5}], ids=["nano", "dab"])
 def test_switching_off_any_part_of_the_team_changes_training(settings, data, tmp_path):
     learned = []
+    settings = settings | {"team.preference": True}
     for part in (None, "grouping", "position", "preference"):
         off = {f"team.{part}": False} if part else {}
         out = tmp_path / str(part)
@@ -134,7 +135,8 @@ def test_more_objects_than_queries_train_with_advice(data, tmp_path, messages):
 
 
 def test_a_full_team_of_the_papers_model_is_reported(data, tmp_path, messages):
-    teamdetr.train(data, epochs=1, out=tmp_path, set=DAB | {"architecture.num_queries": 3})
+    settings = DAB | {"architecture.num_queries": 3, "team.overflow_cost": None}
+    teamdetr.train(data, epochs=1, out=tmp_path, set=settings)
     assert "more objects of one scale" in messages.text
 
 
@@ -205,7 +207,8 @@ def test_the_papers_anchors_are_not_extracted_before_an_epoch_is_done(data, tmp_
 
 
 @pytest.mark.parametrize(
-    ("settings", "count"), [({}, 2), ({"preference_until": 0.75}, 3), ({"recipe": "paper"}, 4)]
+    ("settings", "count"),
+    [({}, 0), ({"team.preference": True}, 2), ({"preference_until": 0.75}, 3), ({"recipe": "paper"}, 4)],
 )
 def test_anchors_stay_where_they_are_after_preference_until(data, tmp_path, monkeypatch, settings, count):
     extractions = []
@@ -213,6 +216,17 @@ def test_anchors_stay_where_they_are_after_preference_until(data, tmp_path, monk
     settings = DAB | settings | {"train.validations": 4}
     teamdetr.train(data, epochs=4, batch_size=4, image_size=64, out=tmp_path, set=settings)
     assert len(extractions) == count
+
+
+@pytest.mark.parametrize(("recipe", "overflows"), [("default", True), ("paper", False)])
+def test_only_the_default_recipe_fits_the_papers_teams_and_lets_them_overflow(
+    data, tmp_path, recipe, overflows
+):
+    team = teamdetr.train(
+        data, epochs=1, image_size=64, recipe=recipe, out=tmp_path, set=DAB
+    ).module.config.team
+    assert (team == TeamConfig()) != overflows
+    assert (team.overflow_cost is not None) == (team.cuts is not None) == overflows
 
 
 def test_a_run_in_bfloat16_thaws_and_keeps_float32_weights(data, tmp_path):

@@ -92,9 +92,9 @@ class ModelConfig(ABC):
     def recipe(self) -> Recipe: ...
 
     def fitted(self, facts: DataFacts, *, fit_scales: bool) -> "ModelConfig":
-        """The default recipe's version for a dataset. Unless an architecture says more, only τ changes."""
-        team = fit_teams(self.team, facts.scales, facts.validation_images)
-        return replace(self, team=replace(self.team, tau=team.tau, late_tau=team.late_tau))
+        """The default recipe's version for a dataset. τ is fitted to it and, if ``fit_scales``, the teams."""
+        scales = facts.scales if fit_scales else ()
+        return replace(self, team=fit_teams(self.team, scales, facts.validation_images))
 
     def _check_counts(self, names: str) -> None:
         for name in ("num_classes", "num_queries", "detections", *names.split()):

@@ -15,7 +15,7 @@ from teamdetr.detection.models.presets import PRESETS, preset
 from teamdetr.detection.training.recipes import default_recipe, paper_recipe
 from teamdetr.detection.training.settings import DEFAULT_MODEL, DetectionSettings
 from teamdetr.errors import InputError
-from teamdetr.settings import Overrides, merge, override, to_dict
+from teamdetr.settings import Overrides, flatten, merge, override, to_dict
 
 _SCALE_KEYS = {"scale", "cuts", "shares", "sides"}
 _MAX_SLOTS_BY_ID = 1000
@@ -122,7 +122,7 @@ def new_plan(
     is_parents = choice.parent is not None and choice.base is choice.parent.model.config
     if not (is_parents and choice.carries_on(asked, dataset)):
         choice = replace(choice, base=choice.base.fitted(facts, fit_scales=not _chose_scales(asked)))
-    recipe = default_recipe(asked, choice.config, facts, device)
+    recipe = default_recipe(asked, choice.config, facts, device, flatten(overrides))
     settings = override(asked, recipe, _CLASSIFIERS_ONLY if asked.classifiers_only else {}, overrides)
     # The user's one number has become a height and a width.
     settings = replace(settings, image_size=recipe["image_size"], preprocessing=asked.preprocessing)

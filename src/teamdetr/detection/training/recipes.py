@@ -1,7 +1,7 @@
 """The settings that a run gets where the user chose none. Each rule of the default recipe is one function."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -22,6 +22,8 @@ _USEFUL_THREADS = 8  # a batch of a few small images keeps no more than these bu
 _SMALL_OBJECT_PIXELS = 22  # the side that the small objects should have in the input of a short run
 _FOR_TINY_OBJECTS = 1.35  # the factor by which they may raise the usual limit of the side
 _MAX_BATCH_PIXELS = 1_300_000  # in each process on a CPU, which then stays under 4 GB
+_OVERFLOW_COST = 1.0  # as much as half a point of GIoU
+_EXTRACTION_KEYS = ("preference", "preference_until", "preference_split", "tau", "late_tau")
 _PREFERENCE_UNTIL = 0.5  # a paper's model needs hundreds of steps to get used to anchors that have moved
 
 
@@ -33,6 +35,7 @@ class Situation:
     model: Recipe
     data: DataFacts
     device: torch.device
+    given: Collection[str] = ()  # the keys that the user set
 
     @property
     def on_cpu(self) -> bool:
@@ -164,8 +167,14 @@ def _close_mosaic(run: Situation) -> Overrides:
     return {"augment": {"mild": round(float(np.clip(0.75 / epochs**0.25, 0.15, 0.75)), 2)}}
 
 
-def _preference_extraction(run: Situation) -> Overrides:
-    return {} if run.is_compact else {"preference_until": _PREFERENCE_UNTIL}
+def _paper_teams(run: Situation) -> Overrides:
+    """On mixed data, a short run loses AP by preference extraction. Any setting of it turns it on."""
+    if run.is_compact:
+        return {}
+    team: dict[str, Any] = {"overflow_cost": _OVERFLOW_COST}
+    if not any(key.rpartition(".")[2] in _EXTRACTION_KEYS for key in run.given):
+        team["preference"] = False
+    return {"team": team, "preference_until": _PREFERENCE_UNTIL}
 
 
 RULES: tuple[Callable[[Situation], Overrides], ...] = (
@@ -179,15 +188,19 @@ RULES: tuple[Callable[[Situation], Overrides], ...] = (
     _flips,
     _shapes,
     _close_mosaic,
-    _preference_extraction,
+    _paper_teams,
 )
 
 
 def default_recipe(
-    asked: DetectionSettings, config: ModelConfig, facts: DataFacts, device: torch.device
+    asked: DetectionSettings,
+    config: ModelConfig,
+    facts: DataFacts,
+    device: torch.device,
+    given: Collection[str] = (),
 ) -> Overrides:
     """Settings that suit the data, the model, the device and the length of the run."""
-    run = Situation(asked, config.recipe(), facts, device)
+    run = Situation(asked, config.recipe(), facts, device, given)
     return merge(*(rule(run) for rule in RULES))
 
 

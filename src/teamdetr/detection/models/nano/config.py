@@ -11,7 +11,6 @@ from teamdetr.detection.models.backbones import dinov2
 from teamdetr.detection.models.backbones.backbone import Backbone, BackboneConfig
 from teamdetr.detection.models.base import DataFacts, ModelConfig, Recipe
 from teamdetr.detection.teams import TeamConfig
-from teamdetr.detection.teams.fitting import fit_teams
 from teamdetr.errors import InputError, suggest
 
 _HEADS = Path(__file__).with_name("heads")  # each is named after the backbone that it was trained on
@@ -89,8 +88,7 @@ class NanoConfig(ModelConfig):
         """With queries for the most crowded images and, if ``fit_scales``, teams for the objects' scales."""
         queries = min(10 * math.ceil(1.5 * facts.crowded / 10) + 20, 900)
         copies = min(max(len(facts.scales) // facts.images + 12, 16), 64)
-        team = super().fitted(facts, fit_scales=False).team
-        team = fit_teams(team, facts.scales, facts.validation_images) if fit_scales else team
+        team = super().fitted(facts, fit_scales=fit_scales).team
         return replace(
             self, num_queries=queries, detections=max(queries, 100), denoising_queries=copies, team=team
         )
