@@ -49,16 +49,13 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(tmp_path):
     commands.assert_identical(tmp_path / "broken", tmp_path / "whole")
 
 
-def test_images_turn_freely_only_if_the_objects_lie_any_way(tmp_path):
+def test_images_take_quarter_turns_only_if_the_points_head_any_way(tmp_path):
     any_way = dart_samples(tmp_path, 20)
     level = [
         s.with_objects(objects_of([(48, 32, 40, 12, 180 * (n % 2) + n)], (96, 64)))
         for n, s in enumerate(any_way)
     ]
-    assert [suited_settings(data, ["rotated"])["augment"] for data in (any_way, level)] == [
-        {"rotate": 180},
-        {"rotate": 10},
-    ]
+    assert suited_settings(any_way, ["rotated"])["augment"] == {"rotate": 10}
     assert [bool(suited_settings(data, ["keypoints"])) for data in (any_way, level)] == [True, False]
 
 

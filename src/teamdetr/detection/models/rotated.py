@@ -27,7 +27,7 @@ _REACH = 1.4  # of the grid, in half-sides
 _HIDDEN = 96
 _TRAINED_REGIONS = 16  # of an image, if it has fewer objects
 _STEP_WEIGHTS = (1.0, 1.0, 1.0, 1.0, 1.0, 0.3, 0.3)
-_LOSS_WEIGHT = 1.0
+_LOSS_WEIGHT = 0.5
 _EPS = 1e-12
 
 

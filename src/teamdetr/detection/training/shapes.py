@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from teamdetr.console import log
-from teamdetr.detection.core import quads
 from teamdetr.detection.core.columns import COLUMNS, shape_columns
 from teamdetr.detection.core.instances import Instances, concatenate
 from teamdetr.detection.data.dataset import Dataset, Sample
@@ -22,7 +21,7 @@ from teamdetr.settings import Overrides
 _MOST_IMAGES = 1000  # enough to tell how objects lie
 _MOST_POINTS = 40
 _LEAST_LINES = 20  # with fewer, a common direction may be chance
-_SLIGHT_TURN = 10.0  # degrees
+_SLIGHT_TURN = 10.0  # degrees; a short run learns less from turns by any angle
 _COMMON_DIRECTION = 0.6  # the length of the mean of unit vectors, from which they have one
 _OVERLAPS = (0.55, 0.8)
 
@@ -73,11 +72,10 @@ def suited_settings(train: Sequence[Sample], learned: Sequence[str]) -> Override
     if "rotated" not in learned:
         # A box that is turned by anything but a right angle is no longer known exactly.
         return {"augment": {"quarter_turns": 1.0}} if _head_any_way(concatenate(images).keypoints) else {}
-    corners = concatenate(images).quads
     # Slanted neighbours that do not touch can have nearly the same upright box.
     overlap = least_iou(replace(objects, columns={}) for objects in images)
     return {
-        "augment": {"rotate": 180.0 if _lie_any_way(corners) else _SLIGHT_TURN},
+        "augment": {"rotate": _SLIGHT_TURN},
         "architecture": {"max_overlap": round(float(np.clip(overlap, *_OVERLAPS)), 2)},
     }
 
@@ -94,11 +92,3 @@ def _head_any_way(keypoints: NDArray[Any]) -> bool:
     # Twice the angle, so that what faces either left or right has a direction too.
     lengths = np.maximum(abs(directions.sum(axis=0)), abs((directions**2).sum(axis=0)))
     return bool(is_known.any() and (lengths[is_known] < _COMMON_DIRECTION * counts[is_known]).all())
-
-
-def _lie_any_way(corners: Any) -> bool:
-    """Whether the boxes' long sides have no common direction. Squares have no say."""
-    _, half_sides = quads.axes(corners)
-    sides = half_sides[..., 0] + 1j * half_sides[..., 1]
-    twice_angles = (sides**2).sum(axis=1) / (abs(sides) ** 2).sum(axis=1).clip(min=1e-9)
-    return bool(abs(twice_angles.sum()) < _COMMON_DIRECTION * abs(twice_angles).sum())
