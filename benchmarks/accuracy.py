@@ -3,7 +3,8 @@
     python benchmarks/accuracy.py DATA... --peer-weights FILE --out DIR [--minutes 5] [--images 25] [--shapes]
 
 Each result is a whole run in a process of its own, tied to one core; all the cores work at once. One scorer
-judges every model on the same images. Results are kept in DIR, so the command continues where it stopped.
+judges every model on the same images, on worsened copies of them, and on pictures of the other DATA, where
+any box is a false alarm. Results are kept in DIR, so the command continues where it stopped.
 FILE is YOLO11n's state dict, as safetensors. Linux only.
 
 With --shapes, each DATA is a YOLO folder of rotated boxes or keypoints. Both sides learn those, and the peer
@@ -21,12 +22,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
 
+from common.worsening import KINDS
+
 from teamdetr import InputError
 from teamdetr.files import read_json
 
 OURS = {
+    "default": "teamdetr",
     "team-nano": "team-nano",
-    "no-team": "team-nano --no-team",
+    "no-team": "teamdetr --no-team",
     "boxes-only": "team-nano, boxes only",
     "team-pico": "team-pico",
     "team-small": "team-small",
@@ -57,7 +61,8 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=0, help="train on only so many")
     parser.add_argument("--shapes", action="store_true", help="learn the rotated boxes or the keypoints")
     parser.add_argument("--split", default="test")
-    parser.add_argument("--contenders", nargs="+", choices=OURS | PEERS, default=["team-nano", *PEERS])
+    parser.add_argument("--unrelated", type=Path, nargs="+", help="datasets of other things; default: DATA")
+    parser.add_argument("--contenders", nargs="+", choices=OURS | PEERS, default=["default", *PEERS])
     options = parser.parse_args()
     if PEERS.keys() & set(options.contenders) and not options.peer_weights:
         parser.error("YOLO11n needs --peer-weights.")
@@ -95,6 +100,21 @@ def main() -> None:
             print(f"\nThe shapes' {key}\n")
             with_shapes = [name for name in options.contenders if name != "boxes-only"]
             print(table(own, with_shapes, options.split, f"shape_{key}"))
+        for key in () if options.shapes else (*KINDS, "worsened"):
+            print(f"\nAP on bad photographs: {key}\n")
+            print(table(own, options.contenders, options.split, key))
+        if all(unrelated(data, options) for data in options.data):
+            print("\nPer cent of unrelated pictures with a box\n")
+            print(table(own, options.contenders, options.split, "false alarms"))
+        own_results = [
+            read_result(run, options.split) for run in own if run.contender == options.contenders[0]
+        ]
+        print(f"\nPeak memory of {options.contenders[0]}: {max(r['gigabytes'] for r in own_results):.1f} GB")
+
+
+def unrelated(data: Path, options: argparse.Namespace) -> list[Path]:
+    others = options.unrelated or ([] if options.shapes else options.data)
+    return [other for other in others if other.resolve() != data.resolve()]
 
 
 def execute(run: Run, cores: SimpleQueue[int], options: argparse.Namespace) -> None:
@@ -110,6 +130,7 @@ def execute(run: Run, cores: SimpleQueue[int], options: argparse.Namespace) -> N
         options.images,
         options.peer_weights,
         int(options.shapes),
+        *unrelated(run.data, options),
     ]
     try:
         command = ["taskset", "-c", core, sys.executable, script, *given]
@@ -134,6 +155,7 @@ def table(runs: list[Run], contenders: list[str], split: str, key: str = "AP") -
     """AP in points, the mean of the seeds. The lead is the first contender's, over the better peer."""
     results = {run: read_result(run, split) for run in runs}
     rows = {}
+    is_ap = key != "false alarms"
     for data in dict.fromkeys(run.data for run in runs):
         points = {
             name: statistics.mean(
@@ -141,7 +163,7 @@ def table(runs: list[Run], contenders: list[str], split: str, key: str = "AP") -
             )
             for name in contenders
         }
-        rivals = [points[name] for name in contenders if name in PEERS]
+        rivals = [points[name] for name in contenders if name in PEERS and is_ap]
         rows[data.resolve().name] = [
             *points.values(),
             *([points[contenders[0]] - max(rivals)] if rivals else []),
@@ -153,10 +175,7 @@ def table(runs: list[Run], contenders: list[str], split: str, key: str = "AP") -
         ["---"] * len(heads),
         *([name, *(f"{ap:.1f}" for ap in row)] for name, row in rows.items()),
     ]
-    peak = max(results[run]["gigabytes"] for run in runs if run.contender == contenders[0])
-    return "\n".join(
-        [*(f"| {' | '.join(line)} |" for line in lines), f"\nPeak memory of {contenders[0]}: {peak:.1f} GB"]
-    )
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 if __name__ == "__main__":

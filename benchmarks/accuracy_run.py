@@ -1,4 +1,4 @@
-"""One run of benchmarks/accuracy.py: CONTENDER DATA FOLDER MINUTES SEED SPLIT IMAGES PEER_WEIGHTS SHAPES
+"""One run of accuracy.py: CONTENDER DATA FOLDER MINUTES SEED SPLIT IMAGES PEER_WEIGHTS SHAPES OTHERS...
 
 Our minutes cover the whole command: imports, checks, validation and the report. The peer's are all for
 training.
@@ -9,13 +9,14 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from common.trials import Detect, on_unrelated, on_worsened
 from common.yolo_peer import OFFLINE_TRAINING, load_yolo
 from PIL import Image
 from safetensors.torch import load_file
@@ -34,14 +35,13 @@ PEER_SIDE, PEER_SIDE_FOR_TINY = 320, 416
 PEER_MODELS = {"rotated": "yolo11n-obb.yaml", "keypoints": "yolo11n-pose.yaml"}
 TINY = 16  # pixels, of the median object at the smaller side
 OUR_FLAGS = {
-    "team-nano": [],
-    "boxes-only": [],
+    "default": [],
+    "boxes-only": ["--model", "team-nano"],
     "no-team": ["--no-team"],
+    "team-nano": ["--model", "team-nano"],
     "team-pico": ["--model", "team-pico"],
     "team-small": ["--model", "team-small"],
 }
-
-Detect = Callable[[Image.Image], Detections]
 
 
 def found(image: Image.Image, boxes: torch.Tensor, scores: torch.Tensor, names: list[str]) -> Detections:
@@ -125,6 +125,7 @@ def main(
     images: str,
     weights: str,
     shapes: str,
+    *others: str,
 ) -> None:
     dataset, folder = read_dataset(data), Path(out)
     if missing := {"train", "val", split} - dataset.splits.keys():
@@ -146,6 +147,10 @@ def main(
     samples = dataset.splits[split]
     scores = evaluate(samples, [detect(load_image(sample.path)) for sample in samples], dataset.classes)
     scores |= {f"shape_{key}": scores[shape][key] for key in ("AP", "AP75") if shape}
+    if not int(shapes):
+        scores |= on_worsened(detect, samples, dataset.classes)
+    if others:
+        scores |= on_unrelated(detect, dataset, [read_dataset(other).splits[split] for other in others])
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     write_json(folder / "result.json", run | {"gigabytes": peak * 1024 / 1e9} | scores)
 
