@@ -60,12 +60,11 @@ class Settings:
     model: str = "team-pico"
     start: str | None = None  # weights to continue from; tensors of other shapes start afresh
     teacher_cache: str = "runs/teacher"
-    teacher_weight: float = 4.0  # 0 needs no teacher
+    teacher_weight: float = 0.0  # of the loss on DINOv2's features; try 4
     size: tuple[int, int] = (224, 288)
     last_size: tuple[int, int] = (288, 352)  # while the augmentation is mild
-    backbone_lr: float = 0.1  # as a multiple of train.lr; at 0 it is frozen, and not saved
+    backbone_lr: float = 0.07  # as a multiple of train.lr; at 0 it is frozen, and not saved
     classifier_lr: float = 2.0
-    norms: str = "frozen"
     augment: AugmentConfig = AugmentConfig(zoom=2.0, mosaic=0.5, flip=0.05, degrade=0.25, mild=0.12)
     train: TrainConfig = TRAIN
 
@@ -77,11 +76,14 @@ class Pretraining(Task[PoolBatch]):
         first, *others = self._sources
         self.samples_per_epoch = sum(len(source.samples) for source in self._sources)
         counts = [len(source.classes) for source in self._sources]
-        overrides = {"num_queries": 40, "backbone.norms": settings.norms}
+        # With frozen norms, the features grow tenfold within a thousand steps and lose their variety.
+        norms = "trainable" if settings.backbone_lr else "frozen"
+        overrides = {"num_queries": 40, "backbone.norms": norms}
         self.model = model = create_model(settings.model, max(counts), overrides)
         for head in (model.propose, *model.decoder.layers):
             head.classes = PoolClassifier(head.classes, counts)
-        model.student = MLP(model.config.width, 2 * teacher.WIDTH, teacher.WIDTH)
+        if settings.teacher_weight:
+            model.student = MLP(model.config.width, 2 * teacher.WIDTH, teacher.WIDTH)
         if not settings.backbone_lr:
             model.backbone.requires_grad_(False)
         if settings.start:

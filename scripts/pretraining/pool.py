@@ -17,6 +17,7 @@ from teamdetr.detection.training.augment import AugmentConfig, Placement, Scene,
 from teamdetr.imaging.images import load_image
 
 TAUGHT_STRIDE = 16  # of the pyramid's level that learns the teacher's features
+LEAST_SIDE = 6  # pixels; a smaller object cannot be seen, and its loss is noise
 CLASS_AGNOSTIC = 0.15  # share of the images on which only the shared logit is trained
 
 
@@ -91,7 +92,9 @@ class Pool:
         placements = lay_out(draw(), draw, size, config, rng)
         features = torch.stack([_placed_features(placement, size) for placement in placements]).sum(dim=0)
         source = 0 if rng.random() < CLASS_AGNOSTIC else index + 1
-        return compose(placements, size, config, rng), source, features
+        scene = compose(placements, size, config, rng)
+        visible = scene.objects[scene.objects.box_areas >= LEAST_SIDE**2]
+        return Scene(scene.image, visible), source, features
 
 
 def _placed_features(placed: Placement, size: tuple[int, int]) -> Tensor:

@@ -55,7 +55,7 @@ class Outlining:
     def __init__(self, device: str = "auto", open_outliner: Callable[[str], Any] = _open_sam) -> None:
         self._outliner = cache(lambda: open_outliner(device))
         self._embeddings: dict[tuple[Path, str, Window | None], Any] = {}
-        self._encoder = ThreadPoolExecutor(1, "encoder", _give_way)
+        self._encoder = ThreadPoolExecutor(1, "outliner", _give_way)
 
     def embedding(self, path: Path, size: Size, window: Window | None = None) -> Any:
         """The slow part, which the page asks for ahead of the first click."""
