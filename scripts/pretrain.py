@@ -39,7 +39,7 @@ HELD_OUT = 200
 TRAIN = TrainConfig(
     batch_size=16,
     optimizer="muon",
-    lr=3e-3,
+    lr=2.5e-3,
     weight_decay=0.05,
     betas=(0.9, 0.99),
     warmup=0.02,
@@ -60,11 +60,12 @@ class Settings:
     model: str = "team-pico"
     start: str | None = None  # weights to continue from; tensors of other shapes start afresh
     teacher_cache: str = "runs/teacher"
-    teacher_weight: float = 0.0  # of the loss on DINOv2's features; try 4
+    teacher_weight: float = 3.0  # of the loss on DINOv2's features
     size: tuple[int, int] = (224, 288)
     last_size: tuple[int, int] = (288, 352)  # while the augmentation is mild
-    backbone_lr: float = 0.07  # as a multiple of train.lr; at 0 it is frozen, and not saved
+    backbone_lr: float = 0.08  # as a multiple of train.lr; at 0 it is frozen, and not saved
     classifier_lr: float = 2.0
+    compiled: bool = False  # the backbone and the pyramid; needs a C++ compiler, and minutes to start
     augment: AugmentConfig = AugmentConfig(zoom=2.0, mosaic=0.5, flip=0.05, degrade=0.25, mild=0.12)
     train: TrainConfig = TRAIN
 
@@ -78,7 +79,7 @@ class Pretraining(Task[PoolBatch]):
         counts = [len(source.classes) for source in self._sources]
         # With frozen norms, the features grow tenfold within a thousand steps and lose their variety.
         norms = "trainable" if settings.backbone_lr else "frozen"
-        overrides = {"num_queries": 40, "backbone.norms": norms}
+        overrides = {"num_queries": 40, "backbone.norms": norms, "backbone.frozen_depthwise": True}
         self.model = model = create_model(settings.model, max(counts), overrides)
         for head in (model.propose, *model.decoder.layers):
             head.classes = PoolClassifier(head.classes, counts)

@@ -123,7 +123,7 @@ class Backbone(nn.Module):
                 layer.requires_grad_(False)
         fold_norms(body)
         self._has_plain_depthwise = any(
-            layer.groups > 1 and (type(layer) is not FoldedConv2d or self.config.norms == "trainable")
+            layer.groups > 1 and type(layer) is not FoldedConv2d
             for layer in body.modules()
             if isinstance(layer, nn.Conv2d)
         )

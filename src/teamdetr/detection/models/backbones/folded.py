@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from teamdetr.detection.models.backbones import winograd
 
@@ -67,19 +66,23 @@ class FoldedConv2d(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         if not self.pair.folds():
-            return super().forward(input)
+            return self._convolve(input, self.weight, self.bias)
         norm = self.pair.norm
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
         weight = self.weight * scale.view(-1, 1, 1, 1)
         bias = torch.addcmul(norm.bias, norm.running_mean, scale, value=-1)
         if winograd.is_faster(input, self):
             return winograd.Convolution.apply(input, weight).add_(bias[:, None, None])
-        geometry: tuple[Any, ...] = (self.stride, self.padding, self.dilation, self.groups)
-        if self.groups > 1 and torch.is_grad_enabled() and torch.is_autocast_enabled("cpu"):
-            with torch.autocast("cpu", enabled=False):  # its gradients are seven times slower in bfloat16
-                output = F.conv2d(input.float(), weight, bias, *geometry)
+        return self._convolve(input, weight, bias)
+
+    def _convolve(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """In bfloat16, the gradients of a depthwise kernel, or through a strided one, are many times slower."""
+        has_slow_gradient = weight.requires_grad or (input.requires_grad and self.stride != (1, 1))
+        if self.groups > 1 and has_slow_gradient and torch.is_grad_enabled() and torch.is_autocast_enabled("cpu"):
+            with torch.autocast("cpu", enabled=False):
+                output = self._conv_forward(input.float(), weight, bias)
             return output.to(torch.get_autocast_dtype("cpu"))
-        return F.conv2d(input, weight, bias, *geometry)
+        return self._conv_forward(input, weight, bias)
 
 
 class FoldedBatchNorm2d(nn.BatchNorm2d):
