@@ -65,7 +65,6 @@ class Settings:
     last_size: tuple[int, int] = (288, 352)  # while the augmentation is mild
     backbone_lr: float = 0.08  # as a multiple of train.lr; at 0 it is frozen, and not saved
     classifier_lr: float = 2.0
-    compiled: bool = False  # the backbone and the pyramid; needs a C++ compiler, and minutes to start
     augment: AugmentConfig = AugmentConfig(zoom=2.0, mosaic=0.5, flip=0.05, degrade=0.25, mild=0.12)
     train: TrainConfig = TRAIN
 
@@ -125,12 +124,13 @@ class Pretraining(Task[PoolBatch]):
         set_sources(model, batch.sources)
         if not self._settings.teacher_weight:
             return self.model.loss(model(batch.pixels), batch.targets)
-        taught = []
-        level = self.model.pyramid.norms[1]  # at stride 16
-        with level.register_forward_hook(lambda _module, _inputs, cells: taught.append(cells)):
+        seen = []
+        with self.model.propose.register_forward_pre_hook(lambda _module, inputs: seen.extend(inputs)):
             terms = self.model.loss(model(batch.pixels), batch.targets)
+        (memory,) = seen
+        _, taught, _ = memory.cells.split([rows * columns for rows, columns in memory.shapes], dim=1)
         wanted = batch.features.flatten(1, 2)
-        likeness = F.cosine_similarity(self.model.student(taught[0]).float(), wanted, dim=-1)
+        likeness = F.cosine_similarity(self.model.student(taught).float(), wanted, dim=-1)
         distance = 1 - likeness[wanted.any(dim=-1)].mean()
         return terms | {"loss": terms["loss"] + self._settings.teacher_weight * distance, "teacher": distance}
 

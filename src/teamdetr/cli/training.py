@@ -9,7 +9,9 @@ from teamdetr.cli.detection import DATA_HELP
 from teamdetr.cli.task_options import print_line, with_train_options
 from teamdetr.runtime.clock import Clock
 
-ModelName = Annotated[str | None, Option(metavar="NAME", help="See `teamdetr models`. Default: team-nano.")]
+ModelName = Annotated[
+    str | None, Option(metavar="NAME", help="See `teamdetr models`. Default: one that suits.")
+]
 ImageSize = Annotated[int | None, Option(metavar="PX", help="The long side. Default: from the data.")]
 BatchSize = Annotated[int | None, Option(help="Images in a step, over all processes.")]
 Recipe = Annotated[str | None, Option(help="default, or paper for the published recipe.")]

@@ -48,7 +48,7 @@ def train(
 
     Args:
         data: a ``Dataset``, or the path of one in any format that ``teamdetr data check`` reads.
-        model: a preset, by default "team-nano"; ``weights`` is a trained model to start from.
+        model: a preset, by default one that suits the run; ``weights`` is a trained model to start from.
         keep_classes: also keep those of its classes that the data lacks. ``earlier_data`` names the data
             that taught them, if that is no longer where the model's run found it.
         out: the run's folder, by default a new one under runs/. ``resume`` continues the run in that one.

@@ -24,11 +24,11 @@ def scene(label, rng):
     return scene_of(image, box, [label])
 
 
-@given(seed=st.integers(0, 10**6), mosaic=st.sampled_from([0.0, 1.0]))
-def test_boxes_frame_their_pixels_and_no_visible_object_loses_its_box(seed, mosaic):
+@given(seed=st.integers(0, 10**6), mosaic=st.sampled_from([0.0, 1.0]), shrink=st.sampled_from([0.0, 1.0]))
+def test_boxes_frame_their_pixels_and_no_visible_object_loses_its_box(seed, mosaic, shrink):
     rng = np.random.default_rng(seed)
     others = (scene(label, rng) for label in (1, 2, 3))
-    config = AugmentConfig(mosaic=mosaic, flip=0.5, colour=0, min_visible=0)
+    config = AugmentConfig(mosaic=mosaic, shrink=shrink, flip=0.5, colour=0, min_visible=0)
     view = augment(scene(0, rng), others.__next__, (96, 128), config, rng)
 
     assert view.image.size == (128, 96)
@@ -40,6 +40,16 @@ def test_boxes_frame_their_pixels_and_no_visible_object_loses_its_box(seed, mosa
             np.testing.assert_allclose(boxes[label], frame, atol=1.5)
         elif label in boxes:
             assert (boxes[label][2:] - boxes[label][:2]).min() < 2
+
+
+def test_an_image_shrinks_in_width_or_height_or_both_to_about_half():
+    source = scene(0, np.random.default_rng(0))
+    config = AugmentConfig(mirror=0, zoom=1, stretch=1, mosaic=0, colour=0, shrink=1)
+    views = [augment(source, None, (200, 200), config, np.random.default_rng(seed)) for seed in range(30)]
+    whole = source.resized((200, 200)).objects.box_sizes
+    factors = np.concatenate([view.objects.box_sizes / whole for view in views])
+    assert {tuple(row) for row in (factors < 0.99).tolist()} == {(True, True), (True, False), (False, True)}
+    assert 0.39 < factors.min() < 0.5
 
 
 def test_with_everything_off_a_view_is_the_resized_image():

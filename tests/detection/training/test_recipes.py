@@ -7,6 +7,7 @@ from teamdetr.detection.data.dataset import new_sample
 from teamdetr.detection.models.base import DataFacts
 from teamdetr.detection.models.presets import preset
 from teamdetr.detection.training import recipes
+from teamdetr.detection.training.planning import choose_model
 from teamdetr.detection.training.recipes import default_recipe, paper_recipe
 from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.settings import build
@@ -51,6 +52,21 @@ def test_the_backbone_thaws_only_when_there_is_time():
     assert recipe(facts(), train={"minutes": 5})["thaw"] < 1
     assert recipe(facts(), "team-small", train={"minutes": 5})["thaw"] == 1  # its head has all to learn
     assert recipe(facts(), "team-small", device="cuda", train={"minutes": 5})["thaw"] < 1
+
+
+@pytest.mark.parametrize(
+    ("asked", "on_cpu", "name"),
+    [
+        ({}, True, "team-pico"),
+        ({"architecture": {"num_queries": 50}}, True, "team-pico"),
+        ({}, False, "team-nano"),
+        ({"architecture": {"masks": True}}, True, "team-nano"),
+        ({"architecture": {"backbone": {"name": "resnet18"}}}, True, "team-nano"),
+        ({"model": "team-small"}, True, "team-small"),
+    ],
+)
+def test_the_model_suits_the_device_and_the_settings_unless_one_is_named(asked, on_cpu, name):
+    assert choose_model(build(DetectionSettings, asked), None, on_cpu).name == name
 
 
 def test_only_a_cpu_spares_parts_of_the_backbone():

@@ -10,13 +10,14 @@ from teamdetr.detection.models.presets import PRESETS
 from teamdetr.detection.storage.importers import open_model
 from teamdetr.detection.training.launch import with_absolute_paths
 from teamdetr.detection.training.planning import Parent, choose_model
-from teamdetr.detection.training.settings import DEFAULT_MODEL, DetectionSettings
+from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.errors import InputError
 from teamdetr.settings import Overrides, build, collect, flatten, merge, to_dict
 from teamdetr.stored import Format
 
 PLAN_FILE = "ablation.json"
 _FORMAT = Format("an ablation", {}, [lambda fields: fields | {"variants": {}}])
+_DEFAULT_MODEL = "team-nano"  # on every device, so that an ablation means the same everywhere
 _PAPER_EPOCHS = 12
 _SHARED = ("data", "train.seed")  # by the runs of a pair
 
@@ -53,7 +54,7 @@ def common_settings(overrides: Mapping[str, Any], variants: Sequence[Variant]) -
     if clashes := sorted(given & varied):
         raise InputError(f"{clashes[0]} is one of the settings that this ablation varies. Leave it out.")
     if not common.get("weights"):
-        common.setdefault("model", DEFAULT_MODEL)
+        common.setdefault("model", _DEFAULT_MODEL)
     if has_paper_settings and f"team-{common.get('model')}" in PRESETS:
         common["model"] = f"team-{common['model']}"
     if common["train"].get("minutes") is None and common["train"].get("epochs") is None:

@@ -65,9 +65,11 @@ class Recipe:
     thawed_step: float
     backbone_lr: float  # as a multiple of the learning rate
     classifier_lr: float = 1.0  # likewise
+    least_side: int = 272  # of the input, in five minutes on two cores
     thaw_samples: int = 4000  # on a CPU, a run that cannot afford so many thawed steps does better without
     thaw: float = 0.25  # share of such a run after which the backbone trains
     cpu_backbone: Mapping[str, Any] = field(default_factory=dict)  # of ``BackboneConfig``, for cheaper steps
+    augment: Mapping[str, Any] = field(default_factory=dict)  # of ``AugmentConfig``
     reuse: int | None = None  # steps on each image's cached features; None if the backbone trains throughout
     train: Mapping[str, Any]  # of ``TrainConfig``
     paper_batch_size: int = 16
@@ -164,6 +166,9 @@ class DetectionModel(nn.Module, ABC):
 
     def calibrate(self, pixels: Tensor) -> None:
         """Fit to a few training images whatever is measured once rather than learned."""
+
+    def count_examples(self, images: Tensor) -> None:
+        """Before a new run: images (C,) says how many of its training images hold each class."""
 
     def get_anchors(self) -> Tensor | None:
         """A copy of the anchor boxes, (Q, 4), or None if the queries are not boxes."""

@@ -22,6 +22,9 @@ _SIDES_BEFORE_CROP = (400, 500, 600)
 _CROP_SIDES = (384, 600)
 _SHARP_SHRINKING = 0.75  # turning does not smooth, so an image that shrinks by more is resized first
 _REFERENCE_SIDE = 320  # the blur's radius is in pixels of an image with this long side
+_SHARES = ("mirror", "flip", "quarter_turns", "mosaic", "colour", "degrade", "shrink", "min_visible", "mild")
+_SHRUNK_TO = (0.4, 0.7)
+_SHRUNK_AXES = ((1, 1), (1, 1), (1, 0), (0, 1))  # a more distant view, a wider frame or a taller one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,11 +38,12 @@ class AugmentConfig:
     mosaic: float = 0.8  # probability that a sample joins parts of four images
     colour: float = 0.4  # brightness, contrast and saturation vary by up to this share
     degrade: float = 0.0  # probability of blur, noise, darkness or heavy JPEG compression
+    shrink: float = 0.0  # probability that an image shrinks to about half, in width, height or both
     min_visible: float = 0.3  # an object is dropped if a crop leaves less than this share of its box
     mild: float = 0.0  # share of the run, at its end, with no mosaic and little turn, zoom, stretch or colour
 
     def __post_init__(self) -> None:
-        for name in ("mirror", "flip", "quarter_turns", "mosaic", "colour", "degrade", "min_visible", "mild"):
+        for name in _SHARES:
             if not 0 <= getattr(self, name) <= 1:
                 raise ValueError(f"{name} must be from 0 to 1; got {getattr(self, name)}.")
         if not 0 <= self.rotate <= 180:
@@ -148,7 +152,7 @@ def _place(
     """Show a random part of the scene in a window of the canvas."""
     zoom = config.zoom ** rng.uniform(-1, 1)
     stretch = math.sqrt(config.stretch ** rng.uniform(-1, 1))
-    extent = np.round(np.array(canvas_size) * zoom * (stretch, 1 / stretch))
+    extent = np.round(np.array(canvas_size) * zoom * (stretch, 1 / stretch) * _shrinking(config, rng))
     start = np.array(window[:2])
     end = np.array(window[2:])
     origin = start + np.round((end - start - extent) * rng.random(2))
@@ -162,6 +166,12 @@ def _place(
     low = np.maximum(start, origin)
     high = np.minimum(end, origin + extent)
     return Placement(scene=scene, origin=origin, extent=extent, low=low, high=high)
+
+
+def _shrinking(config: AugmentConfig, rng: np.random.Generator) -> NDArray[np.float64]:
+    if not (config.shrink and rng.random() < config.shrink):
+        return np.ones(2)
+    return rng.uniform(*_SHRUNK_TO) ** rng.choice(_SHRUNK_AXES)
 
 
 def _angle(config: AugmentConfig, rng: np.random.Generator) -> float:

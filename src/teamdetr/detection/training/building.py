@@ -1,5 +1,6 @@
 """A run's data and model are opened, its plan is made, and the task is built from that."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -44,7 +45,7 @@ def build_task(setup: Setup[DetectionSettings], inputs: Inputs) -> tuple[Detecti
     parent = None
     if asked.weights and needs_parent:
         parent = Parent(*open_model(asked.weights), resolve(asked.weights).name)
-    choice = planning.choose_model(asked, parent)
+    choice = planning.choose_model(asked, parent, on_cpu=setup.device.type == "cpu")
     if (asked.keep_classes or asked.earlier_data) and not setup.resuming:
         asked = with_kept_classes(asked, parent)
     dataset, seen = training_data(asked, inputs.dataset, parent, setup.folder if setup.resuming else None)
@@ -105,6 +106,7 @@ def _build(
     model = build_model(plan.config)
     if not setup.restored:
         _initialise(model, info, parent, views)
+        model.count_examples(_images_by_slot(dataset, info))
     if inputs.adapt:
         model = inputs.adapt(model)
     _advise(model, info, train)
@@ -148,6 +150,12 @@ def _initialise(
                 f"The new model will no longer find {some_of(transfer.dropped_classes)}, which the data "
                 "lacks. To add classes to the model, start again with --keep-classes."
             )
+
+
+def _images_by_slot(dataset: Dataset, info: ModelInfo) -> torch.Tensor:
+    held = (set(sample.objects.labels.tolist()) for sample in dataset.splits["train"])
+    counts = Counter(dataset.classes[label] for labels in held for label in labels)
+    return torch.tensor([counts[name] if name else 0 for name in info.classes])
 
 
 def _batches(

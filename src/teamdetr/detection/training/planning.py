@@ -11,9 +11,10 @@ from teamdetr.detection.core.columns import COLUMNS, layouts_of, shape_columns
 from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.data.dataset import Dataset
 from teamdetr.detection.models.base import DataFacts, DetectionModel, ModelConfig
+from teamdetr.detection.models.nano.config import NanoConfig
 from teamdetr.detection.models.presets import PRESETS, preset
 from teamdetr.detection.training.recipes import default_recipe, paper_recipe
-from teamdetr.detection.training.settings import DEFAULT_MODEL, DetectionSettings
+from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.errors import InputError
 from teamdetr.settings import Overrides, flatten, merge, override, to_dict
 
@@ -55,13 +56,22 @@ class Plan:
     info: ModelInfo
 
 
-def choose_model(asked: DetectionSettings, parent: Parent | None) -> Choice:
+def default_model(asked: DetectionSettings, on_cpu: bool) -> str:
+    """team-pico is the best on a CPU, for boxes, as long as the settings leave it its pretrained weights."""
+    if not on_cpu or asked.recipe == "paper":
+        return "team-nano"
+    pico = with_overrides(preset("team-pico"), asked)
+    assert isinstance(pico, NanoConfig)
+    return "team-pico" if pico.head_file and not pico.column_names else "team-nano"
+
+
+def choose_model(asked: DetectionSettings, parent: Parent | None, on_cpu: bool = True) -> Choice:
     """A wrong setting is refused here, before the data is read."""
     if parent and (asked.model is None or (asked.model == parent.info.name and asked.model not in PRESETS)):
         name = parent.info.name
         base = parent.model.config
     else:
-        name = asked.model or DEFAULT_MODEL
+        name = asked.model or default_model(asked, on_cpu)
         base = preset(name, team=not asked.no_team)
         if parent and parent.info.name == name:  # the preset may have had another backbone in its day
             base = replace(base, backbone=parent.model.config.backbone)

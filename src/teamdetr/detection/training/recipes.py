@@ -88,7 +88,7 @@ class Situation:
 
     def _side(self) -> float:
         growth = max(self.budget / 600, 0.1) ** 0.25  # 1 for five minutes on two cores
-        least = min(272 * growth**0.5, 512)
+        least = min(self.model.least_side * growth**0.5, 512)
         most = min(416 * growth, 960)
         wanted = _SMALL_OBJECT_PIXELS * growth**0.5 / self.data.small_scale
         if wanted > most:  # tiny objects are worth fewer steps: go half of the rest of the way, in ratio
@@ -151,8 +151,8 @@ def _precision(run: Situation) -> Overrides:
     return {"train": {"precision": "bfloat16"}} if is_faster else {}
 
 
-def _flips(run: Situation) -> Overrides:
-    return {"augment": run.data.flips}
+def _augmentation(run: Situation) -> Overrides:
+    return {"augment": {**run.model.augment, **run.data.flips}}
 
 
 def _shapes(run: Situation) -> Overrides:
@@ -185,7 +185,7 @@ RULES: tuple[Callable[[Situation], Overrides], ...] = (
     _thaw,
     _cheaper_steps,
     _precision,
-    _flips,
+    _augmentation,
     _shapes,
     _close_mosaic,
     _paper_teams,

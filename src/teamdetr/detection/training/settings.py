@@ -10,7 +10,6 @@ from teamdetr.errors import InputError
 from teamdetr.settings import flatten
 from teamdetr.stored import Fields
 
-DEFAULT_MODEL = "team-nano"
 _SIDES = range(32, 4097)
 
 
@@ -31,7 +30,7 @@ class DetectionSettings:
     RECORDS: ClassVar = ("kept_classes", "classifiers_only", "python_inputs")
 
     data: str | None = None
-    model: str | None = None  # a preset; by default that of ``weights``, or team-nano
+    model: str | None = None  # a preset; by default that of ``weights``, or one that suits the run
     weights: str | None = None  # a model to start from
     keep_classes: bool = False  # also those of its classes that the data lacks
     earlier_data: tuple[str, ...] = ()  # that taught them, to be trained on again; by default its run's

@@ -76,9 +76,9 @@ class FoldedConv2d(nn.Conv2d):
         return self._convolve(input, weight, bias)
 
     def _convolve(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        """In bfloat16, the gradients of a depthwise kernel, or through a strided one, are many times slower."""
-        has_slow_gradient = weight.requires_grad or (input.requires_grad and self.stride != (1, 1))
-        if self.groups > 1 and has_slow_gradient and torch.is_grad_enabled() and torch.is_autocast_enabled("cpu"):
+        """A depthwise kernel's gradient, or that through a strided one, is many times slower in bfloat16."""
+        is_slow = weight.requires_grad or (input.requires_grad and self.stride != (1, 1))
+        if self.groups > 1 and is_slow and torch.is_grad_enabled() and torch.is_autocast_enabled("cpu"):
             with torch.autocast("cpu", enabled=False):
                 output = self._conv_forward(input.float(), weight, bias)
             return output.to(torch.get_autocast_dtype("cpu"))

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -13,12 +14,26 @@ from teamdetr.detection.models.base import DataFacts, ModelConfig, Recipe
 from teamdetr.detection.teams import TeamConfig
 from teamdetr.errors import InputError, suggest
 
-_HEADS = Path(__file__).with_name("heads")  # each is named after the backbone that it was trained on
+PICO_BACKBONE = BackboneConfig(name="mobilenetv4_conv_small", weights="e2400_r224_in1k")
+_HEADS = Path(__file__).with_name("heads")
 _TRAIN = {"optimizer": "muon", "lr": 7e-3, "weight_decay": 0.05, "betas": (0.9, 0.99), "clip": 1.0}
 _TRAIN |= {"warmup": 0.04, "decay": "linear", "decay_start": 0.4, "average": 0.08}
-_FINE_TUNING = {"lr": 2.5e-3}  # of a pretrained head
-_BACKBONE_LR = {"efficientnet_b0": 0.15, "mobilenetv4_conv_small": 0.02}  # under such a head
-_CLASSIFIER_LR = 4.0  # its classifiers have the most to learn
+# How each pretrained head is fine-tuned, by its backbone. The classifiers have the most to learn.
+_FINE_TUNING: dict[str, dict[str, Any]] = {
+    "efficientnet_b0": {"backbone_lr": 0.15, "classifier_lr": 4.0, "train": _TRAIN | {"lr": 2.5e-3}},
+    PICO_BACKBONE.name: {
+        "backbone_lr": 0.08,
+        "classifier_lr": 10.0,
+        "train": _TRAIN | {"lr": 1e-3},
+        "least_side": 340,
+        "augment": {"degrade": 0.25, "shrink": 0.3},
+    },
+}
+
+
+def head_of(backbone: BackboneConfig) -> Path:
+    """Where the package would keep the pretrained head for this backbone."""
+    return _HEADS / f"{backbone.hub_name.removeprefix('timm/')}.safetensors"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +57,7 @@ class NanoConfig(ModelConfig):
     num_keypoints: int = 17  # training takes it from the data
     columns: tuple[str, ...] = ()  # other properties of objects to learn, by their names in COLUMNS
 
+    prototypes: bool = False  # whether a box loses score if it looks like no training object of its class
     max_overlap: float = 0.55  # a proposal with more IoU than this with a better one is a duplicate
     positives: int = 6  # cells trained to propose each object
     denoising_queries: int = 16  # training-only queries per image: noisy copies of its best proposals
@@ -76,7 +92,7 @@ class NanoConfig(ModelConfig):
         fits = all(getattr(self, name) == getattr(NanoConfig, name) for name in shapes)
         if not (self.pretrained_head and fits):
             return None
-        file = _HEADS / f"{self.backbone.hub_name.removeprefix('timm/')}.safetensors"
+        file = head_of(self.backbone)
         return file if self.backbone.file is None and file.is_file() else None
 
     def build_backbone(self) -> Backbone:
@@ -89,9 +105,8 @@ class NanoConfig(ModelConfig):
         queries = min(10 * math.ceil(1.5 * facts.crowded / 10) + 20, 900)
         copies = min(max(len(facts.scales) // facts.images + 12, 16), 64)
         team = super().fitted(facts, fit_scales=fit_scales).team
-        return replace(
-            self, num_queries=queries, detections=max(queries, 100), denoising_queries=copies, team=team
-        )
+        sized = replace(self, num_queries=queries, detections=max(queries, 100), denoising_queries=copies)
+        return replace(sized, team=team, prototypes=self.head_file is not None)
 
     def recipe(self) -> Recipe:
         """Muon, at times that follow from the backbone's cost."""
@@ -110,10 +125,8 @@ class NanoConfig(ModelConfig):
         # A pretrained head soon has all that frozen features can give, so the time goes to the backbone.
         return replace(
             recipe,
-            backbone_lr=_BACKBONE_LR.get(self.backbone.name, recipe.backbone_lr),
-            classifier_lr=_CLASSIFIER_LR,
             thaw_samples=300,
             thaw=0.15,
             cpu_backbone={"frozen_stride": 8, "frozen_depthwise": True},
-            train=_TRAIN | _FINE_TUNING,
+            **_FINE_TUNING.get(self.backbone.name, {"train": _TRAIN | {"lr": 2.5e-3}}),
         )

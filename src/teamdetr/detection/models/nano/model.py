@@ -13,6 +13,7 @@ from teamdetr.detection.models.nano.config import NanoConfig
 from teamdetr.detection.models.nano.decoder import Decoder, Queries, centred
 from teamdetr.detection.models.nano.loss import NanoOutputs, nano_loss
 from teamdetr.detection.models.nano.proposals import MIN_SIDE, ProposalHead, choose_distinct, take
+from teamdetr.detection.models.nano.prototypes import Prototypes
 from teamdetr.detection.models.nano.pyramid import Memory, Pyramid, Standardise, fold_finest
 from teamdetr.detection.models.structures import Outputs, Targets
 from teamdetr.detection.teams.territories import claim, territory_distance
@@ -36,6 +37,7 @@ class Nano(DetectionModel):
         self.pyramid = Pyramid(channels, config.width, config.pyramid_blocks)
         self.propose = ProposalHead(config.width, config.num_classes)
         self.decoder = Decoder(config, levels=len(channels))
+        self.prototypes = Prototypes(config.num_classes) if config.prototypes else None
         self.register_buffer("anchors", self.teams.initial_anchors())
         # A query's role is a function of its anchor, so it follows when the anchor moves.
         self.role = nn.Linear(4, config.width, bias=False) if config.team.enabled else None
@@ -49,22 +51,30 @@ class Nano(DetectionModel):
         return {name: getattr(self, head_name(name)) for name in self.config.column_names}
 
     def features(self, pixels: Tensor) -> list[Tensor]:
+        """The maps at strides 8, 16 and 32, and then that of the prototypes, if it has them."""
         maps = fold_finest(self.backbone(pixels))
-        return [standardise(level) for standardise, level in zip(self.standardise, maps, strict=True)]
+        maps = [standardise(level) for standardise, level in zip(self.standardise, maps, strict=True)]
+        return [*maps, self.prototypes.features(pixels)] if self.prototypes else maps
 
     @property
     def has_features(self) -> bool:
         return True
 
     def load_pretrained(self) -> None:
-        """Also all that lies above the backbone, if the package has a head for it. Each class then starts
-        as "any object".
+        """From the package's head, if it has one for this backbone. Each class then starts as "any object".
+
+        A head that was trained together with its backbone holds that too, and nothing is downloaded.
         """
-        super().load_pretrained()
-        if not (file := self.config.head_file):
+        if self.prototypes:
+            self.prototypes.load_pretrained()
+        file = self.config.head_file
+        stored = read_weights(file).tensors if file else {}
+        if not any(key.startswith("backbone.") for key in stored):
+            super().load_pretrained()
+        if not file:
             return
         own, classes = self.state_dict(), self.config.num_classes
-        head = {key: tensor.float() for key, tensor in read_weights(file).tensors.items() if key in own}
+        head = {key: tensor.float() for key, tensor in stored.items() if key in own}
         head |= {key: head[key].expand_as(own[key]) for key in self.class_keys() if key in head}
         head["propose.classes.bias"] = head["propose.classes.bias"] - math.log(classes) / 2
         self.load_state_dict(head, strict=False)
@@ -78,6 +88,10 @@ class Nano(DetectionModel):
             assert isinstance(standardise, Standardise)
             standardise.fit(level)
 
+    def count_examples(self, images: Tensor) -> None:
+        if self.prototypes:
+            self.prototypes.begin(images)
+
     def forward(
         self,
         pixels: Tensor | Sequence[Tensor],
@@ -87,7 +101,8 @@ class Nano(DetectionModel):
         trace: bool = False,
     ) -> NanoOutputs:
         config, count = self.config, self.config.num_queries
-        maps = self.features(pixels) if isinstance(pixels, Tensor) else pixels
+        features = self.features(pixels) if isinstance(pixels, Tensor) else pixels
+        maps = features[: len(self.standardise)]
         memory = Memory(
             cells=self.pyramid(maps),
             shapes=[(level.shape[2], level.shape[3]) for level in maps],
@@ -112,6 +127,10 @@ class Nano(DetectionModel):
             mask[:count, :count] = False if self.teams.mask is None else self.teams.mask
 
         logits, boxes, content, traces = self.decoder(queries, memory, mask, trace)
+        if self.prototypes and not self.training:
+            logits = logits - self.prototypes.penalty(features[-1], boxes[-1], memory.filled)
+        elif self.prototypes and targets is not None:
+            self.prototypes.observe(features[-1], targets, memory.filled)
         states = {}
         if heads := self.heads:
             inputs = HeadInputs(
@@ -146,7 +165,8 @@ class Nano(DetectionModel):
         self.anchors.copy_(torch.cat([boxes[:, :2], boxes[:, 2:].clamp(min=MIN_SIDE)], dim=1))
 
     def class_keys(self) -> Sequence[str]:
-        return [key for key in self.state_dict() if ".classes." in key]
+        of_prototypes = [f"prototypes.{name}" for name in Prototypes.CLASS_ROWS]
+        return [key for key in self.state_dict() if ".classes." in key or key in of_prototypes]
 
     def inherit(self, source: DetectionModel) -> tuple[str, ...]:
         if isinstance(source, Nano) and source.config.backbone.name != self.config.backbone.name:
