@@ -5,9 +5,7 @@ from teamdetr.detection.models.backbones import backbone
 from teamdetr.pretrained.weights import DownloadError
 
 
-def test_without_a_network_the_demo_says_so_and_trains_from_random_weights(
-    run_cli, tmp_path, monkeypatch, messages
-):
+def test_the_demo_needs_no_network(run_cli, tmp_path, monkeypatch):
     def offline(name, file):
         raise DownloadError(f"{name} cannot be downloaded.")
 
@@ -16,9 +14,8 @@ def test_without_a_network_the_demo_says_so_and_trains_from_random_weights(
     status, out, _ = run_cli("demo", "--out", tmp_path, "--minutes", 0.02)
     assert status == 0
     assert "On test scenes: AP" in out
-    assert "random weights instead" in messages.text
     settings = yaml.safe_load((tmp_path / "run" / "config.yaml").read_text(encoding="utf-8"))
-    assert settings["architecture"]["backbone"]["weights"] == "random"
+    assert settings["architecture"]["prototypes"]
     assert len(list((tmp_path / "pictures").glob("*.jpg"))) == 3
 
 

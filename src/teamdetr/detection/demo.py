@@ -9,9 +9,7 @@ from teamdetr.detection.data.synthetic import SceneConfig, generate_dataset
 from teamdetr.detection.detector import Detector
 from teamdetr.detection.inference.batches import predict_files
 from teamdetr.detection.inference.sources import find_sources
-from teamdetr.detection.models.backbones.backbone import RANDOM
 from teamdetr.detection.training.launch import start
-from teamdetr.pretrained.weights import DownloadError
 
 _SCENES: dict[str, Any] = {"train": 400, "val": 40, "test": 40}
 _PICTURES = 8
@@ -21,12 +19,8 @@ def run_demo(folder: Path, minutes: float) -> Mapping[str, Any]:
     """Fill ``folder`` with data/, run/ and pictures/; return the scores on scenes that training never saw."""
     log.info(f"Drawing scenes in {folder / 'data'}")
     data = generate_dataset(folder / "data", SceneConfig(size=(256, 256)), **_SCENES)
-    flags = {"data": data, "train.minutes": minutes}
-    try:
-        finished = start(flags, out=folder / "run")
-    except DownloadError as error:
-        log.warning(f"{error}\nThe demo trains from random weights instead, and will score lower.")
-        finished = start({**flags, "architecture.backbone.weights": RANDOM}, out=folder / "run")
+    # The package holds all of this model's weights, so the demo needs no network.
+    finished = start({"data": data, "model": "team-pico", "train.minutes": minutes}, out=folder / "run")
     detector = Detector.load(finished.folder)
     photos = find_sources([data / "images" / "test"])[:_PICTURES]
     list(predict_files(detector.predictor, photos, out=folder / "pictures"))

@@ -51,11 +51,10 @@ class Prototypes(nn.Module):
         self.register_buffer("axes", torch.zeros(channels, AXES))
 
     def begin(self, examples: Tensor) -> None:
-        """Start afresh on each class that has examples (C,). The others keep what a parent model gave."""
+        """Before a new run. A class with no examples (C,) in it keeps the count that a parent model gave."""
         if not self.axes.any():
             self.load_pretrained()
         self.examples.copy_(torch.where(examples > 0, examples, self.examples))
-        self.updates.masked_fill_(examples > 0, 0)
 
     def load_pretrained(self) -> None:
         stored = read_weights(head_of(PICO_BACKBONE)).tensors
