@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from teamdetr.detection.models.backbones.backbone import Backbone
 from teamdetr.detection.models.nano.config import PICO_BACKBONE, head_of
 from teamdetr.detection.models.structures import Targets
+from teamdetr.engine import processes
 from teamdetr.pretrained.weights import read_weights
 
 AXES = 64  # the directions in which objects at large vary most
@@ -28,7 +29,7 @@ class Prototypes(nn.Module):
     """Keeps each class's mean direction as a batch norm keeps its statistics: no gradient reaches it."""
 
     CLASS_ROWS = ("means", "variances", "updates", "examples")
-    track_running_stats = True  # so that EMA averages them, and all processes validate with the same
+    track_running_stats = True  # so that EMA averages them
 
     means: Tensor  # (C, 2F) of unit vectors; 0 until the class is seen, which then loses nothing
     variances: Tensor  # (C,) of its objects' cosines to that mean
@@ -81,19 +82,22 @@ class Prototypes(nn.Module):
 
     @torch.no_grad()
     def observe(self, maps: Tensor, targets: Sequence[Targets], filled: Tensor) -> None:
-        """Move the statistics towards those of a training batch's objects."""
+        """Move the statistics towards those of a training batch's N objects. Every process must call it."""
         classes = torch.arange(len(self.means), device=maps.device)[:, None]
         with torch.autocast(maps.device.type, enabled=False):
-            for image, target, share in zip(maps.float().nan_to_num(0, 0, 0), targets, filled, strict=True):
-                (directions,) = self._directions(image[None], target.boxes[None], share[None])
-                weights = F.normalize((target.labels == classes).float(), p=1, dim=1)  # (C, objects)
-                is_present = weights.sum(dim=1)
-                self.updates += is_present
-                rates = is_present / self.updates.clamp(1, 1 / _MOMENTUM)
-                self.means.lerp_(weights @ directions, rates[:, None])
-                cosines = F.normalize(self.means, dim=-1) @ directions.T
-                deviations = cosines - self.means.norm(dim=-1, keepdim=True)
-                self.variances.lerp_((weights * deviations.square()).sum(dim=1), rates)
+            images = zip(maps.float().nan_to_num(0, 0, 0), targets, filled, strict=True)
+            each = [self._directions(own[None], t.boxes[None], share[None])[0] for own, t, share in images]
+            directions = torch.cat(each)  # (N, 2F)
+            # (C, N): an image counts once for a class, however many such objects it has.
+            weights = torch.cat([F.normalize((t.labels == classes).float(), p=1) for t in targets], dim=1)
+            holding = processes.total(weights.sum(dim=1))
+            weights /= holding.clamp(min=1)[:, None]
+            self.updates += holding
+            rates = (holding / self.updates.clamp(1, 1 / _MOMENTUM)).clamp(max=1)
+            self.means.lerp_(processes.total(weights @ directions), rates[:, None])
+            cosines = F.normalize(self.means, dim=-1) @ directions.T
+            deviations = cosines - self.means.norm(dim=-1, keepdim=True)
+            self.variances.lerp_(processes.total((weights * deviations.square()).sum(dim=1)), rates)
 
     def fit_whitening(self, features: Tensor) -> None:
         """From ``box_means`` (N, F) of many kinds of object, so that what most have in common counts less."""
