@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -220,6 +220,7 @@ def test_a_video_that_is_cut_short_gives_what_it_has_and_says_so(run_cli, finder
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.sampled_from(["a.mp4", "a.mkv", "a.avi", "a.ts"]), st.integers(0, 10**6))
+@example("a.mp4", 1500)  # a packet of sound whose length is days
 def test_a_damaged_video_never_gives_a_traceback(run_cli, finder, name, seed):
     data = bytearray(film(name, sound="aac", codec="mpeg4").read_bytes())
     random = Random(seed)

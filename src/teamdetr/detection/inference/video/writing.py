@@ -118,6 +118,8 @@ class _Sound:
             if max(self._written, -1) < moment - cut < max(self._written, 0) + 1.1 * _LONGEST_PAUSE:
                 self._written = moment - cut
                 packet.pts = packet.dts = packet.dts - round((self._source.start + cut) / packet.time_base)
+                # No packet of sound lasts over a second. The muxer refuses a damaged one that claims hours.
+                packet.duration = min(packet.duration or 0, round(1 / packet.time_base))
                 packet.stream = self._stream
                 self._container.mux(packet)
             self._next = next(self._packets, None)
