@@ -124,13 +124,12 @@ class Pretraining(Task[PoolBatch]):
         set_sources(model, batch.sources)
         if not self._settings.teacher_weight:
             return self.model.loss(model(batch.pixels), batch.targets)
-        seen = []
-        with self.model.propose.register_forward_pre_hook(lambda _module, inputs: seen.extend(inputs)):
+        taught = []
+        level = self.model.pyramid.norms[1]  # at stride 16
+        with level.register_forward_hook(lambda _module, _inputs, cells: taught.append(cells)):
             terms = self.model.loss(model(batch.pixels), batch.targets)
-        (memory,) = seen
-        _, taught, _ = memory.cells.split([rows * columns for rows, columns in memory.shapes], dim=1)
         wanted = batch.features.flatten(1, 2)
-        likeness = F.cosine_similarity(self.model.student(taught).float(), wanted, dim=-1)
+        likeness = F.cosine_similarity(self.model.student(taught[0]).float(), wanted, dim=-1)
         distance = 1 - likeness[wanted.any(dim=-1)].mean()
         return terms | {"loss": terms["loss"] + self._settings.teacher_weight * distance, "teacher": distance}
 

@@ -18,9 +18,10 @@ PICO_BACKBONE = BackboneConfig(name="mobilenetv4_conv_small", weights="e2400_r22
 _HEADS = Path(__file__).with_name("heads")
 _TRAIN = {"optimizer": "muon", "lr": 7e-3, "weight_decay": 0.05, "betas": (0.9, 0.99), "clip": 1.0}
 _TRAIN |= {"warmup": 0.04, "decay": "linear", "decay_start": 0.4, "average": 0.08}
-# How each pretrained head is fine-tuned, by its backbone. The classifiers have the most to learn.
-_FINE_TUNING: dict[str, dict[str, Any]] = {
-    "efficientnet_b0": {"backbone_lr": 0.15, "classifier_lr": 4.0, "train": _TRAIN | {"lr": 2.5e-3}},
+# For a pretrained head, whose classifiers have the most to learn, and then what differs by its backbone.
+_FINE_TUNING: dict[str, Any] = {"classifier_lr": 4.0, "train": _TRAIN | {"lr": 2.5e-3}}
+_BY_BACKBONE: dict[str, dict[str, Any]] = {
+    "efficientnet_b0": {"backbone_lr": 0.15},
     PICO_BACKBONE.name: {
         "backbone_lr": 0.08,
         "classifier_lr": 10.0,
@@ -128,5 +129,5 @@ class NanoConfig(ModelConfig):
             thaw_samples=300,
             thaw=0.15,
             cpu_backbone={"frozen_stride": 8, "frozen_depthwise": True},
-            **_FINE_TUNING.get(self.backbone.name, {"train": _TRAIN | {"lr": 2.5e-3}}),
+            **(_FINE_TUNING | _BY_BACKBONE.get(self.backbone.name, {})),
         )
