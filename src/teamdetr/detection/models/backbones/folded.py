@@ -13,8 +13,10 @@ import torch
 from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 
+from teamdetr.detection.models import pointwise
 from teamdetr.detection.models.backbones import winograd
 
+_POINTWISE = ((1, 1), (1, 1), (0, 0), 1)  # kernel, stride, padding and groups
 # In the classes of these modules, a norm that is registered after a convolution is all that reads it.
 _KNOWN_DESIGNS = (
     "timm.layers.conv_bn_act",
@@ -73,6 +75,9 @@ class FoldedConv2d(nn.Conv2d):
         bias = torch.addcmul(norm.bias, norm.running_mean, scale, value=-1)
         if winograd.is_faster(input, self):
             return winograd.Convolution.apply(input, weight).add_(bias[:, None, None])
+        is_pointwise = (self.kernel_size, self.stride, self.padding, self.groups) == _POINTWISE
+        if is_pointwise and pointwise.is_faster(cells := input.permute(0, 2, 3, 1)):
+            return pointwise.product(cells, weight.flatten(1), bias).permute(0, 3, 1, 2)
         return self._convolve(input, weight, bias)
 
     def _convolve(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

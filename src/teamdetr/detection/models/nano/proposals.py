@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from teamdetr.detection.core.boxes import iou, to_xyxy
 from teamdetr.detection.models.nano.pyramid import Memory
+from teamdetr.detection.models.pointwise import CellLinear
 
 MIN_SIDE = 1e-3
 PRIOR_CELLS = 4  # a cell's prior box is this many cells wide and high
@@ -26,7 +27,7 @@ class Proposals:
 class ProposalHead(nn.Module):
     def __init__(self, width: int, num_classes: int) -> None:
         super().__init__()
-        self.hidden = nn.Linear(width, width)
+        self.hidden = CellLinear(width, width)
         self.classes = nn.Linear(width, num_classes)
         self.steps = nn.Linear(width, 4)
         nn.init.constant_(self.classes.bias, PRIOR_LOGIT)

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from teamdetr.detection.models.pointwise import CellLinear
+
 
 @dataclass(frozen=True, kw_only=True)
 class Memory:
@@ -56,8 +58,8 @@ class Block(nn.Module):
         super().__init__()
         self.spatial = nn.Conv2d(width, width, 3, padding=1, groups=width)
         self.norm = nn.LayerNorm(width)
-        self.expand = nn.Linear(width, hidden)
-        self.reduce = nn.Linear(hidden, width)
+        self.expand = CellLinear(width, hidden)
+        self.reduce = CellLinear(hidden, width)
 
     def forward(self, cells: Tensor) -> Tensor:
         mixed = self.spatial(cells.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
@@ -70,7 +72,7 @@ class Pyramid(nn.Module):
     def __init__(self, channels: Sequence[int], width: int, depth: int) -> None:
         super().__init__()
         self.laterals = nn.ModuleList(
-            nn.Sequential(nn.Linear(c, width), nn.LayerNorm(width)) for c in channels
+            nn.Sequential(CellLinear(c, width), nn.LayerNorm(width)) for c in channels
         )
         # The finest map has three quarters of all cells, so its blocks are the narrow ones.
         self.blocks = nn.ModuleList(
