@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
 from scipy.special import log_softmax, softmax
 
 from teamdetr.detection.core.instances import Instances
@@ -71,7 +72,7 @@ def _of_labels(labelled: Sequence[Instances], found: Sequence[Instances]) -> Ite
 
 
 def _evidence(tried: Instances, labelled: Instances, found: Instances) -> tuple[_Floats, NDArray[np.int64]]:
-    """Of each of N boxes, tried in the place of its row's label: (N, 5) what speaks for and against it, and
+    """Of each of N boxes, tried in the place of its row's label: (N, 6) what speaks for and against it, and
     (N, 2) the best detection of another class on it and the best of its class near it, or -1.
     """
     overlaps, own = _ious(tried, found), _ious(labelled, found)
@@ -90,7 +91,15 @@ def _evidence(tried: Instances, labelled: Instances, found: Instances) -> tuple[
     fit = overlaps[np.arange(len(tried)), near.argmax(axis=1)]
     size = np.log(1e-6 + tried.box_areas / (tried.width * tried.height))
     fixes = np.column_stack([other.argmax(axis=1), near.argmax(axis=1)]) - 1
-    return np.column_stack([*strengths, fit, size]), fixes
+    return np.column_stack([*strengths, fit, size, _isolation(tried, labelled)]), fixes
+
+
+def _isolation(tried: Instances, labelled: Instances) -> _Floats:
+    """The log of the way to the nearest other label. Where objects gather, a faint one is plausible."""
+    own, others = (each.box_shares.reshape(-1, 2, 2).mean(axis=1) for each in (tried, labelled))
+    distances = cdist(own, others)
+    np.fill_diagonal(distances, np.inf)
+    return np.log(0.015 + distances.min(axis=1, initial=0.7))
 
 
 def _plant(
