@@ -80,7 +80,7 @@ def test_each_kind_of_mistake_comes_first_with_its_fix(run_cli, spoiled, runs):
 
 def test_no_image_nor_its_copy_is_judged_by_a_model_that_saw_it(spoiled, runs):
     auditing.audit(spoiled, minutes=3)
-    assert len(runs) == 4 and runs[0][0] <= 180 / 4
+    assert len(runs) == 5 and runs[0][0] <= 180 / 5
     assert sum(len(judged) for _, _, judged in runs) == 25
     assert all(
         learnt.isdisjoint(judged) and len(learnt) + len(set(judged)) == 24 for _, learnt, judged in runs

@@ -33,7 +33,10 @@ from teamdetr.runtime.clock import Clock
 
 _LEAST_IMAGES = 4
 _FOLDS = (2, 5)  # the fewest and the most
-_SECONDS_A_FOLD = (30, 0.5)  # that a fold should have: so many, and so many more for each image
+# The seconds that a fold should have. Few objects are soon learned, and then more folds show each model more.
+_FOLD_SECONDS = 30
+_FOLD_SECONDS_AN_IMAGE = 0.1
+_FOLD_SECONDS_AN_OBJECT = 0.04
 _PREDICTION_SECONDS = 0.06  # for an image; a guess, until the first fold has been timed
 _RANKING_SECONDS = 3
 _LEAST_SECONDS = 5  # of training
@@ -90,7 +93,8 @@ def predict_out_of_fold(
     settings: Settings = None,
 ) -> list[Detections]:
     """Each sample's detections, of any score, by the time that the clock reads ``seconds``."""
-    wanted = _SECONDS_A_FOLD[0] + _SECONDS_A_FOLD[1] * len(samples)
+    objects = sum(len(sample.objects) for sample in samples)
+    wanted = _FOLD_SECONDS + _FOLD_SECONDS_AN_IMAGE * len(samples) + _FOLD_SECONDS_AN_OBJECT * objects
     folds = _deal(samples, classes, int(np.clip(seconds / wanted, *_FOLDS)))
     found: dict[Sample, Detections] = {}
     pace = _PREDICTION_SECONDS
