@@ -1,8 +1,10 @@
-"""Turn the weights of scripts/pretrain.py into the package's pretrained team-pico.
+"""Put the weights of scripts/pretrain.py into the package.
 
-    python scripts/pack_head.py WEIGHTS DATA...
+    python scripts/pack_head.py WEIGHTS DATA...            # team-pico
+    python scripts/pack_head.py WEIGHTS --model team-small
 
-What only pretraining needs is dropped, and the prototypes' whitening is fitted to the objects of DATA.
+What only pretraining needs is dropped. team-pico's file also holds the prototypes' whitening, which is fitted
+to the objects of DATA.
 """
 
 import argparse
@@ -19,7 +21,8 @@ from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.export.accuracy import spread
 from teamdetr.detection.inference.pytorch import to_pixels
-from teamdetr.detection.models.nano.config import PICO_BACKBONE, head_of
+from teamdetr.detection.models.backbones.backbone import Backbone
+from teamdetr.detection.models.nano.config import head_of
 from teamdetr.detection.models.nano.prototypes import Prototypes, box_means
 from teamdetr.detection.models.presets import create_model
 from teamdetr.imaging.images import load_image
@@ -38,24 +41,31 @@ def object_features(prototypes: Prototypes, samples: Sequence[Sample]) -> Tensor
     return torch.cat(features)
 
 
+def whitening(backbone: Backbone, data: Sequence[str]) -> dict[str, Tensor]:
+    prototypes = Prototypes(1)
+    prototypes.reference.load_state_dict(backbone.state_dict())
+    samples = [sample for path in data for sample in read_dataset(path).samples]
+    prototypes.fit_whitening(object_features(prototypes, spread(samples, IMAGES)))
+    fitted = {"centre": prototypes.centre, "scale": prototypes.scale, "axes": prototypes.axes.half()}
+    return {f"prototypes.{name}": tensor for name, tensor in fitted.items()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("weights", type=Path)
-    parser.add_argument("data", nargs="+")
+    parser.add_argument("data", nargs="*")
+    parser.add_argument("--model", default="team-pico")
     options = parser.parse_args()
+    if options.model == "team-pico" and not options.data:
+        parser.error("team-pico needs DATA.")
 
-    model = create_model("team-pico", 1, pretrained=False)
+    model = create_model(options.model, 1, pretrained=False)
     own = model.state_dict()
     head = {key: tensor for key, tensor in load_file(options.weights).items() if key in own}
     model.load_state_dict(head, strict=False)
-
-    prototypes = Prototypes(1)
-    prototypes.reference.load_state_dict(model.backbone.state_dict())
-    samples = [sample for path in options.data for sample in read_dataset(path).samples]
-    prototypes.fit_whitening(object_features(prototypes, spread(samples, IMAGES)))
-    whitening = {"centre": prototypes.centre, "scale": prototypes.scale, "axes": prototypes.axes.half()}
-    head |= {f"prototypes.{name}": tensor for name, tensor in whitening.items()}
-    save_file(head, head_of(PICO_BACKBONE))
+    if options.model == "team-pico":
+        head |= whitening(model.backbone, options.data)
+    save_file(head, head_of(model.config.backbone))
 
 
 if __name__ == "__main__":

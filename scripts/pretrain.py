@@ -24,7 +24,9 @@ from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.data.reading import read_dataset
 from teamdetr.detection.evaluation.metrics import evaluate
 from teamdetr.detection.evaluation.tables import summary_line
+from teamdetr.detection.models.backbones.dinov2 import DetailedDinov2
 from teamdetr.detection.models.layers import MLP
+from teamdetr.detection.models.nano.config import pico_weights
 from teamdetr.detection.models.presets import create_model
 from teamdetr.detection.training.augment import AugmentConfig
 from teamdetr.detection.training.validation import ValidationPass
@@ -36,6 +38,7 @@ from teamdetr.runtime.cpu import has_fast_bfloat16
 from teamdetr.settings import override, to_dict
 
 HELD_OUT = 200
+CALIBRATION_VIEWS = 32
 TRAIN = TrainConfig(
     batch_size=16,
     optimizer="muon",
@@ -80,6 +83,16 @@ class Pretraining(Task[PoolBatch]):
         norms = "trainable" if settings.backbone_lr else "frozen"
         overrides = {"num_queries": 40, "backbone.norms": norms, "backbone.frozen_depthwise": True}
         self.model = model = create_model(settings.model, max(counts), overrides)
+        backbone = model.config.backbone
+        seen = Preprocessing(mode="stretch", size=settings.last_size, mean=backbone.mean, std=backbone.std)
+        trained_on = [replace(first, samples=first.samples[:-HELD_OUT]), *others]
+        self._pool = Pool(trained_on, seen, settings.train.seed)
+        if not model.config.head_file:
+            model.calibrate(
+                self._pool.batch(range(CALIBRATION_VIEWS), settings.size, settings.augment).pixels
+            )
+            if isinstance(model.backbone, DetailedDinov2):
+                start_as_pico(model)
         for head in (model.propose, *model.decoder.layers):
             head.classes = PoolClassifier(head.classes, counts)
         if settings.teacher_weight:
@@ -92,10 +105,6 @@ class Pretraining(Task[PoolBatch]):
             fitting = {k: v for k, v in given.items() if k in own and own[k].shape == v.shape}
             model.load_state_dict(fitting, strict=False)
 
-        backbone = model.config.backbone
-        seen = Preprocessing(mode="stretch", size=settings.last_size, mean=backbone.mean, std=backbone.std)
-        trained_on = [replace(first, samples=first.samples[:-HELD_OUT]), *others]
-        self._pool = Pool(trained_on, seen, settings.train.seed)
         names = first.classes + (None,) * (max(counts) - len(first.classes))
         info = ModelInfo(
             name=settings.model, classes=names, category_ids=(None,) * len(names), preprocessing=seen
@@ -147,6 +156,20 @@ class Pretraining(Task[PoolBatch]):
         small = {key: (t.half() if t.ndim > 1 else t).contiguous() for key, t in state.items()}
         classes = {source.name: source.classes for source in self._sources}
         save_file(small, folder / "weights.safetensors", {"classes": json.dumps(classes)})
+
+
+def start_as_pico(model: nn.Module) -> None:
+    """With team-pico's head. DINOv2's channels, which come first, count for nothing yet."""
+    pico = pico_weights("")
+    for key, own in model.state_dict().items():
+        if key not in pico or key.startswith("backbone."):
+            continue
+        if key.startswith("standardise."):
+            own[-len(pico[key]) :] = pico[key]
+        elif key.startswith("pyramid.laterals."):
+            own.copy_(F.pad(pico[key], (own.shape[-1] - pico[key].shape[-1], 0)))
+        else:
+            own.copy_(pico[key])
 
 
 def read_sources(settings: Settings) -> list[Source]:

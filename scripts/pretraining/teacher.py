@@ -14,6 +14,7 @@ from teamdetr import files
 from teamdetr.detection.core.model_info import Preprocessing
 from teamdetr.detection.data.dataset import Sample
 from teamdetr.detection.inference.pytorch import to_pixels
+from teamdetr.detection.models.backbones.dinov2 import NAMES
 from teamdetr.detection.models.presets import create_model
 from teamdetr.imaging.images import load_image
 from teamdetr.runtime.cpu import fast_cpu, has_fast_bfloat16
@@ -39,7 +40,7 @@ def teacher_features(sources: dict[str, Sequence[Sample]], cache: Path) -> dict[
 def patch_features(samples: Sequence[Sample], file: Path) -> Tensor:
     """Of DINOv2's last layer, (images, 14, 14, 384). They are kept in ``file``."""
     if not file.exists():
-        backbone = create_model("team-small", 1).backbone.eval()
+        backbone = create_model("team-small", 1, {"backbone.name": NAMES[0]}).backbone.eval()
         batches = []
         for start in range(0, len(samples), _BATCH):
             images = [_SEEN.resize(load_image(sample.path)) for sample in samples[start : start + _BATCH]]

@@ -50,8 +50,7 @@ def test_a_given_size_is_the_long_side_of_the_datas_shape():
 def test_the_backbone_thaws_only_when_there_is_time():
     assert recipe(facts(), image_size=640, train={"minutes": 1})["thaw"] == 1
     assert recipe(facts(), train={"minutes": 5})["thaw"] < 1
-    assert recipe(facts(), "team-small", train={"minutes": 5})["thaw"] == 1  # its head has all to learn
-    assert recipe(facts(), "team-small", device="cuda", train={"minutes": 5})["thaw"] < 1
+    assert recipe(facts(), "team-small", train={"minutes": 5})["thaw"] < 1
 
 
 @pytest.mark.parametrize(
@@ -59,13 +58,19 @@ def test_the_backbone_thaws_only_when_there_is_time():
     [
         ({}, True, "team-pico"),
         ({"architecture": {"num_queries": 50}}, True, "team-pico"),
-        ({}, False, "team-nano"),
+        ({"train": {"minutes": 29}}, True, "team-pico"),
+        ({"train": {"epochs": 300}}, True, "team-pico"),
+        ({"train": {"minutes": 30}}, True, "team-small"),
+        ({"train": {"minutes": 30}, "model": "team-pico"}, True, "team-pico"),
+        ({"train": {"minutes": 30}, "architecture": {"masks": True}}, True, "team-nano"),
+        ({}, False, "team-small"),
+        ({"architecture": {"backbone": {"name": "resnet18"}}}, False, "team-nano"),
         ({"architecture": {"masks": True}}, True, "team-nano"),
         ({"architecture": {"backbone": {"name": "resnet18"}}}, True, "team-nano"),
         ({"model": "team-small"}, True, "team-small"),
     ],
 )
-def test_the_model_suits_the_device_and_the_settings_unless_one_is_named(asked, on_cpu, name):
+def test_the_model_suits_the_time_the_device_and_the_settings_unless_one_is_named(asked, on_cpu, name):
     assert choose_model(build(DetectionSettings, asked), None, on_cpu).name == name
 
 

@@ -8,10 +8,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from teamdetr import settings
-from teamdetr.detection.models.backbones.backbone import DEFAULT, BackboneConfig
+from teamdetr.detection.models.backbones.backbone import DEFAULT, PICO_BACKBONE, BackboneConfig
+from teamdetr.detection.models.backbones.dinov2 import SMALL_BACKBONE
 from teamdetr.detection.models.base import DetectionModel, ModelConfig
 from teamdetr.detection.models.matching import TermWeights
-from teamdetr.detection.models.nano.config import PICO_BACKBONE, NanoConfig
+from teamdetr.detection.models.nano.config import NanoConfig
 from teamdetr.detection.models.nano.model import Nano
 from teamdetr.detection.models.paper.config import DetrConfig
 from teamdetr.detection.models.paper.denoising import DenoisingConfig
@@ -50,11 +51,7 @@ _WITH_ANCHOR_BOXES = {
 PRESETS: dict[str, Any] = {  # each is the ``ModelConfig`` of its architecture
     "team-nano": NanoConfig(backbone=BackboneConfig(name="efficientnet_b0", weights=DEFAULT)),
     "team-pico": NanoConfig(backbone=PICO_BACKBONE),
-    "team-small": NanoConfig(
-        backbone=BackboneConfig(name="vit_small_patch14_dinov2", weights="facebook/dinov2-small"),
-        width=128,
-        decoder_layers=3,
-    ),
+    "team-small": NanoConfig(backbone=SMALL_BACKBONE),
     "detr-r50": replace(
         _CONDITIONAL,
         family="detr",

@@ -46,6 +46,8 @@ def build_task(setup: Setup[DetectionSettings], inputs: Inputs) -> tuple[Detecti
     if asked.weights and needs_parent:
         parent = Parent(*open_model(asked.weights), resolve(asked.weights).name)
     choice = planning.choose_model(asked, parent, on_cpu=setup.device.type == "cpu")
+    if choice.name == "team-small" and not (asked.model or parent):
+        log.info("This run has time for team-small. For much faster predictions, add --model team-pico.")
     if (asked.keep_classes or asked.earlier_data) and not setup.resuming:
         asked = with_kept_classes(asked, parent)
     dataset, seen = training_data(asked, inputs.dataset, parent, setup.folder if setup.resuming else None)

@@ -20,6 +20,7 @@ from teamdetr.settings import Overrides, flatten, merge, override, to_dict
 
 _SCALE_KEYS = {"scale", "cuts", "shares", "sides"}
 _MAX_SLOTS_BY_ID = 1000
+_MINUTES_FOR_SMALL = 30  # on a CPU
 # With these and ``classifiers_only``, nothing changes that the earlier classes depend on.
 _CLASSIFIERS_ONLY = {"thaw": 1.0, "preference_until": 0.0, "train": {"weight_decay": 0.0}}
 
@@ -57,12 +58,16 @@ class Plan:
 
 
 def default_model(asked: DetectionSettings, on_cpu: bool) -> str:
-    """team-pico is the best on a CPU, for boxes, as long as the settings leave it its pretrained weights."""
-    if not on_cpu or asked.recipe == "paper":
+    """For boxes, the largest model that has the time, if the settings leave it its pretrained weights."""
+    if asked.recipe == "paper":
         return "team-nano"
-    pico = with_overrides(preset("team-pico"), asked)
-    assert isinstance(pico, NanoConfig)
-    return "team-pico" if pico.head_file and not pico.column_names else "team-nano"
+    has_time = not on_cpu or (asked.train.minutes or 0) >= _MINUTES_FOR_SMALL
+    for name in ("team-small", "team-pico") if has_time else ("team-pico",):
+        config = with_overrides(preset(name), asked)
+        assert isinstance(config, NanoConfig)
+        if config.head_file and not config.column_names:
+            return name
+    return "team-nano"
 
 
 def choose_model(asked: DetectionSettings, parent: Parent | None, on_cpu: bool = True) -> Choice:
@@ -73,8 +78,9 @@ def choose_model(asked: DetectionSettings, parent: Parent | None, on_cpu: bool =
     else:
         name = asked.model or default_model(asked, on_cpu)
         base = preset(name, team=not asked.no_team)
-        if parent and parent.info.name == name:  # the preset may have had another backbone in its day
-            base = replace(base, backbone=parent.model.config.backbone)
+        if parent and parent.info.name == name:  # the preset may have had another shape in its day
+            earlier = vars(parent.model.config)
+            base = replace(base, **{key: earlier[key] for key in ("backbone", "width", "decoder_layers")})
     if asked.no_team and name.removeprefix("team-") in PRESETS:
         name = name.removeprefix("team-")
     return Choice(name=name, base=base, config=with_overrides(base, asked), parent=parent)

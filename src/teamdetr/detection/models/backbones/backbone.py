@@ -17,6 +17,7 @@ from teamdetr.errors import InputError
 from teamdetr.pretrained.weights import DownloadError, fetch, read_weights
 
 RANDOM, DEFAULT = "random", "default"
+DETAIL = "+detail"  # after a DINOv2's name: team-pico's backbone runs beside it
 _ANY_SIZE = {"strict_img_size": False, "dynamic_img_size": True, "dynamic_img_pad": True}  # timm's switches
 _RESNET18_WORK = 2.06e9  # by the measure of ``Backbone.cost``
 _WORK_PER_ACTIVATION = 100  # on a CPU, writing and reading a value takes as long as so many multiply-adds
@@ -29,16 +30,23 @@ class BackboneConfig:
     norms: Literal["frozen", "trainable"] = "frozen"  # frozen batch norms are fixed affine maps
     frozen_stride: int = 4  # the layers up to this stride are not trained: 4 is a ResNet's stem and layer1
     frozen_depthwise: bool = False  # nor are depthwise kernels, whose gradients are slow on a CPU
+    frozen_blocks: int = 0  # nor are so many of DINOv2's first blocks
 
     def __post_init__(self) -> None:
         if self.norms not in ("frozen", "trainable"):
             raise InputError(f"norms is 'frozen' or 'trainable'; got {self.norms!r}.")
+        if self.frozen_blocks < 0:
+            raise InputError(f"frozen_blocks cannot be negative; got {self.frozen_blocks}.")
         name, _, tag = self.name.removeprefix("hf-hub:").removeprefix("timm/").partition(".")
         object.__setattr__(self, "name", name)
         if self.weights.lower() in (RANDOM, DEFAULT):
             object.__setattr__(self, "weights", self.weights.lower())
         if tag and self.weights != RANDOM and self.file is None:
             object.__setattr__(self, "weights", tag)
+
+    @property
+    def timm_name(self) -> str:
+        return self.name.replace(f"dinov2{DETAIL}", "dinov2")
 
     @property
     def file(self) -> Path | None:
@@ -50,14 +58,14 @@ class BackboneConfig:
     def card(self) -> Any:
         """What timm knows of these weights or, failing that, of the architecture's default ones."""
         # Only registered names: timm would treat "hf-hub:..." as an address to fetch from.
-        if self.name not in timm.list_models(self.name):
+        if (name := self.timm_name) not in timm.list_models(name):
             raise InputError(
                 f"timm has no backbone '{self.name}'. Name an architecture, such as resnet18, or give its "
                 "name on the hub, such as timm/efficientnet_b0.ra_in1k."
             )
-        tagged = f"{self.name}.{self.weights}"
-        is_known = tagged in timm.list_pretrained(f"{self.name}.*")
-        card = timm.get_pretrained_cfg(tagged if is_known else self.name)
+        tagged = f"{name}.{self.weights}"
+        is_known = tagged in timm.list_pretrained(f"{name}.*")
+        card = timm.get_pretrained_cfg(tagged if is_known else name)
         return card or timm.models.PretrainedCfg()
 
     @property
@@ -70,7 +78,10 @@ class BackboneConfig:
 
     @property
     def hub_name(self) -> str:
-        return f"timm/{self.name}.{self.card.tag if self.weights == DEFAULT else self.weights}"
+        return f"timm/{self.timm_name}.{self.card.tag if self.weights == DEFAULT else self.weights}"
+
+
+PICO_BACKBONE = BackboneConfig(name="mobilenetv4_conv_small", weights="e2400_r224_in1k")
 
 
 class Backbone(nn.Module):

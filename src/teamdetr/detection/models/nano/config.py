@@ -9,32 +9,57 @@ import torch
 
 from teamdetr.detection.core.columns import COLUMNS
 from teamdetr.detection.models.backbones import dinov2
-from teamdetr.detection.models.backbones.backbone import Backbone, BackboneConfig
+from teamdetr.detection.models.backbones.backbone import DETAIL, PICO_BACKBONE, Backbone, BackboneConfig
 from teamdetr.detection.models.base import DataFacts, ModelConfig, Recipe
 from teamdetr.detection.teams import TeamConfig
 from teamdetr.errors import InputError, suggest
+from teamdetr.pretrained.weights import read_weights
 
-PICO_BACKBONE = BackboneConfig(name="mobilenetv4_conv_small", weights="e2400_r224_in1k")
 _HEADS = Path(__file__).with_name("heads")
 _TRAIN = {"optimizer": "muon", "lr": 7e-3, "weight_decay": 0.05, "betas": (0.9, 0.99), "clip": 1.0}
 _TRAIN |= {"warmup": 0.04, "decay": "linear", "decay_start": 0.4, "average": 0.08}
+_CPU_BACKBONE = {"frozen_stride": 8, "frozen_depthwise": True}
 # For a pretrained head, whose classifiers have the most to learn, and then what differs by its backbone.
-_FINE_TUNING: dict[str, Any] = {"classifier_lr": 4.0, "train": _TRAIN | {"lr": 2.5e-3}}
+_FINE_TUNING: dict[str, Any] = {
+    "classifier_lr": 4.0,
+    "train": _TRAIN | {"lr": 2.5e-3},
+    "thaw_samples": 300,
+    "thaw": 0.15,
+    "cpu_backbone": _CPU_BACKBONE,
+}
+_OF_PICO: dict[str, Any] = {
+    "backbone_lr": 0.08,
+    "classifier_lr": 10.0,
+    "train": _TRAIN | {"lr": 1e-3},
+    "least_side": 340,
+    "augment": {"degrade": 0.25, "shrink": 0.3},
+}
+_OF_SMALL = _OF_PICO | {
+    "prediction": 0.15,
+    "thawed_step": 0.3,
+    "backbone_lr": 0.06,
+    "least_side": 288,
+    "thaw": 0.03,
+    "reuse": 2,
+    "cpu_backbone": _CPU_BACKBONE | {"frozen_blocks": 8},
+}
 _BY_BACKBONE: dict[str, dict[str, Any]] = {
     "efficientnet_b0": {"backbone_lr": 0.15},
-    PICO_BACKBONE.name: {
-        "backbone_lr": 0.08,
-        "classifier_lr": 10.0,
-        "train": _TRAIN | {"lr": 1e-3},
-        "least_side": 340,
-        "augment": {"degrade": 0.25, "shrink": 0.3},
-    },
+    PICO_BACKBONE.name: _OF_PICO,
+    dinov2.SMALL_BACKBONE.name: _OF_SMALL,
 }
 
 
 def head_of(backbone: BackboneConfig) -> Path:
     """Where the package would keep the pretrained head for this backbone."""
-    return _HEADS / f"{backbone.hub_name.removeprefix('timm/')}.safetensors"
+    weights = backbone.hub_name.partition(".")[2].replace("/", "--")
+    return _HEADS / f"{backbone.name}.{weights}.safetensors"
+
+
+def pico_weights(prefix: str) -> dict[str, torch.Tensor]:
+    """The part of the pretrained team-pico whose keys start so, without that start."""
+    stored = read_weights(head_of(PICO_BACKBONE)).tensors
+    return {key.removeprefix(prefix): tensor for key, tensor in stored.items() if key.startswith(prefix)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,11 +119,13 @@ class NanoConfig(ModelConfig):
         if not (self.pretrained_head and fits):
             return None
         file = head_of(self.backbone)
-        return file if self.backbone.file is None and file.is_file() else None
+        return file if file in _HEADS.iterdir() else None
 
     def build_backbone(self) -> Backbone:
         """With random weights."""
-        kind = dinov2.Dinov2 if self.backbone.name in dinov2.NAMES else Backbone
+        kind = Backbone
+        if self.backbone.timm_name in dinov2.NAMES:
+            kind = dinov2.DetailedDinov2 if self.backbone.name.endswith(DETAIL) else dinov2.Dinov2
         return kind(self.backbone, (4, 8, 16, 32))
 
     def fitted(self, facts: DataFacts, *, fit_scales: bool) -> ModelConfig:
@@ -124,10 +151,4 @@ class NanoConfig(ModelConfig):
         if not self.head_file:
             return recipe
         # A pretrained head soon has all that frozen features can give, so the time goes to the backbone.
-        return replace(
-            recipe,
-            thaw_samples=300,
-            thaw=0.15,
-            cpu_backbone={"frozen_stride": 8, "frozen_depthwise": True},
-            **(_FINE_TUNING | _BY_BACKBONE.get(self.backbone.name, {})),
-        )
+        return replace(recipe, **(_FINE_TUNING | _BY_BACKBONE.get(self.backbone.name, {})))

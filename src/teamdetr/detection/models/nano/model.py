@@ -7,9 +7,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from teamdetr.detection.models.backbones.backbone import RANDOM
+from teamdetr.detection.models.backbones.dinov2 import DetailedDinov2
 from teamdetr.detection.models.base import DetectionModel
 from teamdetr.detection.models.heads import ColumnHead, HeadInputs, build_head, head_name
-from teamdetr.detection.models.nano.config import NanoConfig
+from teamdetr.detection.models.nano.config import NanoConfig, pico_weights
 from teamdetr.detection.models.nano.decoder import Decoder, Queries, centred
 from teamdetr.detection.models.nano.loss import NanoOutputs, nano_loss
 from teamdetr.detection.models.nano.proposals import MIN_SIDE, ProposalHead, choose_distinct, take
@@ -67,6 +69,8 @@ class Nano(DetectionModel):
         """
         if self.prototypes:
             self.prototypes.load_pretrained()
+        if isinstance(self.backbone, DetailedDinov2) and self.config.backbone.weights != RANDOM:
+            self.backbone.detail.load_state_dict(pico_weights("backbone."))
         file = self.config.head_file
         stored = read_weights(file).tensors if file else {}
         if not any(key.startswith("backbone.") for key in stored):

@@ -11,11 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from teamdetr.detection.models.backbones.backbone import Backbone
-from teamdetr.detection.models.nano.config import PICO_BACKBONE, head_of
+from teamdetr.detection.models.backbones.backbone import PICO_BACKBONE, Backbone
+from teamdetr.detection.models.nano.config import pico_weights
 from teamdetr.detection.models.structures import Targets
 from teamdetr.engine import processes
-from teamdetr.pretrained.weights import read_weights
 
 AXES = 64  # the directions in which objects at large vary most
 _SCENE_SHARE = 0.3  # of a cosine comes from the whole image, and the rest from the box
@@ -58,19 +57,19 @@ class Prototypes(nn.Module):
         self.examples.copy_(torch.where(examples > 0, examples, self.examples))
 
     def load_pretrained(self) -> None:
-        stored = read_weights(head_of(PICO_BACKBONE)).tensors
-        renamed = {key.replace("backbone.", "prototypes.reference."): value for key, value in stored.items()}
-        given = {key: renamed[f"prototypes.{key}"] for key in self.state_dict() if key not in self.CLASS_ROWS}
-        self.load_state_dict(given, strict=False)
+        self.reference.load_state_dict(pico_weights("backbone."))
+        self.load_state_dict(pico_weights("prototypes."), strict=False)
 
     @torch.no_grad()
     def features(self, pixels: Tensor) -> Tensor:
         """(B, F, H / 64, W / 64): the images are seen at half size, which costs a quarter."""
-        return self.reference(F.avg_pool2d(pixels, 2))[0]
+        return self.reference(F.interpolate(pixels, scale_factor=0.5, mode="bilinear"))[0]
 
     def penalty(self, maps: Tensor, boxes: Tensor, filled: Tensor) -> Tensor:
         """What to take off the logits (B, Q, C) of boxes (B, Q, 4), given the images' ``features``."""
-        cosines = self._directions(maps, boxes, filled) @ F.normalize(self.means, dim=-1).T
+        own, scene = self._halves(maps, boxes, filled)
+        of_objects, of_scenes = F.normalize(self.means, dim=-1).T.chunk(2)
+        cosines = own @ of_objects + scene @ of_scenes
         return _SLOPE * (self._floors() - cosines).relu()
 
     def _floors(self) -> Tensor:
@@ -111,12 +110,20 @@ class Prototypes(nn.Module):
 
     def _directions(self, maps: Tensor, boxes: Tensor, filled: Tensor) -> Tensor:
         """(B, Q, 2F) unit vectors: what is in each box, and then what is in its whole image."""
-        whole = torch.cat([filled[..., :2] / 2, filled[..., 2:]], dim=-1)
-        centred = (box_means(maps, torch.cat([whole, boxes * filled], dim=1)) - self.centre) * self.scale
-        units = F.normalize(centred - centred @ self.axes @ self.axes.T, dim=-1)
-        own = (1 - _SCENE_SHARE) ** 0.5 * units[:, 1:]
-        scene = _SCENE_SHARE**0.5 * units[:, :1]
+        own, scene = self._halves(maps, boxes, filled)
         return torch.cat([own, scene.expand_as(own)], dim=-1)
+
+    def _halves(self, maps: Tensor, boxes: Tensor, filled: Tensor) -> tuple[Tensor, Tensor]:
+        """Of the directions: (B, Q, F) and (B, 1, F). There are fewer cells to whiten than boxes."""
+        centred = (maps.permute(0, 2, 3, 1) - self.centre) * self.scale
+        whitened = (centred - centred @ self.axes @ self.axes.T).permute(0, 3, 1, 2)
+        whole = torch.cat([filled[..., :2] / 2, filled[..., 2:]], dim=-1)
+        own = _with_length(box_means(whitened, boxes * filled), (1 - _SCENE_SHARE) ** 0.5)
+        return own, _with_length(box_means(whitened, whole), _SCENE_SHARE**0.5)
+
+
+def _with_length(vectors: Tensor, length: float) -> Tensor:
+    return vectors * (length / vectors.norm(dim=-1, keepdim=True).clamp(min=1e-6))
 
 
 def box_means(maps: Tensor, boxes: Tensor) -> Tensor:
