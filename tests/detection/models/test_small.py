@@ -6,6 +6,8 @@ from safetensors.torch import save_file
 from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.models.backbones.dinov2 import NAMES, Dinov2
 from teamdetr.detection.models.presets import create_model, outline, preset
+from teamdetr.detection.storage.importers import open_model
+from teamdetr.detection.storage.model_folder import save_model
 from teamdetr.detection.training.planning import Parent, choose_model
 from teamdetr.detection.training.settings import DetectionSettings
 from teamdetr.settings import override, to_dict
@@ -68,6 +70,13 @@ def test_only_the_later_blocks_learn(small):
     learning = [block.mlp.fc1.weight.grad is not None for block in body.blocks]
     assert learning == [False] * 10 + [True] * 2
     assert body.pos_embed.grad is None
+
+
+def test_a_saved_model_is_fine_tuned_as_one_with_a_pretrained_head(small, tmp_path):
+    seen = Preprocessing(mode="stretch", size=(64, 64))
+    info = ModelInfo(name="team-small", classes=("a", "b"), category_ids=(1, 2), preprocessing=seen)
+    save_model(tmp_path, small, info)
+    assert open_model(tmp_path)[0].config.head_file == preset("team-small").head_file
 
 
 def test_a_model_or_a_run_of_the_former_design_keeps_its_shape():

@@ -12,7 +12,7 @@ from teamdetr import files, settings
 from teamdetr.detection.core import model_format
 from teamdetr.detection.core.model_info import ModelInfo, Preprocessing
 from teamdetr.detection.models.base import DetectionModel
-from teamdetr.detection.models.presets import ARCHITECTURES, architecture_of, build_model, outline
+from teamdetr.detection.models.presets import ARCHITECTURES, PRESETS, architecture_of, build_model, outline
 from teamdetr.errors import InputError
 from teamdetr.stored import Format, write_model_folder
 
@@ -70,8 +70,10 @@ def save_model(folder: str | Path, module: DetectionModel, info: ModelInfo) -> N
     if len(info.classes) != module.config.num_classes:
         raise ValueError(f"{len(info.classes)} class names do not fit {module.config.num_classes} slots.")
     config = settings.to_dict(module.config)
-    if weights := module.config.backbone.file:  # the folder may be published, and needs that file no more
-        config["backbone"]["weights"] = weights.name
+    backbone = module.config.backbone
+    # The folder may be published, and needs that file no more. A preset's name on the hub is no secret.
+    if backbone.file and backbone.weights not in {preset.backbone.weights for preset in PRESETS.values()}:
+        config["backbone"]["weights"] = backbone.file.name
     fields = {"architecture": architecture_of(module.config), "model": config}
     write_model_folder(Path(folder), FORMAT.stamp(fields | model_format.to_fields(info)), module)
     if not (card := Path(folder, CARD_FILE)).exists():  # its owner may have added to it
